@@ -1,0 +1,89 @@
+"""Inline helpers for every extension module: the shared pool, and checked views of arrays."""
+
+cimport numpy as cnp
+from libc.stddef cimport ptrdiff_t
+
+
+cdef extern from "runtime.h" nogil:
+    ctypedef void (*elm_task)(void *context, ptrdiff_t index, int worker) noexcept nogil
+
+    ctypedef struct elm_runtime:
+        int (*run)(elm_task task, void *context, ptrdiff_t count, int threads) except -1 nogil
+        int (*thread_limit)() noexcept nogil
+        void (*await_progress)(const int *counter, int value) noexcept nogil
+        int isa
+
+    elm_runtime *runtime "elm_shared"
+    int import_runtime "elm_import_runtime"() except -1
+    void publish_progress "elm_publish"(int *counter, int value)
+
+
+# Row-major. The stride and the sizes count items.
+cdef struct matrix:
+    char *data
+    ptrdiff_t rows, columns, stride, item_size
+
+
+cdef inline matrix matrix_of(cnp.ndarray array, bint writable=False) except *:
+    cdef matrix m
+    cdef int kind = cnp.PyArray_TYPE(array)
+    if array is None or cnp.PyArray_NDIM(array) != 2 or kind not in (cnp.NPY_FLOAT64, cnp.NPY_FLOAT32):
+        raise TypeError("expected a 2-D float64 or float32 array")
+    if not (cnp.PyArray_ISBEHAVED(array) if writable else cnp.PyArray_ISBEHAVED_RO(array)):
+        raise ValueError("expected an aligned array in native byte order, writable if it is an output")
+    m.data = <char *>cnp.PyArray_DATA(array)
+    m.rows = cnp.PyArray_DIM(array, 0)
+    m.columns = cnp.PyArray_DIM(array, 1)
+    m.item_size = cnp.PyArray_ITEMSIZE(array)
+    m.stride = max(m.columns, 1)
+    if m.rows > 1 and m.columns > 0:
+        m.stride = cnp.PyArray_STRIDE(array, 0) // m.item_size
+    if m.stride < m.columns or (m.columns > 1 and m.rows > 0 and cnp.PyArray_STRIDE(array, 1) != m.item_size):
+        raise ValueError("expected an array with contiguous rows")
+    return m
+
+
+cdef inline matrix doubles_of(cnp.ndarray array, ptrdiff_t columns=-1) except *:
+    cdef matrix m = matrix_of(array)
+    if m.item_size != 8 or (columns >= 0 and m.columns != columns):
+        raise ValueError(f"expected a float64 array of {columns} columns")
+    return m
+
+
+cdef inline double *vector_of(cnp.ndarray array, ptrdiff_t length) except? NULL:
+    """The data of a contiguous float64 vector, or NULL for None."""
+    if array is None:
+        return NULL
+    if (cnp.PyArray_TYPE(array) != cnp.NPY_FLOAT64 or not cnp.PyArray_ISCARRAY_RO(array)
+            or cnp.PyArray_SIZE(array) != length):
+        raise ValueError(f"expected {length} contiguous float64 values")
+    return <double *>cnp.PyArray_DATA(array)
+
+
+cdef inline cnp.ndarray new_matrix(ptrdiff_t rows, ptrdiff_t columns, ptrdiff_t item_size=8):
+    cdef cnp.npy_intp[2] shape = [rows, columns]
+    return cnp.PyArray_EMPTY(2, shape, cnp.NPY_FLOAT64 if item_size == 8 else cnp.NPY_FLOAT32, 0)
+
+
+cdef inline matrix part(matrix m, ptrdiff_t row, ptrdiff_t rows, ptrdiff_t column, ptrdiff_t columns) noexcept nogil:
+    """A block of `m`, cut short at its edges."""
+    return matrix(m.data + (row * m.stride + column) * m.item_size,
+                  min(rows, m.rows - row), min(columns, m.columns - column), m.stride, m.item_size)
+
+
+cdef inline ptrdiff_t count_blocks(ptrdiff_t length, ptrdiff_t block) noexcept nogil:
+    return (length + block - 1) // block
+
+
+cdef inline ptrdiff_t round_up(ptrdiff_t length, ptrdiff_t block) noexcept nogil:
+    return count_blocks(length, block) * block
+
+
+cdef inline int threads_for(double operations) noexcept nogil:
+    """Calling a thread costs about as much as 200,000 floating-point operations."""
+    return <int>min(<double>runtime.thread_limit(), 1 + operations / 4e5)
+
+
+cdef inline int run(elm_task task, void *context, ptrdiff_t count, int threads) except -1:
+    with nogil:
+        return runtime.run(task, context, count, threads)

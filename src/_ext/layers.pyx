@@ -1,0 +1,348 @@
+"""A layer of nodes, packed once, and the threaded passes that make its columns tile by tile."""
+
+cimport numpy as cnp
+from libc.math cimport INFINITY, frexp
+from libc.stddef cimport ptrdiff_t
+from libc.string cimport memcpy, memset
+
+cimport blas
+from common cimport (count_blocks, doubles_of, import_runtime, matrix, matrix_of, new_matrix, part, round_up, run,
+                     runtime, threads_for, vector_of)
+from tiles cimport (ELM_ASINH, ELM_DECAY, ELM_IDENTITY, ELM_LOG, ELM_RELU, ELM_SIGMOID, ELM_SINE, ELM_SLACK, ELM_TANH,
+                    ELM_WAVELET_FREQUENCY, elm_destination, elm_product, elm_scale, elm_tiles, tiles_tables)
+
+import numpy as np
+
+cnp.import_array()
+import_runtime()
+
+cdef enum:
+    TILE_ROWS = 48
+    TILE_BYTES = 1024  # across: a whole number of panels on every instruction set
+    FEW_TARGETS = 4  # more go through gemm
+    MOST_SQUARINGS = 10  # each one doubles the rounding error
+    GAUSSIANS = -1
+    WAVELETS = -2
+
+cdef dict FUNCTIONS = {"identity": ELM_IDENTITY, "sigmoid": ELM_SIGMOID, "tanh": ELM_TANH, "relu": ELM_RELU,
+                       "sine": ELM_SINE, "decay": ELM_DECAY, "log": ELM_LOG, "asinh": ELM_ASINH}
+
+
+cdef struct layer:
+    const elm_tiles *tiles
+    elm_product product
+    int function
+    ptrdiff_t n_inputs, n_nodes, depth, row_stride, panel_stride
+    const double *origin
+    char *panels
+    elm_scale *scales
+    int n_scales
+
+
+# One pass over some rows. Each worker's scratch holds its prepared rows, then a tile, then its partial sums.
+cdef struct sweep:
+    layer *nodes
+    matrix x, out, coefficients
+    elm_destination to
+    bint lower_only
+    char *scratch
+    ptrdiff_t scratch_stride, tile_offset, sums_offset
+
+
+cdef char *aligned(cnp.ndarray buffer) noexcept:
+    return <char *>round_up(<ptrdiff_t>cnp.PyArray_DATA(buffer), 64)
+
+
+cdef char *prepare_rows(sweep *s, matrix x, int worker) noexcept nogil:
+    cdef layer *nodes = s.nodes
+    cdef char *prepared = s.scratch + worker * s.scratch_stride
+    cdef char *row
+    cdef ptrdiff_t i
+    for i in range(x.rows):
+        row = prepared + i * nodes.row_stride * nodes.tiles.item_size
+        nodes.tiles.prepare(<double *>x.data + i * x.stride, nodes.origin, nodes.n_inputs, row)
+        if nodes.function == WAVELETS:
+            nodes.tiles.prepare_waves(row, nodes.n_inputs, nodes.scales, nodes.n_scales)
+    return prepared
+
+
+cdef matrix make_tile(sweep *s, char *prepared, ptrdiff_t rows, ptrdiff_t column, ptrdiff_t end) noexcept nogil:
+    cdef layer *nodes = s.nodes
+    cdef const elm_tiles *tiles = nodes.tiles
+    cdef ptrdiff_t columns = min(TILE_BYTES // tiles.item_size, end - column)
+    cdef ptrdiff_t width = round_up(columns, tiles.panel_width)
+    cdef char *panels = nodes.panels + column // tiles.panel_width * nodes.panel_stride * tiles.item_size
+    cdef char *tile = prepared + s.tile_offset
+    nodes.product(prepared, nodes.row_stride, rows, nodes.depth, panels, nodes.panel_stride, width, tile)
+    if nodes.function == GAUSSIANS:
+        tiles.gaussians(tile, rows * width, nodes.scales, nodes.n_scales)
+    elif nodes.function == WAVELETS:
+        tiles.wavelets(tile, prepared, nodes.row_stride, rows, nodes.n_inputs, panels, nodes.panel_stride, width,
+                       nodes.scales, nodes.n_scales)
+    else:
+        tiles.activate(nodes.function, tile, rows * width)
+    return matrix(tile, rows, columns, width, tiles.item_size)
+
+
+cdef elm_destination moved(elm_destination to, ptrdiff_t row, ptrdiff_t column) noexcept nogil:
+    to.data = <char *>to.data + (row * to.stride + column) * (4 if to.is_float32 else 8)
+    if to.shift:
+        to.shift += column
+    if to.row_scale:
+        to.row_scale += row
+    if to.column_scale:
+        to.column_scale += column
+    return to
+
+
+cdef elm_destination destination(cnp.ndarray out, ptrdiff_t rows, ptrdiff_t columns, shift, row_scale,
+                                 column_scale) except *:
+    cdef matrix m = matrix_of(out, True)
+    if m.rows != rows or m.columns != columns:
+        raise ValueError(f"expected an output of shape {(rows, columns)}")
+    return elm_destination(m.data, m.stride, m.item_size == 4, vector_of(shift, columns), vector_of(row_scale, rows),
+                           vector_of(column_scale, columns))
+
+
+cdef void store_rows(void *context, ptrdiff_t index, int worker) noexcept nogil:
+    cdef sweep *s = <sweep *>context
+    cdef ptrdiff_t row = index * TILE_ROWS, column = 0
+    cdef matrix x = part(s.x, row, TILE_ROWS, 0, s.x.columns), tile
+    cdef ptrdiff_t end = min(row + x.rows, s.nodes.n_nodes) if s.lower_only else s.nodes.n_nodes
+    cdef char *prepared = prepare_rows(s, x, worker)
+    cdef elm_destination to
+    while column < end:
+        tile = make_tile(s, prepared, x.rows, column, end)
+        to = moved(s.to, row, column)
+        s.nodes.tiles.store(tile.data, tile.rows, tile.stride, tile.columns, &to)
+        column += tile.columns
+
+
+cdef void apply_rows(void *context, ptrdiff_t index, int worker) noexcept nogil:
+    cdef sweep *s = <sweep *>context
+    cdef const elm_tiles *tiles = s.nodes.tiles
+    cdef ptrdiff_t row = index * TILE_ROWS, column = 0, n_targets = s.coefficients.rows, t
+    cdef matrix x = part(s.x, row, TILE_ROWS, 0, s.x.columns), tile
+    cdef char *prepared = prepare_rows(s, x, worker)
+    cdef matrix sums = matrix(prepared + s.sums_offset, x.rows, n_targets, n_targets, tiles.item_size)
+    memset(sums.data, 0, x.rows * n_targets * tiles.item_size)
+    while column < s.nodes.n_nodes:
+        tile = make_tile(s, prepared, x.rows, column, s.nodes.n_nodes)
+        if n_targets > FEW_TARGETS and x.rows > FEW_TARGETS:
+            blas.gemm(1, tile, False, part(s.coefficients, 0, n_targets, column, tile.columns), True, 1, sums)
+        else:
+            for t in range(n_targets):
+                tiles.reduce(tile.data, tile.rows, tile.stride, part(s.coefficients, t, 1, column, 1).data,
+                             sums.data + t * tiles.item_size, n_targets)
+        column += tile.columns
+    cdef elm_destination to = moved(s.to, row, 0)
+    tiles.store(sums.data, x.rows, n_targets, n_targets, &to)
+
+
+cdef void largest_in_rows(void *context, ptrdiff_t index, int worker) noexcept nogil:
+    cdef sweep *s = <sweep *>context
+    cdef ptrdiff_t row = index * TILE_ROWS, column = 0
+    cdef matrix x = part(s.x, row, TILE_ROWS, 0, s.x.columns), tile
+    cdef char *prepared = prepare_rows(s, x, worker)
+    while column < s.nodes.n_nodes:
+        tile = make_tile(s, prepared, x.rows, column, s.nodes.n_nodes)
+        s.nodes.tiles.largest(tile.data, tile.rows, tile.stride, tile.columns, <double *>s.to.data + row)
+        column += tile.columns
+
+
+cdef class Layer:
+    cdef layer nodes
+    cdef cnp.ndarray origin, panels, scales
+
+    def __init__(self):
+        raise TypeError("use dense_layer or radial_layer")
+
+    @property
+    def n_nodes(self):
+        return self.nodes.n_nodes
+
+    @property
+    def dtype(self):
+        return np.dtype(np.float32 if self.nodes.tiles.item_size == 4 else np.float64)
+
+    cdef pack(self, cnp.ndarray origin, cnp.ndarray weights, dtype):
+        """`weights` has the rows of a panel, and one column per node."""
+        cdef layer *nodes = &self.nodes
+        cdef matrix w = doubles_of(weights)
+        nodes.tiles = tiles_tables[runtime.isa][<bint>(np.dtype(dtype) == np.float32)]
+        cdef ptrdiff_t panel = nodes.tiles.panel_width, item_size = nodes.tiles.item_size, p
+        nodes.product = nodes.tiles.product
+        nodes.n_inputs = nodes.depth = len(origin)
+        nodes.n_nodes = w.columns
+        nodes.panel_stride = w.rows * panel
+        # Room for the norm and the waves, and for the slack that the waves' sines run into.
+        nodes.row_stride = w.rows + (ELM_SLACK // item_size if nodes.function == WAVELETS else 0)
+        self.origin = origin
+        self.panels = np.zeros(round_up(w.columns, panel) * w.rows * item_size + 64, np.uint8)
+        nodes.origin = vector_of(origin, nodes.n_inputs)
+        nodes.panels = aligned(self.panels)
+        cdef elm_destination to = elm_destination(NULL, panel, item_size == 4, NULL, NULL, NULL)
+        for p in range(count_blocks(w.columns, panel)):
+            to.data = nodes.panels + p * nodes.panel_stride * item_size
+            tiles_tables[runtime.isa][0].store(<double *>w.data + p * panel, w.rows, w.stride,
+                                               min(panel, w.columns - p * panel), &to)
+
+    cdef set_scales(self, gammas, weights):
+        self.nodes.n_scales = len(gammas)
+        self.scales = np.empty(len(gammas) * sizeof(elm_scale), np.uint8)
+        self.nodes.scales = <elm_scale *>cnp.PyArray_DATA(self.scales)
+        cdef double previous = 0, gamma
+        cdef int exponent = 0, chained = 0, r
+        for r, (gamma, weight) in enumerate(sorted(zip(gammas, weights, strict=True))):
+            if previous > 0 and frexp(gamma / previous, &exponent) == 0.5 and chained + exponent <= MOST_SQUARINGS + 1:
+                chained += exponent - 1
+            else:
+                chained = exponent = 0
+            self.nodes.scales[r] = elm_scale(gamma, weight, exponent - 1)
+            previous = gamma
+
+    cdef cnp.ndarray begin(self, sweep *s, cnp.ndarray X, ptrdiff_t n_targets, int *threads):
+        """Fill in the sweep's input and scratch. The caller holds the returned buffer until the sweep ends."""
+        cdef layer *nodes = &self.nodes
+        if nodes.tiles == NULL:
+            raise TypeError("use dense_layer or radial_layer")
+        s.nodes = nodes
+        s.x = doubles_of(X, nodes.n_inputs)
+        cdef ptrdiff_t rows = min(s.x.rows, TILE_ROWS), item_size = nodes.tiles.item_size
+        threads[0] = min(threads_for(2.0 * s.x.rows * (nodes.n_nodes + 8) * (nodes.row_stride + n_targets + 16)),
+                         max(1, count_blocks(s.x.rows, TILE_ROWS)))
+        s.tile_offset = round_up(rows * nodes.row_stride * item_size, 64)
+        s.sums_offset = s.tile_offset + rows * TILE_BYTES + ELM_SLACK
+        s.scratch_stride = s.sums_offset + round_up(rows * n_targets * item_size, 64)
+        cdef cnp.ndarray scratch = new_matrix(1, threads[0] * s.scratch_stride // 8 + 8)
+        s.scratch = aligned(scratch)
+        return scratch
+
+    def columns(self, cnp.ndarray X, cnp.ndarray out=None, *, shift=None, row_scale=None, column_scale=None,
+                bint lower_only=False):
+        cdef sweep s
+        cdef int threads
+        _scratch = self.begin(&s, X, 0, &threads)
+        if out is None:
+            out = new_matrix(s.x.rows, self.nodes.n_nodes)
+        s.to = destination(out, s.x.rows, self.nodes.n_nodes, shift, row_scale, column_scale)
+        s.lower_only = lower_only
+        run(store_rows, &s, count_blocks(s.x.rows, TILE_ROWS), threads)
+        return out
+
+    def pack_coefficients(self, coefficients):
+        packed = np.zeros((coefficients.shape[1], round_up(self.nodes.n_nodes, 64)), self.dtype)
+        packed[:, :self.nodes.n_nodes] = coefficients.T
+        return packed
+
+    def apply(self, cnp.ndarray X, cnp.ndarray packed, cnp.ndarray negated_bias=None):
+        cdef sweep s
+        cdef int threads
+        s.coefficients = matrix_of(packed)
+        cdef ptrdiff_t n_targets = s.coefficients.rows
+        _scratch = self.begin(&s, X, n_targets, &threads)
+        if (s.coefficients.columns != round_up(self.nodes.n_nodes, 64)
+                or s.coefficients.item_size != self.nodes.tiles.item_size):
+            raise ValueError("the coefficients were not packed for this layer")
+        out = new_matrix(s.x.rows, n_targets)
+        s.to = destination(out, s.x.rows, n_targets, negated_bias, None, None)
+        run(apply_rows, &s, count_blocks(s.x.rows, TILE_ROWS), threads)
+        return out
+
+    def largest(self, cnp.ndarray X):
+        cdef sweep s
+        cdef int threads
+        _scratch = self.begin(&s, X, 0, &threads)
+        out = np.full(s.x.rows, -INFINITY)
+        s.to.data = vector_of(out, s.x.rows)
+        run(largest_in_rows, &s, count_blocks(s.x.rows, TILE_ROWS), threads)
+        return out
+
+
+def dense_layer(weights, bias, activation, dtype=np.float64):
+    cdef Layer made = Layer.__new__(Layer)
+    made.nodes.function = FUNCTIONS[activation]
+    made.pack(np.zeros(len(weights)), np.ascontiguousarray(np.vstack([bias, weights]), np.float64), dtype)
+    return made
+
+
+def radial_layer(centers, kernel, gammas=(1.0,), weights=(1.0,), center_gammas=None, dtype=np.float64):
+    cdef Layer made = Layer.__new__(Layer)
+    cdef ptrdiff_t n_nodes = centers.shape[0], n_inputs = centers.shape[1]
+    made.nodes.function = {"gaussian": GAUSSIANS, "wavelet": WAVELETS, "distance": ELM_IDENTITY}[kernel]
+    made.set_scales(gammas, weights)
+    factors = 1.0 if center_gammas is None else center_gammas
+    # The expanded square loses digits away from the origin: a median stays among the rows when one is far out.
+    sample = np.sort(centers[::max(1, n_nodes // 32)], axis=0)
+    origin = np.array(sample[len(sample) // 2], np.float64)
+    rows = np.empty((2 + n_inputs * (1 + 2 * len(gammas) * (kernel == "wavelet")), n_nodes))
+    offsets = np.subtract(centers.T, origin[:, None], out=rows[1:n_inputs + 1])
+    if kernel == "wavelet":
+        phases = ELM_WAVELET_FREQUENCY * np.sqrt(2 * np.sort(gammas))[:, None, None, None] * offsets
+        rows[n_inputs + 2:] = evaluate("sine", np.concatenate([phases + np.pi / 2, phases], 1)).reshape(-1, n_nodes)
+    norms = np.einsum("kj,kj->j", offsets, offsets)
+    cdef double reach = norms.max() * max(gammas) * (1 if center_gammas is None else center_gammas.max())
+    cdef bint cancels = not reach < (1e3 if np.dtype(dtype) == np.float32 else 1e5)
+    if kernel == "gaussian" and len(gammas) == 1 and weights[0] == 1:
+        factors = factors * gammas[0]
+        made.nodes.function = ELM_DECAY
+    rows[n_inputs + 1] = -factors
+    rows[0] = -factors if cancels else -factors * norms
+    if not cancels:
+        offsets *= 2 * factors
+    made.pack(origin, rows, dtype)
+    if cancels:
+        made.nodes.product = made.nodes.tiles.distances
+    else:
+        made.nodes.depth += 1
+    return made
+
+
+cdef struct mapping:
+    const elm_tiles *tiles
+    int function
+    matrix x
+    elm_destination to
+    ptrdiff_t block
+
+
+cdef void evaluate_values(void *context, ptrdiff_t index, int _worker) noexcept nogil:
+    cdef mapping *m = <mapping *>context
+    cdef matrix values = part(m.x, 0, 1, index * m.block, m.block)
+    cdef ptrdiff_t size = values.columns * 8, whole = size - size % ELM_SLACK
+    cdef char[ELM_SLACK] tail
+    m.tiles.activate(m.function, values.data, whole // 8)
+    memset(tail, 0, ELM_SLACK)
+    memcpy(tail, values.data + whole, size - whole)
+    m.tiles.activate(m.function, tail, (size - whole) // 8)
+    memcpy(values.data + whole, tail, size - whole)
+
+
+def evaluate(function, cnp.ndarray values not None):
+    cdef mapping m
+    cdef ptrdiff_t size = cnp.PyArray_SIZE(values)
+    if not cnp.PyArray_ISWRITEABLE(values):
+        raise ValueError("expected a writable array")
+    m.tiles, m.function, m.block = tiles_tables[runtime.isa][0], FUNCTIONS[function], 1 << 14
+    m.x = matrix(<char *>vector_of(values, size), 1, size, size, 8)
+    run(evaluate_values, &m, count_blocks(size, m.block), threads_for(30.0 * size))
+    return values
+
+
+cdef void rescale_rows(void *context, ptrdiff_t index, int _worker) noexcept nogil:
+    cdef mapping *m = <mapping *>context
+    cdef matrix x = part(m.x, index * m.block, m.block, 0, m.x.columns)
+    cdef elm_destination to = moved(m.to, index * m.block, 0)
+    m.tiles.store(x.data, x.rows, x.stride, x.columns, &to)
+
+
+def rescale(cnp.ndarray X, shift=None, column_scale=None, row_scale=None, cnp.ndarray out=None):
+    cdef mapping m
+    m.x = matrix_of(X)
+    if out is None:
+        out = new_matrix(m.x.rows, m.x.columns)
+    m.tiles = tiles_tables[runtime.isa][m.x.item_size == 4]
+    m.to = destination(out, m.x.rows, m.x.columns, shift, row_scale, column_scale)
+    m.block = 1 + (1 << 14) // (m.x.columns + 1)
+    run(rescale_rows, &m, count_blocks(m.x.rows, m.block), threads_for(10.0 * m.x.rows * m.x.columns))
+    return out

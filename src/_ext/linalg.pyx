@@ -1,0 +1,297 @@
+"""Dense linear algebra in tiles on our own pool, each tile one single-threaded BLAS call.
+
+SciPy's threaded OpenBLAS crashes on large factorisations, and its idle workers spin against ours.
+Tiles depend on the shapes alone, so the results do not depend on the number of threads.
+"""
+
+cimport numpy as cnp
+from libc.stddef cimport ptrdiff_t
+
+cimport blas
+from common cimport (count_blocks, import_runtime, matrix, matrix_of, new_matrix, part, publish_progress, round_up,
+                     run, runtime, threads_for)
+
+import numpy as np
+
+cnp.import_array()
+import_runtime()
+
+cdef enum:
+    # LAPACK's triangular routines run far below gemm's speed, so recursion hands them only small blocks.
+    LEAF = 48
+    LARGEST_TILE = 768
+    # Up to this many vectors are faster one by one: gemm and trsm would first repack the whole matrix.
+    FEW_VECTORS = 3
+
+
+cdef ptrdiff_t tile_size(ptrdiff_t length, ptrdiff_t wanted_tiles) noexcept nogil:
+    cdef ptrdiff_t size = min(max(length // wanted_tiles, 2 * LEAF), LARGEST_TILE)
+    return round_up(count_blocks(length, max(1, count_blocks(length, size))), 24) or 1
+
+
+cdef matrix square_of(cnp.ndarray array, bint writable=False) except *:
+    cdef matrix m = matrix_of(array, writable)
+    if m.rows != m.columns:
+        raise ValueError("expected a square matrix")
+    return m
+
+
+cdef struct halves:
+    matrix first, corner, second
+
+
+cdef halves halve(matrix lower) noexcept nogil:
+    cdef ptrdiff_t n = lower.rows, h = round_up(n // 2, 8)
+    return halves(part(lower, 0, h, 0, h), part(lower, h, n, 0, h), part(lower, h, n, h, n))
+
+
+cdef void divide(matrix b, matrix lower, bint transposed) noexcept nogil:
+    """b = b op(lower)^-1"""
+    cdef ptrdiff_t i
+    if b.rows <= FEW_VECTORS:
+        for i in range(b.rows):
+            blas.trsv(part(b, i, 1, 0, b.columns).data, lower, transposed)
+        return
+    if lower.rows <= LEAF:
+        blas.trsm(b, lower, transposed)
+        return
+    cdef halves h = halve(lower)
+    cdef matrix left = part(b, 0, b.rows, 0, h.first.rows), right = part(b, 0, b.rows, h.first.rows, b.columns)
+    if transposed:
+        divide(left, h.first, True)
+        blas.gemm(-1, left, False, h.corner, True, 1, right)
+        divide(right, h.second, True)
+    else:
+        divide(right, h.second, False)
+        blas.gemm(-1, right, False, h.corner, False, 1, left)
+        divide(left, h.first, False)
+
+
+cdef bint factor(matrix a) noexcept nogil:
+    if a.rows <= LEAF:
+        return blas.potrf(a)
+    cdef halves h = halve(a)
+    if not factor(h.first):
+        return False
+    divide(h.corner, h.first, True)
+    blas.syrk(-1, h.corner, False, 1, h.second)
+    return factor(h.second)
+
+
+cdef struct factoring:
+    matrix a
+    ptrdiff_t tile, n_tiles
+    int *finished  # per tile row: how many of its tiles are final
+    bint failed
+
+
+cdef void factor_tile(void *context, ptrdiff_t index, int _worker) noexcept nogil:
+    """Tiles are numbered down each column in turn, so a tile waits only for tiles that have already started."""
+    cdef factoring *f = <factoring *>context
+    cdef ptrdiff_t i = index % f.n_tiles, j = index // f.n_tiles, size = f.tile
+    if i < j:
+        return
+    cdef matrix tile = part(f.a, i * size, size, j * size, size), before = part(f.a, i * size, size, 0, j * size)
+    runtime.await_progress(&f.finished[i], j)
+    runtime.await_progress(&f.finished[j], j)
+    if i == j and not f.failed:
+        blas.syrk(-1, before, False, 1, tile)
+        if not factor(tile):
+            f.failed = True
+    elif not f.failed:
+        blas.gemm(-1, before, False, part(f.a, j * size, size, 0, j * size), True, 1, tile)
+        runtime.await_progress(&f.finished[j], j + 1)
+        divide(tile, part(f.a, j * size, size, j * size, size), True)
+    publish_progress(&f.finished[i], j + 1)
+
+
+def cholesky(cnp.ndarray A):
+    cdef factoring f
+    f.a = square_of(A, True)
+    f.tile = tile_size(f.a.rows, 7)
+    f.n_tiles = count_blocks(f.a.rows, f.tile)
+    cdef cnp.ndarray finished = np.zeros(f.n_tiles, np.intc)
+    f.finished = <int *>cnp.PyArray_DATA(finished)
+    f.failed = False
+    run(factor_tile, &f, f.n_tiles * f.n_tiles, threads_for(f.a.rows ** 3.0 / 12))
+    return not f.failed
+
+
+cdef struct dividing:
+    matrix b, lower
+    bint transposed
+    ptrdiff_t tile
+
+
+cdef void divide_rows(void *context, ptrdiff_t index, int _worker) noexcept nogil:
+    cdef dividing *d = <dividing *>context
+    divide(part(d.b, index * d.tile, d.tile, 0, d.b.columns), d.lower, d.transposed)
+
+
+def solve_rows(cnp.ndarray L, cnp.ndarray B, bint transposed=False):
+    cdef dividing d = dividing(matrix_of(B, True), square_of(L), not transposed, 1)
+    if d.b.columns != d.lower.rows or d.b.item_size != d.lower.item_size:
+        raise ValueError("L and B do not match")
+    if d.b.rows > FEW_VECTORS:
+        d.tile = min(tile_size(d.b.rows, 4), max(LEAF, <ptrdiff_t>(1e10 / d.lower.rows ** 2.0)))
+    run(divide_rows, &d, count_blocks(d.b.rows, d.tile), threads_for(max(d.b.rows, 8) * d.lower.rows ** 2.0))
+    return B
+
+
+cdef struct inverting:
+    matrix lower, scratch
+    ptrdiff_t tile
+    double *diagonal
+
+
+cdef void invert_panel(void *context, ptrdiff_t index, int worker) noexcept nogil:
+    """Row i of the panel becomes column i of the inverse factor, from the diagonal down."""
+    cdef inverting *v = <inverting *>context
+    cdef ptrdiff_t n = v.lower.rows, start = index * v.tile, i, k
+    cdef matrix panel = part(v.scratch, worker * v.tile, min(v.tile, n - start), 0, n - start)
+    cdef double *row
+    cdef double total
+    for i in range(panel.rows):
+        row = <double *>panel.data + i * panel.stride
+        for k in range(panel.columns):
+            row[k] = 0
+        row[i] = 1
+    divide(panel, part(v.lower, start, n, start, n), True)
+    for i in range(panel.rows):
+        row = <double *>panel.data + i * panel.stride
+        total = 0
+        for k in range(i, panel.columns):
+            total += row[k] * row[k]
+        v.diagonal[start + i] = total
+
+
+def inverse_diagonal(cnp.ndarray L):
+    cdef inverting v
+    v.lower = square_of(L)
+    if v.lower.item_size != 8:
+        raise TypeError("expected a float64 factor")
+    cdef ptrdiff_t n = v.lower.rows
+    cdef int threads = threads_for(n ** 3.0 / 12)
+    v.tile = min(max(LEAF, round_up(n // 16, 24)), 192)
+    scratch = new_matrix(threads * v.tile, n)
+    cdef cnp.ndarray diagonal = np.empty(n)
+    v.scratch = matrix_of(scratch)
+    v.diagonal = <double *>cnp.PyArray_DATA(diagonal)
+    run(invert_panel, &v, count_blocks(n, v.tile), threads)
+    return diagonal
+
+
+cdef void invert_lower(matrix lower) noexcept nogil:
+    if lower.rows <= LEAF:
+        blas.trtri(lower)
+        return
+    cdef halves h = halve(lower)
+    invert_lower(h.first)
+    invert_lower(h.second)
+    blas.trmm(-1, h.corner, h.first, False, False)
+    blas.trmm(1, h.corner, h.second, True, False)
+
+
+cdef void square_lower(matrix lower) noexcept nogil:
+    if lower.rows <= LEAF:
+        blas.lauum(lower)
+        return
+    cdef halves h = halve(lower)
+    square_lower(h.first)
+    blas.syrk(1, h.corner, True, 1, h.first)
+    blas.trmm(1, h.corner, h.second, True, True)
+    square_lower(h.second)
+
+
+def invert_from_cholesky(cnp.ndarray L):
+    cdef matrix lower = square_of(L, True)
+    with nogil:
+        invert_lower(lower)
+        square_lower(lower)
+    return L
+
+
+def mirror(cnp.ndarray A):
+    cdef matrix a = square_of(A, True)
+    if a.item_size != 8:
+        raise TypeError("expected a float64 matrix")
+    cdef double *data = <double *>a.data
+    cdef ptrdiff_t band, i, j
+    with nogil:
+        for band in range(0, a.rows, 8):
+            for j in range(min(band + 8, a.rows)):
+                for i in range(max(band, j + 1), min(band + 8, a.rows)):
+                    data[j * a.stride + i] = data[i * a.stride + j]
+    return A
+
+
+cdef struct multiplying:
+    matrix a, b, c
+    bint a_transposed, b_transposed, lower_only
+    double alpha, beta
+    ptrdiff_t tile_rows, tile_columns
+
+
+cdef matrix rows_of(matrix m, bint transposed, ptrdiff_t start, ptrdiff_t count) noexcept nogil:
+    return part(m, 0, m.rows, start, count) if transposed else part(m, start, count, 0, m.columns)
+
+
+cdef void multiply_tile(void *context, ptrdiff_t index, int _worker) noexcept nogil:
+    cdef multiplying *m = <multiplying *>context
+    cdef ptrdiff_t across = count_blocks(m.c.columns, m.tile_columns)
+    # The last tiles come first: in a triangle that leaves a cheap one for the end.
+    cdef ptrdiff_t last = count_blocks(m.c.rows, m.tile_rows) * across - 1
+    cdef ptrdiff_t i = (last - index) // across * m.tile_rows, j = (last - index) % across * m.tile_columns
+    cdef matrix a = rows_of(m.a, m.a_transposed, i, m.tile_rows)
+    cdef matrix b = rows_of(m.b, not m.b_transposed, j, m.tile_columns)
+    cdef matrix c = part(m.c, i, m.tile_rows, j, m.tile_columns)
+    if m.lower_only and i <= j:
+        if i == j:
+            blas.syrk(m.alpha, a, m.a_transposed, m.beta, c)
+    elif c.rows == 1 and not m.a_transposed and a.columns > 0:
+        blas.gemv(m.alpha, b, not m.b_transposed, a.data, m.beta, c.data)
+    elif c.stride == 1 and (m.b_transposed or b.stride == 1) and a.rows * a.columns > 0:
+        blas.gemv(m.alpha, a, m.a_transposed, b.data, m.beta, c.data)
+    else:
+        blas.gemm(m.alpha, a, m.a_transposed, b, m.b_transposed, m.beta, c)
+
+
+cdef cnp.ndarray stored_by_rows(cnp.ndarray array, bint *transposed):
+    transposed[0] = (cnp.PyArray_NDIM(array) == 2 and cnp.PyArray_DIM(array, 1) > 1
+                     and cnp.PyArray_STRIDE(array, 1) != cnp.PyArray_ITEMSIZE(array))
+    return array.T if transposed[0] else array
+
+
+cdef cnp.ndarray multiply(cnp.ndarray A, cnp.ndarray B, cnp.ndarray out, double alpha, bint lower_only):
+    cdef multiplying m
+    m.a = matrix_of(stored_by_rows(A, &m.a_transposed))
+    m.b = matrix_of(stored_by_rows(B, &m.b_transposed))
+    if lower_only:
+        m.b, m.b_transposed = m.a, not m.a_transposed
+    cdef ptrdiff_t rows = cnp.PyArray_DIM(A, 0), depth = cnp.PyArray_DIM(A, 1), columns = cnp.PyArray_DIM(B, 1)
+    m.alpha, m.beta, m.lower_only = alpha, out is not None, lower_only
+    if out is None:
+        out = np.zeros((rows, columns), A.dtype) if lower_only else new_matrix(rows, columns, m.a.item_size)
+    m.c = matrix_of(out, True)
+    if (cnp.PyArray_DIM(B, 0) != depth or m.c.rows != rows or m.c.columns != columns
+            or not m.a.item_size == m.b.item_size == m.c.item_size):
+        raise ValueError("the operands' shapes or dtypes do not match")
+    cdef double operations = 2.0 * depth * max(rows, 8) * max(columns, 8)
+    m.tile_rows, m.tile_columns = max(rows, 1), max(columns, 1)
+    if lower_only:
+        if rows > LARGEST_TILE or threads_for(operations / 8) > 1:
+            m.tile_rows = m.tile_columns = tile_size(rows, 4)
+    elif operations > 4e6:
+        m.tile_rows = tile_size(rows, 4 if rows >= columns else 1)
+        m.tile_columns = tile_size(columns, 1 if rows >= columns else 4)
+    run(multiply_tile, &m, count_blocks(rows, m.tile_rows) * count_blocks(columns, m.tile_columns),
+        threads_for(operations))
+    return out
+
+
+def matmul(cnp.ndarray A not None, cnp.ndarray B not None, cnp.ndarray add_to=None, double alpha=1):
+    return multiply(A, B, add_to, alpha, False)
+
+
+def syrk(cnp.ndarray A not None, cnp.ndarray add_to=None, double alpha=1):
+    return multiply(A, A.T, add_to, alpha, True)

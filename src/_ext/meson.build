@@ -1,0 +1,55 @@
+cc = meson.get_compiler('c')
+assert(cc.get_id() != 'msvc', 'elmfast needs GCC or Clang (clang-cl or MinGW on Windows) for its vector types')
+
+# Extension module -> the C sources that are built once per instruction set and precision.
+modules = {
+  'runtime': [],
+  'linalg': [],
+  'layers': ['tiles.c'],
+  'columns': [],
+}
+
+gnu = cc.get_argument_syntax() == 'msvc' ? '/clang:' : ''
+vector_args = [gnu + '-ffp-contract=fast', gnu + '-fno-math-errno', '-Wno-psabi']
+instruction_sets = {'baseline': ['-DVECTOR_BYTES=16']}
+if host_machine.cpu_family() == 'x86_64'
+  avx2_args = ['-mavx2', '-mfma']
+  avx512_args = ['-mavx512f', '-mavx512dq', '-mavx512vl', '-mfma']
+  if get_option('emulate_avx512')
+    add_project_arguments('-DELM_EMULATE_AVX512', language: 'c')
+    avx512_args = avx2_args
+  endif
+  instruction_sets += {
+    'avx2': ['-DVECTOR_BYTES=32', avx2_args],
+    'avx512': ['-DVECTOR_BYTES=64', avx512_args],
+  }
+endif
+
+numpy_include = run_command(py, '-c', 'import numpy; print(numpy.get_include())', check: true).stdout().strip()
+libraries = [cc.find_library('m', required: false), dependency('threads')]
+
+foreach module, vector_sources : modules
+  variants = []
+  foreach isa, isa_args : vector_sources.length() > 0 ? instruction_sets : {}
+    foreach bytes : ['8', '4']
+      variants += static_library(
+        f'@module@_@isa@_@bytes@', vector_sources,
+        c_args: [vector_args, isa_args, f'-DREAL_BYTES=@bytes@', f'-DVARIANT=@isa@_@bytes@'],
+        gnu_symbol_visibility: 'hidden',
+        pic: true,
+      )
+    endforeach
+  endforeach
+  py.extension_module(
+    module, [f'@module@.pyx', module == 'runtime' ? ['isa.c', 'pool.c'] : []],
+    c_args: [f'-I@numpy_include@', '-DNPY_NO_DEPRECATED_API=NPY_2_0_API_VERSION', '-Wno-unused-function'],
+    cython_args: [
+      '--module-name', f'elmfast._ext.@module@',
+      '-X', 'boundscheck=False,wraparound=False,cdivision=True,auto_pickle=False,binding=False',
+    ],
+    dependencies: libraries,
+    link_with: variants,
+    install: true,
+    subdir: 'elmfast/_ext',
+  )
+endforeach

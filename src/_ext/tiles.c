@@ -1,0 +1,219 @@
+#include "tiles.h"
+
+#include "vector.h"
+
+/* The product's accumulators fill the register file: 32 registers with AVX-512 and NEON, else 16. */
+#if VECTOR_BYTES == 64 || defined(__aarch64__)
+enum { TILE_ROWS = 6, PANEL_VECTORS = 4 };
+#elif VECTOR_BYTES == 32
+enum { TILE_ROWS = 6, PANEL_VECTORS = 2 };
+#else
+enum { TILE_ROWS = 4, PANEL_VECTORS = 2 };
+#endif
+enum { PANEL = PANEL_VECTORS * LANES };
+
+static void prepare(const double *x, const double *origin, ptrdiff_t n_inputs, void *prepared) {
+    real *row = prepared;
+    for (ptrdiff_t k = 0; k < n_inputs; k++) {
+        double value = x[k] - origin[k];
+        value = value < SQUARABLE ? value : SQUARABLE;
+        row[k] = (real)(value > -SQUARABLE ? value : -SQUARABLE);
+    }
+    vec squares = {0};
+    ptrdiff_t k = 0;
+    for (; k + LANES <= n_inputs; k += LANES) squares += load(row + k) * load(row + k);
+    real norm = vsum(squares);
+    for (; k < n_inputs; k++) norm += row[k] * row[k];
+    row[n_inputs] = norm;
+}
+
+INLINE void multiply_panel(int by_differences, int rows, const real *x, ptrdiff_t row_stride, ptrdiff_t depth,
+                           const real *panel, real *tile, ptrdiff_t width) {
+    vec sum[TILE_ROWS][PANEL_VECTORS];
+    EACH(i, rows) EACH(v, PANEL_VECTORS) sum[i][v] = by_differences ? splat(0) : load(panel + v * LANES);
+    _Pragma("GCC unroll 2") for (ptrdiff_t k = 0; k < depth; k++) {
+        vec weights[PANEL_VECTORS];
+        EACH(v, PANEL_VECTORS) weights[v] = load(panel + (k + 1) * PANEL + v * LANES);
+        EACH(i, rows) EACH(v, PANEL_VECTORS) {
+            vec input = splat(x[i * row_stride + k]), difference = input - weights[v];
+            sum[i][v] += by_differences ? difference * difference : input * weights[v];
+        }
+    }
+    EACH(i, rows) EACH(v, PANEL_VECTORS)
+        store(tile + i * width + v * LANES, by_differences ? sum[i][v] * load(panel + v * LANES) : sum[i][v]);
+}
+
+INLINE void multiply(int by_differences, const real *x, ptrdiff_t row_stride, ptrdiff_t rows, ptrdiff_t depth,
+                     const real *panel, ptrdiff_t panel_stride, ptrdiff_t width, real *tile) {
+    for (ptrdiff_t j = 0; j < width; j += PANEL, panel += panel_stride) {
+        ptrdiff_t i = 0;
+        for (; i + TILE_ROWS <= rows; i += TILE_ROWS)
+            multiply_panel(by_differences, TILE_ROWS, x + i * row_stride, row_stride, depth, panel,
+                           tile + i * width + j, width);
+        for (; i < rows; i++)
+            multiply_panel(by_differences, 1, x + i * row_stride, row_stride, depth, panel, tile + i * width + j, width);
+    }
+}
+
+static void product(const void *prepared, ptrdiff_t row_stride, ptrdiff_t rows, ptrdiff_t depth, const void *panels,
+                    ptrdiff_t panel_stride, ptrdiff_t width, void *tile) {
+    multiply(0, prepared, row_stride, rows, depth, panels, panel_stride, width, tile);
+}
+
+static void distances(const void *prepared, ptrdiff_t row_stride, ptrdiff_t rows, ptrdiff_t depth, const void *panels,
+                      ptrdiff_t panel_stride, ptrdiff_t width, void *tile) {
+    multiply(1, prepared, row_stride, rows, depth, panels, panel_stride, width, tile);
+}
+
+INLINE void activate_as(int function, real *values, ptrdiff_t count) {
+    for (ptrdiff_t at = 0; at < count; at += BATCH * LANES) {
+        vec x[BATCH];
+        EACH(i, BATCH) x[i] = load(values + at + i * LANES);
+        switch (function) {
+        case ELM_SIGMOID: vsigmoid(x, BATCH); break;
+        case ELM_TANH: vtanh(x, BATCH); break;
+        case ELM_RELU: EACH(i, BATCH) x[i] = vmax(splat(0), x[i]); break;
+        case ELM_SINE: vsin(x, BATCH); break;
+        case ELM_LOG: vlog(x, BATCH); break;
+        case ELM_ASINH: vasinh(x, BATCH); break;
+        case ELM_DECAY:
+            EACH(i, BATCH) x[i] = vmin(splat(0), x[i]);
+            vexp(x, BATCH);
+        }
+        EACH(i, BATCH) store(values + at + i * LANES, x[i]);
+    }
+}
+
+static void activate(int function, void *values, ptrdiff_t count) {
+    switch (function) {
+    case ELM_SIGMOID: activate_as(ELM_SIGMOID, values, count); break;
+    case ELM_TANH: activate_as(ELM_TANH, values, count); break;
+    case ELM_RELU: activate_as(ELM_RELU, values, count); break;
+    case ELM_SINE: activate_as(ELM_SINE, values, count); break;
+    case ELM_LOG: activate_as(ELM_LOG, values, count); break;
+    case ELM_ASINH: activate_as(ELM_ASINH, values, count); break;
+    case ELM_DECAY: activate_as(ELM_DECAY, values, count); break;
+    }
+}
+
+static void gaussians(void *tile, ptrdiff_t count, const elm_scale *scales, int n_scales) {
+    for (real *at = tile, *end = at + count; at < end; at += BATCH * LANES) {
+        vec term[BATCH] = {0}, sum[BATCH] = {0};
+        for (int r = 0; r < n_scales; r++) {
+            if (scales[r].squarings < 0) {
+                EACH(i, BATCH) term[i] = vmin(splat(0), load(at + i * LANES)) * (real)scales[r].gamma;
+                vexp(term, BATCH);
+            }
+            for (int s = 0; s < scales[r].squarings; s++) EACH(i, BATCH) term[i] *= term[i];
+            EACH(i, BATCH) sum[i] += term[i] * (real)scales[r].weight;
+        }
+        EACH(i, BATCH) store(at + i * LANES, sum[i]);
+    }
+}
+
+static void prepare_waves(void *prepared, ptrdiff_t n_inputs, const elm_scale *scales, int n_scales) {
+    real *x = prepared, *phases = x + n_inputs + 1;
+    for (int r = 0; r < n_scales; r++) {
+        real frequency = (real)(ELM_WAVELET_FREQUENCY * __builtin_sqrt(2 * scales[r].gamma));
+        for (ptrdiff_t k = 0; k < n_inputs; k++) {
+            phases[2 * r * n_inputs + k] = frequency * x[k] + (real)1.5707963267948966;
+            phases[(2 * r + 1) * n_inputs + k] = frequency * x[k];
+        }
+    }
+    activate(ELM_SINE, phases, 2 * n_scales * n_inputs);
+}
+
+/* cos(a - b) = cos a cos b + sin a sin b, so no entry needs a cosine of its own. */
+INLINE void wavelet_vectors(int rows, real *tile, ptrdiff_t width, const real *row_waves, ptrdiff_t row_stride,
+                            const real *waves, ptrdiff_t n_inputs, const elm_scale *scales, int n_scales) {
+    vec term[BATCH], sum[BATCH] = {0};
+    for (int r = 0; r < n_scales; r++, row_waves += 2 * n_inputs, waves += 2 * n_inputs * PANEL) {
+        EACH(i, rows) term[i] = vmin(splat(0), load(tile + i * width)) * (real)scales[r].gamma;
+        vexp(term, rows);
+        for (ptrdiff_t k = 0; k < n_inputs; k++) {
+            vec cosine = load(waves + k * PANEL), sine = load(waves + (n_inputs + k) * PANEL);
+            EACH(i, rows) {
+                const real *row = row_waves + i * row_stride + k;
+                term[i] *= row[0] * cosine + row[n_inputs] * sine;
+            }
+        }
+        EACH(i, rows) sum[i] += term[i] * (real)scales[r].weight;
+    }
+    EACH(i, rows) store(tile + i * width, sum[i]);
+}
+
+static void wavelets(void *tile, const void *prepared, ptrdiff_t row_stride, ptrdiff_t rows, ptrdiff_t n_inputs,
+                     const void *panels, ptrdiff_t panel_stride, ptrdiff_t width, const elm_scale *scales, int n_scales) {
+    const real *row_waves = (const real *)prepared + n_inputs + 1;
+    for (ptrdiff_t j = 0; j < width; j += LANES) {
+        const real *waves = (const real *)panels + j / PANEL * panel_stride + (n_inputs + 2) * PANEL + j % PANEL;
+        real *out = (real *)tile + j;
+        ptrdiff_t i = 0;
+        for (; i + BATCH <= rows; i += BATCH)
+            wavelet_vectors(BATCH, out + i * width, width, row_waves + i * row_stride, row_stride, waves, n_inputs,
+                            scales, n_scales);
+        for (; i < rows; i++)
+            wavelet_vectors(1, out + i * width, width, row_waves + i * row_stride, row_stride, waves, n_inputs, scales,
+                            n_scales);
+    }
+}
+
+static void reduce(const void *tile, ptrdiff_t rows, ptrdiff_t width, const void *coefficients, void *out,
+                   ptrdiff_t out_stride) {
+    const real *row = tile, *c = coefficients;
+    for (ptrdiff_t i = 0; i < rows; i++, row += width) {
+        vec even = {0}, odd = {0};
+        for (ptrdiff_t j = 0; j < width; j += 2 * LANES) {
+            even += load(row + j) * load(c + j);
+            odd += load(row + j + LANES) * load(c + j + LANES);
+        }
+        ((real *)out)[i * out_stride] += vsum(even + odd);
+    }
+}
+
+static void largest(const void *tile, ptrdiff_t rows, ptrdiff_t width, ptrdiff_t columns, double *out) {
+    const real *row = tile;
+    for (ptrdiff_t i = 0; i < rows; i++, row += width) {
+        vec most = splat(row[0]);
+        ptrdiff_t j = 0;
+        for (; j + LANES <= columns; j += LANES) most = vmax(most, load(row + j));
+        double best = out[i];
+        EACH(lane, LANES) best = most[lane] > best ? most[lane] : best;
+        for (; j < columns; j++) best = row[j] > best ? row[j] : best;
+        out[i] = best;
+    }
+}
+
+INLINE double finished(const real *row, ptrdiff_t j, double factor, const double *shift, const double *column_scale) {
+    return (shift ? row[j] - shift[j] : row[j]) * (column_scale ? factor * column_scale[j] : factor);
+}
+
+static void store_tile(const void *tile, ptrdiff_t rows, ptrdiff_t width, ptrdiff_t columns, const elm_destination *to) {
+    const double *shift = to->shift, *column_scale = to->column_scale;
+    for (ptrdiff_t i = 0; i < rows; i++) {
+        const real *row = (const real *)tile + i * width;
+        double factor = to->row_scale ? to->row_scale[i] : 1;
+        if (to->is_float32) {
+            float *restrict out = (float *)to->data + i * to->stride;
+            for (ptrdiff_t j = 0; j < columns; j++) out[j] = (float)finished(row, j, factor, shift, column_scale);
+        } else {
+            double *restrict out = (double *)to->data + i * to->stride;
+            for (ptrdiff_t j = 0; j < columns; j++) out[j] = finished(row, j, factor, shift, column_scale);
+        }
+    }
+}
+
+const elm_tiles TABLE(tiles) = {
+    .item_size = sizeof(real),
+    .panel_width = PANEL,
+    .prepare = prepare,
+    .prepare_waves = prepare_waves,
+    .product = product,
+    .distances = distances,
+    .activate = activate,
+    .gaussians = gaussians,
+    .wavelets = wavelets,
+    .reduce = reduce,
+    .largest = largest,
+    .store = store_tile,
+};

@@ -1,0 +1,61 @@
+/* The steps that turn rows into a cache-sized tile of a layer's columns, and use the tile while it is hot.
+ *
+ * A layer's weights are packed in panels of `panel_width` columns: first the bias row, then one row per depth.
+ * Edge rule: panels are padded with zero columns, tiles are whole panels wide, and scratch buffers have
+ * ELM_SLACK bytes to spare. So only the products (odd rows) and `store` (odd columns) ever see an edge.
+ * `void *` data is in the table's precision.
+ */
+#ifndef ELM_TILES_H
+#define ELM_TILES_H
+
+#include <stddef.h>
+
+#include "isa.h"
+
+enum { ELM_SLACK = 256 };
+enum { ELM_IDENTITY, ELM_SIGMOID, ELM_TANH, ELM_RELU, ELM_SINE, ELM_DECAY, ELM_LOG, ELM_ASINH };
+
+#define ELM_WAVELET_FREQUENCY 1.75
+
+/* One term of a kernel sum. With `squarings` >= 0 it is the previous term, squared that often. */
+typedef struct {
+    double gamma, weight;
+    int squarings;
+} elm_scale;
+
+/* out[i][j] = (tile[i][j] - shift[j]) * row_scale[i] * column_scale[j]; a NULL array is left out. */
+typedef struct {
+    void *data;
+    ptrdiff_t stride;
+    int is_float32;
+    const double *shift, *row_scale, *column_scale;
+} elm_destination;
+
+typedef void (*elm_product)(const void *prepared, ptrdiff_t row_stride, ptrdiff_t rows, ptrdiff_t depth,
+                            const void *panels, ptrdiff_t panel_stride, ptrdiff_t width, void *tile);
+
+typedef struct {
+    ptrdiff_t item_size, panel_width;
+    /* One row: x - origin, then its squared norm. */
+    void (*prepare)(const double *x, const double *origin, ptrdiff_t n_inputs, void *prepared);
+    /* After a prepared row's norm: the cosines, then the sines, of its phases, for each scale. */
+    void (*prepare_waves)(void *prepared, ptrdiff_t n_inputs, const elm_scale *scales, int n_scales);
+    /* bias + x . weights, and bias * |x - weights|^2 for centres so far apart that the expanded square cancels. */
+    elm_product product, distances;
+    /* ELM_DECAY is exp(min(x, 0)). `count` is rounded up into the slack. */
+    void (*activate)(int function, void *values, ptrdiff_t count);
+    /* These two turn negated squared distances into kernel values. */
+    void (*gaussians)(void *tile, ptrdiff_t count, const elm_scale *scales, int n_scales);
+    void (*wavelets)(void *tile, const void *prepared, ptrdiff_t row_stride, ptrdiff_t rows, ptrdiff_t n_inputs,
+                     const void *panels, ptrdiff_t panel_stride, ptrdiff_t width, const elm_scale *scales, int n_scales);
+    /* out[i * out_stride] += tile[i] . coefficients */
+    void (*reduce)(const void *tile, ptrdiff_t rows, ptrdiff_t width, const void *coefficients, void *out,
+                   ptrdiff_t out_stride);
+    /* out[i] = max(out[i], tile[i][:columns]) */
+    void (*largest)(const void *tile, ptrdiff_t rows, ptrdiff_t width, ptrdiff_t columns, double *out);
+    void (*store)(const void *tile, ptrdiff_t rows, ptrdiff_t width, ptrdiff_t columns, const elm_destination *to);
+} elm_tiles;
+
+ELM_TABLES(elm_tiles, tiles);
+
+#endif

@@ -1,0 +1,184 @@
+/* Vector types and vector maths for sources that are built once per instruction set and precision.
+ *
+ * The build sets VECTOR_BYTES, REAL_BYTES and VARIANT. The long polynomials take `n` vectors at once, with `n` a
+ * constant of at most BATCH: one chain of dependent multiply-adds alone leaves most of a core idle.
+ */
+#ifndef ELM_VECTOR_H
+#define ELM_VECTOR_H
+
+#include <stddef.h>
+#include <stdint.h>
+#include <string.h>
+
+#define INLINE static inline __attribute__((always_inline))
+#define UNROLLED _Pragma("GCC unroll 16")
+#define EACH(i, n) UNROLLED for (int i = 0; i < (n); i++)
+#define COUNT(array) ((int)(sizeof(array) / sizeof((array)[0])))
+#define JOIN_(a, b) a##b
+#define JOIN(a, b) JOIN_(a, b)
+/* The name under which this build exports its function table: see ELM_TABLES in isa.h. */
+#define TABLE(name) JOIN(name##_, VARIANT)
+
+#if REAL_BYTES == 8
+typedef double real;
+typedef uint64_t real_bits;
+#define MANTISSA_BITS 52
+#define ROUNDER 0x1.8p52 /* adding it rounds to a whole number, which lands in the low bits */
+#define EXP_LOWEST (-708.3964185322641)
+#define EXP_HIGHEST 709.0
+#define SQUARABLE 1e140
+#define LN2_HIGH 0x1.62e42feep-1
+#define LN2_LOW 0x1.a39ef35793c76p-33
+static const real PI_PARTS[] = {0x1.921fb544p1, 0x1.0b4611a6p-33, 0x1.3198a2e037073p-68};
+static const real EXP_TERMS[] = {
+    2.5100472505694996e-08, 2.7620201591031547e-07, 2.7557268276905696e-06, 2.4801521057868204e-05,
+    0.00019841269863171557, 0.0013888888917367081,  0.008333333333330039,   0.041666666666623824,
+    0.16666666666666669,    0.5000000000000001,     1,                      1};
+static const real SINE_TERMS[] = {
+    2.7312868913092307e-15, -7.643957622560617e-13,  1.6058976915095007e-10, -2.505210761086116e-08,
+    2.7557319219115013e-06, -0.00019841269841254795, 0.008333333333333316,   -0.16666666666666666, 1};
+static const real ATANH_TERMS[] = {0.07308518774395825, 0.0766583701508393, 0.09091445278347801, 0.1111110555757208,
+                                   0.14285714313047945, 0.1999999999994962, 0.3333333333333335,  1};
+#define INTRINSIC_SUFFIX pd
+#else
+typedef float real;
+typedef uint32_t real_bits;
+#define MANTISSA_BITS 23
+#define ROUNDER 0x1.8p23f
+#define EXP_LOWEST (-87.3365f)
+#define EXP_HIGHEST 88.0f
+#define SQUARABLE 1e15f
+#define LN2_HIGH 0x1.62e4p-1f
+#define LN2_LOW 0x1.7f7d1cp-20f
+static const real PI_PARTS[] = {3.140625f, 9.67502593994140625e-4f, 1.509957990978376432e-7f};
+static const real EXP_TERMS[] = {0.0013926251f, 0.0083632329f, 0.041666554f, 0.16666577f, 0.5f, 1, 1};
+static const real SINE_TERMS[] = {2.6345196e-06f, -0.00019822666f, 0.0083332416f, -0.16666666f, 1};
+static const real ATANH_TERMS[] = {0.14790199f, 0.19994385f, 0.33333343f, 1};
+#define INTRINSIC_SUFFIX ps
+#endif
+
+enum { LANES = VECTOR_BYTES / REAL_BYTES, BATCH = 4 };
+typedef real vec __attribute__((vector_size(VECTOR_BYTES)));
+typedef real_bits bits __attribute__((vector_size(VECTOR_BYTES)));
+
+#if VECTOR_BYTES == 64 && defined(__AVX512F__)
+#define INTRINSIC(name) JOIN(_mm512_##name##_, INTRINSIC_SUFFIX)
+#elif VECTOR_BYTES == 32 && defined(__AVX2__)
+#define INTRINSIC(name) JOIN(_mm256_##name##_, INTRINSIC_SUFFIX)
+#elif VECTOR_BYTES == 16 && defined(__SSE2__)
+#define INTRINSIC(name) JOIN(_mm_##name##_, INTRINSIC_SUFFIX)
+#endif
+#ifdef INTRINSIC
+#include <immintrin.h>
+#endif
+
+INLINE vec splat(real x) { return x - (vec){0}; }
+
+INLINE vec load(const real *from) {
+    vec v;
+    memcpy(&v, from, sizeof v);
+    return v;
+}
+
+INLINE void store(real *to, vec v) { memcpy(to, &v, sizeof v); }
+
+INLINE vec choose(bits mask, vec yes, vec no) { return (vec)((mask & (bits)yes) | (~mask & (bits)no)); }
+
+/* Both give `b` when either side is NaN. */
+#ifdef INTRINSIC
+INLINE vec vmin(vec a, vec b) { return INTRINSIC(min)(a, b); }
+INLINE vec vmax(vec a, vec b) { return INTRINSIC(max)(a, b); }
+#else
+INLINE vec vmin(vec a, vec b) { return choose((bits)(a < b), a, b); }
+INLINE vec vmax(vec a, vec b) { return choose((bits)(a > b), a, b); }
+#endif
+
+INLINE vec vclip(vec x, real limit) { return vmin(splat(limit), vmax(splat(-limit), x)); }
+
+INLINE bits sign_of(vec x) { return (bits)x & (bits)splat(-0.0f); }
+
+INLINE vec vabs(vec x) { return (vec)((bits)x ^ sign_of(x)); }
+
+INLINE vec vsqrt(vec x) {
+#ifdef INTRINSIC
+    return INTRINSIC(sqrt)(x);
+#else
+    EACH(lane, LANES) x[lane] = (real)__builtin_sqrt(x[lane]);
+    return x;
+#endif
+}
+
+INLINE real vsum(vec x) {
+    real sum = x[0];
+    EACH(lane, LANES - 1) sum += x[lane + 1];
+    return sum;
+}
+
+INLINE void polynomial(vec *out, const vec *x, int n, const real *terms, int n_terms) {
+    EACH(i, n) out[i] = splat(terms[0]);
+    EACH(t, n_terms - 1) EACH(i, n) out[i] = out[i] * x[i] + terms[t + 1];
+}
+
+/* exp for x <= EXP_HIGHEST. Results that would be subnormal are 0: they slow everything that reads them. */
+INLINE void vexp(vec *x, int n) {
+    vec rounded[BATCH], rest[BATCH], power[BATCH];
+    EACH(i, n) {
+        rounded[i] = x[i] * (real)1.4426950408889634 + ROUNDER;
+        vec whole = rounded[i] - ROUNDER;
+        rest[i] = x[i] - whole * LN2_HIGH - whole * LN2_LOW;
+    }
+    polynomial(power, rest, n, EXP_TERMS, COUNT(EXP_TERMS));
+    EACH(i, n) x[i] = (vec)(((bits)power[i] + ((bits)rounded[i] << MANTISSA_BITS)) & (bits)(x[i] >= EXP_LOWEST));
+}
+
+/* log for positive, normal x. */
+INLINE void vlog(vec *x, int n) {
+    const bits low = (bits)splat((real)0.7071067811865476), one = (bits)splat(1);
+    vec whole[BATCH], ratio[BATCH], square[BATCH], series[BATCH];
+    EACH(i, n) {
+        bits exponent = ((bits)x[i] - low + one) >> MANTISSA_BITS;
+        vec mantissa = (vec)((bits)x[i] - (exponent << MANTISSA_BITS) + one);
+        whole[i] = (vec)((bits)splat(ROUNDER) + exponent - (one >> MANTISSA_BITS)) - ROUNDER;
+        ratio[i] = (mantissa - 1) / (mantissa + 1);
+        square[i] = ratio[i] * ratio[i];
+    }
+    polynomial(series, square, n, ATANH_TERMS, COUNT(ATANH_TERMS));
+    EACH(i, n) x[i] = whole[i] * LN2_HIGH + (2 * ratio[i] * series[i] + whole[i] * LN2_LOW);
+}
+
+INLINE void vsigmoid(vec *x, int n) {
+    EACH(i, n) x[i] = vmin(splat(EXP_HIGHEST), -x[i]);
+    vexp(x, n);
+    EACH(i, n) x[i] = 1 / (1 + x[i]);
+}
+
+INLINE void vtanh(vec *x, int n) {
+    EACH(i, n) x[i] = vmin(splat(EXP_HIGHEST), x[i] + x[i]);
+    vexp(x, n);
+    EACH(i, n) x[i] = 1 - 2 / (1 + x[i]);
+}
+
+INLINE void vsin(vec *x, int n) {
+    vec rest[BATCH], square[BATCH], series[BATCH];
+    EACH(i, n) {
+        vec rounded = x[i] * (real)0.3183098861837907 + ROUNDER, turns = rounded - ROUNDER;
+        /* The clip keeps the result within [-1, 1] for arguments too large to reduce. */
+        vec reduced = vclip(x[i] - turns * PI_PARTS[0] - turns * PI_PARTS[1] - turns * PI_PARTS[2], 2);
+        rest[i] = (vec)((bits)reduced ^ ((bits)rounded << (8 * REAL_BYTES - 1)));
+        square[i] = reduced * reduced;
+    }
+    polynomial(series, square, n, SINE_TERMS, COUNT(SINE_TERMS));
+    EACH(i, n) x[i] = rest[i] * series[i];
+}
+
+INLINE void vasinh(vec *x, int n) {
+    vec y[BATCH];
+    EACH(i, n) {
+        vec size = vmin(splat(SQUARABLE), vabs(x[i]));
+        y[i] = size + vsqrt(size * size + 1);
+    }
+    vlog(y, n);
+    EACH(i, n) x[i] = (vec)((bits)y[i] ^ sign_of(x[i]));
+}
+
+#endif

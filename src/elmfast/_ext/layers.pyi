@@ -1,0 +1,59 @@
+"""Inputs are float64 with contiguous rows. A layer's dtype is the precision that it computes in."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from elmfast._types import Array
+
+class Layer:
+    @property
+    def n_nodes(self) -> int: ...
+    @property
+    def dtype(self) -> np.dtype: ...
+    def columns(
+        self,
+        X: Array,
+        out: Array | None = None,
+        *,
+        shift: Array | None = None,
+        row_scale: Array | None = None,
+        column_scale: Array | None = None,
+        lower_only: bool = False,
+    ) -> Array:
+        """(H - shift)·row_scale·column_scale. With `lower_only`, entries above the diagonal are undefined."""
+
+    def pack_coefficients(self, coefficients: Array) -> Array:
+        """Lay out (nodes, targets) coefficients for `apply`."""
+
+    def apply(self, X: Array, packed: Array, negated_bias: Array | None = None) -> Array:
+        """H·coefficients + bias, without building H."""
+
+    def largest(self, X: Array) -> Array:
+        """The maximum of each row of H."""
+
+def dense_layer(weights: Array, bias: Array, activation: str, dtype: DTypeLike = ...) -> Layer:
+    """H = activation(X·weights + bias)."""
+
+def radial_layer(
+    centers: Array,
+    kernel: str,
+    gammas: Sequence[float] | Array = ...,
+    weights: Sequence[float] | Array = ...,
+    center_gammas: Array | None = None,
+    dtype: DTypeLike = ...,
+) -> Layer:
+    """Hᵢⱼ = Σ_r weights[r]·k(gammas[r]·center_gammas[j]·‖xᵢ-cⱼ‖²) for "gaussian" and "wavelet"; -‖xᵢ-cⱼ‖² for "distance"."""
+
+def evaluate(function: str, values: Array) -> Array:
+    """Apply an activation, "log", "asinh" or "decay" (exp(min(x, 0))) to contiguous float64 values, in place."""
+
+def rescale(
+    X: Array,
+    shift: Array | None = None,
+    column_scale: Array | None = None,
+    row_scale: Array | None = None,
+    out: Array | None = None,
+) -> Array:
+    """(X - shift)·row_scale·column_scale. X and `out` may be float32, and must not overlap."""
