@@ -7,6 +7,10 @@ modules = {
   'linalg': [],
   'layers': ['tiles.c'],
   'columns': [],
+  'evidence': ['sensitivity.c'],
+  'fuzzy': ['memberships.c'],
+  'training': ['network.c'],
+  'updates': ['rank_updates.c'],
 }
 
 gnu = cc.get_argument_syntax() == 'msvc' ? '/clang:' : ''

@@ -1,0 +1,1 @@
+"""Gradients of the marginal likelihood."""

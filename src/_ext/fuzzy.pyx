@@ -1,0 +1,1 @@
+"""The fused pass of fuzzy c-regression."""

@@ -1,0 +1,1 @@
+"""The minibatch training loop."""

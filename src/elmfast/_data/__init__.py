@@ -1,0 +1,1 @@
+"""What users pass in, as checked blocks of float64 rows."""

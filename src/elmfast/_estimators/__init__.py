@@ -1,0 +1,1 @@
+"""One thin file per algorithm, over the shared fit and predict paths."""

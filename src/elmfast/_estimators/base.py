@@ -1,0 +1,129 @@
+"""What every estimator shares: checked parameters and inputs, a fit that is all or nothing, and one predict path."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.exceptions import NotFittedError
+from sklearn.utils import Tags
+from sklearn.utils.validation import validate_data
+
+from elmfast._data.rows import Rows, TableRows, stack_rows
+from elmfast._data.tables import Table, read_sample_weight
+from elmfast._estimators.parameters import Rule, check_parameter
+from elmfast._ext.columns import all_finite
+from elmfast._features.stages import Stage
+from elmfast._progress import show_progress
+from elmfast._threads import use_threads
+from elmfast._types import Array
+
+# One tile of rows runs on one thread, so there are no threads to arrange.
+_FEW_ROWS = 48
+
+
+@cache
+def _parameter_names(estimator_class: Any) -> frozenset[str]:
+    return frozenset(estimator_class._get_param_names())
+
+
+class Estimator(BaseEstimator):
+    """Fitted attributes end in an underscore, and hold only arrays, numbers, strings, tuples and records."""
+
+    # For parameters that only this estimator has, or that it restricts.
+    _own_rules: ClassVar[dict[str, Rule]] = {}
+
+    n_threads: int | None
+    verbose: bool
+    n_features_in_: int
+    model_: Stage  # raw rows to (rows, outputs)
+
+    def _store_parameters(self, arguments: dict[str, Any]) -> None:
+        """Call it with `locals()`, from `__init__`."""
+        self.__dict__.update((name, value) for name, value in arguments.items() if name not in ("self", "__class__"))
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "model_" in self.__dict__
+
+    def _require_fitted(self) -> None:
+        if not self.__sklearn_is_fitted__():
+            raise NotFittedError(f"This {type(self).__name__} is not fitted yet: call fit first.")
+
+    def _check_parameters(self) -> None:
+        for name in _parameter_names(type(self)):
+            check_parameter(name, getattr(self, name), self._own_rules.get(name))
+
+    @contextmanager
+    def _refit(self) -> Iterator[Self]:
+        """Yield an unfitted twin, whose state replaces ours only if the block ends without an error or Ctrl-C."""
+        self._check_parameters()
+        draft = object.__new__(type(self))
+        draft.__dict__ = {name: value for name, value in self.__dict__.items() if not name.endswith("_")}
+        with use_threads(self.n_threads), show_progress(self.verbose):
+            yield draft
+        self.__dict__ = draft.__dict__
+
+    def _remember_inputs(self, X: Any, n_inputs: int) -> None:
+        if hasattr(X, "columns"):
+            validate_data(self, X, skip_check_array=True)
+        self.n_features_in_ = n_inputs
+
+    def _training_rows(self, X: Any, y: Any, sample_weight: Any) -> Rows:
+        if y is None:
+            raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
+        inputs, targets = Table(X, "X"), Table(y, "y", allow_1d=True)
+        self._remember_inputs(X, inputs.shape[1])
+        self.target_is_1d_ = targets.is_1d
+        return TableRows(inputs, targets, read_sample_weight(sample_weight, inputs.shape[0]))
+
+    def _input_table(self, X: Any) -> Table:
+        """Rows for a fitted model: the same columns as in training, or scikit-learn's error."""
+        names, labels = self.__dict__.get("feature_names_in_"), getattr(X, "columns", None)
+        same_names = names is not None and labels is not None and list(np.asarray(labels)) == names.tolist()
+        if not same_names and (names is not None or labels is not None):
+            validate_data(self, X, reset=False, skip_check_array=True, ensure_2d=False)
+        table = Table(X, "X")
+        if table.shape[1] != self.n_features_in_:
+            raise ValueError(
+                f"X has {table.shape[1]} features, but {type(self).__name__} is expecting "
+                f"{self.n_features_in_} features as input."
+            )
+        return table
+
+    def _is_plain(self, X: Any) -> bool:
+        """Whether X is a few rows that would pass every check unchanged."""
+        return (
+            type(X) is np.ndarray
+            and X.ndim == 2
+            and X.dtype == np.float64
+            and 0 < len(X) <= _FEW_ROWS
+            and X.shape[1] == self.n_features_in_
+            and X.flags.c_contiguous
+            and X.flags.aligned
+            and "feature_names_in_" not in self.__dict__
+            and all_finite(X)
+        )
+
+    def _apply(self, function: Callable[[Array], Array], X: Any) -> Array:
+        """Run a function of raw float64 rows over X, block by block. The model must be fitted."""
+        if self._is_plain(X):
+            return function(X)
+        table = self._input_table(X)
+        if table.shape[0] <= _FEW_ROWS:
+            return function(table.read(slice(None)))
+        with use_threads(self.n_threads):
+            return stack_rows(lambda which: function(table.read(which)), *table.shape)
+
+    def _outputs(self, X: Any) -> Array:
+        self._require_fitted()
+        return self._apply(self.model_, X)
+
+    def _shaped_like_target(self, outputs: Array) -> Array:
+        return outputs[:, 0] if self.target_is_1d_ else outputs

@@ -1,0 +1,107 @@
+"""What each parameter may be. One name means one thing in every estimator, so there is one table."""
+
+from collections.abc import Callable
+from math import inf
+from numbers import Integral, Real
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from elmfast._features.random_layer import ACTIVATIONS
+from elmfast._types import Seed
+
+
+class Rule(NamedTuple):
+    wanted: str
+    accepts: Callable[[Any], bool]
+
+    def __or__(self, other: "Rule") -> "Rule":
+        return Rule(f"{self.wanted} or {other.wanted}", lambda value: self.accepts(value) or other.accepts(value))
+
+
+def one_of(*words: str) -> Rule:
+    return Rule(", ".join(map(repr, words)), lambda value: isinstance(value, str) and value in words)
+
+
+def number(wanted: str, accepts: Callable[[Any], bool], kinds: tuple[type, ...] = (float, int, Real)) -> Rule:
+    return Rule(wanted, lambda value: isinstance(value, kinds) and not isinstance(value, bool) and accepts(value))
+
+
+def whole_number(lowest: int) -> Rule:
+    return number(f"an integer of at least {lowest}", lambda value: value >= lowest, (int, Integral))
+
+
+def numbers(wanted: str, ndim: int, accepts: Callable[[Any], Any] = np.isfinite) -> Rule:
+    def accepts_array(value: Any) -> bool:
+        try:
+            array = np.asarray(value, np.float64)
+        except (TypeError, ValueError):
+            return False
+        return array.ndim == ndim and array.size > 0 and bool(np.isfinite(array).all() and np.all(accepts(array)))
+
+    return Rule(wanted, accepts_array)
+
+
+def _is_float_type(value: Any) -> bool:
+    return isinstance(value, str | type | np.dtype) and value in ("float32", "float64", np.float32, np.float64, float)
+
+
+AUTO = one_of("auto")
+NONE = Rule("None", lambda value: value is None)
+FLAG = Rule("True, False", lambda value: isinstance(value, bool | np.bool_))
+POSITIVE = number("a positive number", lambda value: 0 < value < inf)
+NON_NEGATIVE = number("a number of at least 0", lambda value: 0 <= value < inf)
+SCALES = numbers("a sequence of positive numbers", 1, lambda array: array > 0)
+WEIGHTS = numbers("a sequence of numbers of at least 0, not all 0", 1, lambda array: (array >= 0) & array.any())
+SPLITS = Rule(
+    "a splitter, or a list of (train, test) indices",
+    lambda value: not isinstance(value, str) and (hasattr(value, "split") or hasattr(value, "__iter__")),
+)
+GENERATOR = Rule(
+    "a NumPy random generator", lambda value: isinstance(value, np.random.RandomState | np.random.Generator)
+)
+
+RULES: dict[str, Rule] = {
+    "activation": one_of(*ACTIVATIONS),
+    "alpha": AUTO | NON_NEGATIVE,
+    "bandwidth": AUTO | POSITIVE,
+    "calibrate": AUTO | FLAG,
+    "cv": NONE | whole_number(2) | SPLITS,
+    "direct_links": FLAG,
+    "dtype": Rule("float64, float32", _is_float_type),
+    "fit_intercept": FLAG,
+    "forgetting": number("a number in (0, 1]", lambda value: 0 < value <= 1),
+    "gamma": AUTO | POSITIVE | SCALES,
+    "gamma_max": AUTO | POSITIVE,
+    "hidden_bias": NONE | numbers("one number per node", 1),
+    "hidden_weights": NONE | numbers("an (inputs, nodes) array", 2),
+    "input_scale": AUTO | POSITIVE,
+    "input_transform": AUTO | NONE | FLAG | numbers("a fitted input_transform_", 2),
+    "kernel": one_of("gaussian", "wavelet"),
+    "linear_weight": AUTO | NON_NEGATIVE,
+    "loss": one_of("auto", "squared", "correntropy"),
+    "max_iter": whole_number(1),
+    "n_centers": AUTO | NONE | whole_number(1),
+    "n_hidden": AUTO | whole_number(1),
+    "n_threads": NONE | whole_number(1),
+    "random_state": NONE | whole_number(0) | GENERATOR,
+    "scale_weights": NONE | AUTO | WEIGHTS,
+    "standardize": FLAG,
+    "tol": NON_NEGATIVE,
+    "variable_weights": NONE | one_of("auto", "correlation", "learned") | WEIGHTS,
+    "verbose": FLAG | whole_number(0),
+}
+
+
+def check_parameter(name: str, value: Any, rule: Rule | None = None) -> None:
+    rule = rule or RULES[name]
+    if not rule.accepts(value):
+        raise ValueError(f"{name} must be {rule.wanted}; got {value!r}.")
+
+
+def is_auto(value: Any) -> bool:
+    return isinstance(value, str) and value == "auto"
+
+
+def generator_from(seed: Seed) -> np.random.Generator:
+    return np.random.default_rng(seed.randint(2**31) if isinstance(seed, np.random.RandomState) else seed)

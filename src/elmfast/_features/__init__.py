@@ -1,0 +1,1 @@
+"""Rows in, a block of columns out."""

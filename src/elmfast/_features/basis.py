@@ -1,0 +1,30 @@
+"""The columns that a linear solve combines, and the model that its coefficients make."""
+
+import numpy as np
+
+from elmfast._features.stages import Dense, Expansion, Radial, Stage, Sum, chain
+from elmfast._records import Record
+from elmfast._types import Array
+
+
+class Basis(Record):
+    """The columns [nodes(inputs(x)), links(x)] of raw rows x. Links are the inputs' direct path to the output."""
+
+    inputs: Stage
+    nodes: Dense | Radial
+    links: Stage | None = None  # keeps one column per input
+
+    def n_columns(self, n_inputs: int) -> int:
+        return self.nodes.n_nodes + (0 if self.links is None else n_inputs)
+
+    def columns(self, X: Array) -> Array:
+        hidden = self.nodes(self.inputs(X))
+        return hidden if self.links is None else np.hstack([hidden, self.links(X)])
+
+    def model(self, coefficients: Array, intercept: Array) -> Stage:
+        """From (columns, targets) coefficients."""
+        of_nodes, of_links = coefficients[: self.nodes.n_nodes], coefficients[self.nodes.n_nodes :]
+        curved = chain(self.inputs, Expansion(self.nodes, of_nodes, intercept))
+        if self.links is None:
+            return curved
+        return Sum((curved, chain(self.links, Dense(of_links, np.zeros_like(intercept)))))

@@ -1,0 +1,39 @@
+"""The ELM's random hidden layer."""
+
+import numpy as np
+
+from elmfast._features.stages import Dense, Radial
+from elmfast._records import Record
+from elmfast._types import Array
+
+ACTIVATIONS = ("sigmoid", "tanh", "relu", "sine", "rbf")
+
+
+class RandomLayer(Record):
+    """With scaled inputs u and variable weights λ, H = g(input_scale·(λu·weights + mean(λ)·bias)).
+
+    For "rbf" the weights' columns are centres w, and H = exp(-input_scale·bias·‖λu - λw‖²).
+    """
+
+    weights: Array  # (inputs, nodes)
+    bias: Array
+    activation: str
+
+    @classmethod
+    def draw(cls, used: Array, n_hidden: int, activation: str, rng: np.random.Generator) -> "RandomLayer":
+        """Only the `used` inputs draw weights, so a stuck column does not change the others'."""
+        n_used = max(1, int(used.sum()))
+        radial = activation == "rbf"
+        bias = rng.uniform(0.25, 0.75, n_hidden) / n_used if radial else rng.standard_normal(n_hidden)
+        weights = np.zeros((len(used), n_hidden))
+        weights[used] = rng.standard_normal((int(used.sum()), n_hidden)) / (1 if radial else np.sqrt(n_used))
+        return cls(weights, bias, activation)
+
+    def nodes(self, input_scale: float, variable_weights: Array | None, dtype: str) -> Dense | Radial:
+        """The stage that takes λu."""
+        if self.activation == "rbf":
+            centers = self.weights.T * (1.0 if variable_weights is None else variable_weights)
+            return Radial(centers, np.array([input_scale]), np.ones(1), "gaussian", self.bias, dtype)
+        used = self.weights.any(axis=1)
+        bias_weight = 1.0 if variable_weights is None or not used.any() else variable_weights[used].mean()
+        return Dense(input_scale * self.weights, input_scale * bias_weight * self.bias, self.activation, dtype)

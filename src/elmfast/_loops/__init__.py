@@ -1,0 +1,1 @@
+"""Iterations over any solver."""

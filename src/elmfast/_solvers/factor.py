@@ -1,0 +1,76 @@
+"""A positive semi-definite matrix A, factored so that A⁺ = WᵀW."""
+
+from collections.abc import Callable
+from typing import Protocol
+
+import numpy as np
+from scipy.linalg import eigh
+
+from elmfast._ext import linalg
+from elmfast._types import Array
+
+EPSILON = float(np.finfo(np.float64).eps)
+
+
+class Factor(Protocol):
+    def whiten(self, B: Array) -> Array:
+        """Wb for each row b. May overwrite B."""
+
+    def solve(self, B: Array) -> Array:
+        """A⁺b for each row b. May overwrite B."""
+
+    def inverse_diagonal(self) -> Array: ...
+
+
+class Cholesky:
+    def __init__(self, lower: Array) -> None:
+        self.lower = lower
+
+    def whiten(self, B: Array) -> Array:
+        return linalg.solve_rows(self.lower, B)
+
+    def solve(self, B: Array) -> Array:
+        return linalg.solve_rows(self.lower, self.whiten(B), transposed=True)
+
+    def inverse_diagonal(self) -> Array:
+        return linalg.inverse_diagonal(self.lower)
+
+
+class Whitener:
+    """W itself, (rank, size)."""
+
+    def __init__(self, W: Array) -> None:
+        self.W = W
+
+    def whiten(self, B: Array) -> Array:
+        return linalg.matmul(B, self.W.T)
+
+    def solve(self, B: Array) -> Array:
+        return linalg.matmul(self.whiten(B), self.W)
+
+    def inverse_diagonal(self) -> Array:
+        return np.einsum("ij,ij->j", self.W, self.W)
+
+
+def spectrum(lower: Array) -> tuple[Array, Array]:
+    """Eigenvalues above rounding level, and their vectors as rows. Overwrites the lower triangle it reads."""
+    values, vectors = eigh(lower.T, lower=False, overwrite_a=True, check_finite=False, driver="evd")
+    kept = values > len(values) * EPSILON * values[-1]
+    return values[kept], np.ascontiguousarray(vectors.T[kept])
+
+
+def add_to_diagonal(A: Array, amount: float) -> Array:
+    np.einsum("ii->i", A)[:] += amount
+    return A
+
+
+def factor_ridged(build: Callable[[], Array], alpha: float) -> Factor:
+    """Factor A + alpha·I, where `build` makes A's lower triangle afresh. If that is singular, A⁺ is Moore–Penrose's."""
+    matrix = add_to_diagonal(build(), alpha)
+    rounding = len(matrix) * EPSILON * matrix.diagonal()
+    # A pivot at rounding level lets Cholesky succeed with a meaningless answer.
+    if linalg.cholesky(matrix) and (matrix.diagonal() ** 2 > (1 if alpha else 1e4) * rounding).all():
+        return Cholesky(matrix)
+    del matrix
+    values, vectors = spectrum(build())
+    return Whitener(vectors / np.sqrt(values + alpha)[:, None])

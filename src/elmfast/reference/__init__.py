@@ -1,0 +1,1 @@
+"""Every algorithm as short, plain NumPy functions with explicit parameters. Nothing is tuned."""
