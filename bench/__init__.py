@@ -1,0 +1,1 @@
+"""Benchmarks: `python -m pytest bench`, `python -m bench.complexity` and `python -m bench.papers`."""
