@@ -34,6 +34,8 @@ class Estimator(BaseEstimator):
 
     # For parameters that only this estimator has, or that it restricts.
     _own_rules: ClassVar[dict[str, Rule]] = {}
+    # Whether `fit` reads its rows only through `take`, `map_merge` and `map_rows`.
+    _takes_dask: ClassVar[bool] = False
 
     n_threads: int | None
     verbose: bool

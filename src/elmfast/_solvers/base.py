@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from elmfast._data.rows import Block, Rows
-from elmfast._features.stages import Stage
+from elmfast._features.stages import Chain, Expansion, Radial, Stage, Sum
 from elmfast._types import Array, Indices
 
 Folds = Sequence[tuple[Indices, Indices]]
@@ -27,6 +27,12 @@ def residuals_of(model: Stage, rows: Rows) -> Array:
     return rows.map_rows(partial(_residuals_of, model))
 
 
+def _count_centers(stage: Stage) -> int:
+    if isinstance(stage, Chain | Sum):
+        return max(map(_count_centers, stage.stages if isinstance(stage, Chain) else stage.branches), default=0)
+    return stage.nodes.n_nodes if isinstance(stage, Expansion) and isinstance(stage.nodes, Radial) else 0
+
+
 class Solver(ABC):
     """Minimises Σ wᵢ‖yᵢ - f(xᵢ)‖² + alpha·‖f‖² over its rows, with an unpenalised intercept if it has one.
 
@@ -36,10 +42,23 @@ class Solver(ABC):
     rows: Rows
     weights: Array | None  # of the last solve
     model: Stage
+    method = "direct"  # how the last solve was done
+
+    @property
+    def n_centers(self) -> int:
+        """How many rows are kernel centres in `model`."""
+        return _count_centers(self.model)
 
     @abstractmethod
     def solve(self, weights: Array | None) -> None:
         """These weights replace the rows' own. A row of weight 0 has no effect, whatever its target."""
+
+    def approach(self, weights: Array | None) -> None:
+        """A solve that is only close enough to judge residuals by. `finish` completes the last one."""
+        self.solve(weights)
+
+    def finish(self) -> None:  # noqa: B027
+        """Only an iterative solver has anything left to do."""
 
     @abstractmethod
     def _leave_one_out(self) -> HeldOut: ...

@@ -23,6 +23,7 @@ class ResidualSolver(Solver):
             solver = step(TableRows.of(Block(X, np.ascontiguousarray(left.residuals), self.rows.weights)))
             solver.solve(self.weights)
             models.append(solver.model)
+            self.method = solver.method
             left = leftover(solver)
             del solver
         return Sum(tuple(models)), left
