@@ -64,13 +64,15 @@ def add_to_diagonal(A: Array, amount: float) -> Array:
     return A
 
 
+def try_cholesky(matrix: Array, margin: float = 1) -> Cholesky | None:
+    """Overwrites the matrix. None if a pivot is within `margin` of rounding level, where it would mean nothing."""
+    rounding = len(matrix) * EPSILON * margin * matrix.diagonal()
+    return Cholesky(matrix) if linalg.cholesky(matrix) and (matrix.diagonal() ** 2 > rounding).all() else None
+
+
 def factor_ridged(build: Callable[[], Array], alpha: float) -> Factor:
     """Factor A + alpha·I, where `build` makes A's lower triangle afresh. If that is singular, A⁺ is Moore–Penrose's."""
-    matrix = add_to_diagonal(build(), alpha)
-    rounding = len(matrix) * EPSILON * matrix.diagonal()
-    # A pivot at rounding level lets Cholesky succeed with a meaningless answer.
-    if linalg.cholesky(matrix) and (matrix.diagonal() ** 2 > (1 if alpha else 1e4) * rounding).all():
-        return Cholesky(matrix)
-    del matrix
+    if factor := try_cholesky(add_to_diagonal(build(), alpha), 1 if alpha else 1e4):
+        return factor
     values, vectors = spectrum(build())
     return Whitener(vectors / np.sqrt(values + alpha)[:, None])

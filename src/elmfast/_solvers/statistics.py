@@ -1,6 +1,8 @@
 """The weighted mean and scatter of some columns: all that a ridge fit needs of its rows, and mergeable."""
 
+from collections.abc import Callable
 from functools import partial
+from typing import Literal, TypeAlias
 
 import numpy as np
 
@@ -8,14 +10,22 @@ from elmfast._data.rows import Block
 from elmfast._ext import linalg
 from elmfast._ext.layers import Layer, rescale
 from elmfast._ext.runtime import parallel_map, thread_limit
+from elmfast._ext.updates import absorb, add_gram
 from elmfast._features.basis import Basis
+from elmfast._memory import fits_in_memory
 from elmfast._records import Record
+from elmfast._solvers.roots import add_root
 from elmfast._types import Array
 
-# Up to this many columns each thread sums into its own matrix; above, the threads share one by tiles.
+# How rows are summed: products in float32 or in float64, or by QR. Each takes about twice as long as the one before.
+Precision: TypeAlias = Literal["float32", "float64", "root"]
+
+# Up to this many columns each thread sums into its own matrix; above, the threads share one.
 _NARROW = 768
-_STRIP_ROWS = 768
-_FLOAT32_STRIPS = 8  # summed in float32 before they are added in float64
+_STRIP_ROWS = 384  # whole slabs of the compiled updates
+_STRIP_VALUES = 1 << 17
+_LEAST_LANE_WORK = 4e6
+_ROUND_WORK = 4e9  # what a thread does before Ctrl-C can stop it
 
 
 class Statistics(Record):
@@ -23,13 +33,24 @@ class Statistics(Record):
     weight: float
     mean: Array
     scatter: Array  # Σw(z - mean)(z - mean)ᵀ, lower triangle
+    root: Array | None = None  # an upper triangle R with RᵀR = scatter, good to twice as many digits
 
     def merge(self, other: "Statistics") -> "Statistics":
         if not (self.weight and other.weight):
             return self if self.weight else other
         weight, gap = self.weight + other.weight, other.mean - self.mean
-        scatter = linalg.syrk(gap[:, None], self.scatter + other.scatter, self.weight * other.weight / weight)
-        return Statistics(self.count + other.count, weight, self.mean + gap * (other.weight / weight), scatter)
+        between = gap[None] * np.sqrt(self.weight / weight * other.weight)
+        scatter, root = add_gram(between, self.scatter + other.scatter), None
+        if self.root is not None and other.root is not None:
+            root = absorb(between, add_root(self.root.copy(), other.root))
+        return Statistics(self.count + other.count, weight, self.mean + gap * (other.weight / weight), scatter, root)
+
+    def faded(self, factor: float) -> "Statistics":
+        """With every row's weight multiplied by `factor`, and counting for that much of a row."""
+        if factor == 1:
+            return self
+        root = None if self.root is None else self.root * np.sqrt(factor)
+        return Statistics(round(self.count * factor), self.weight * factor, self.mean, self.scatter * factor, root)
 
     def moments(self, centered: bool) -> Array:
         """A new lower triangle: the scatter, or Σw·zzᵀ."""
@@ -67,41 +88,65 @@ class Columns:
         """Sums about a point among the rows lose no digits to the intercept."""
         counted = np.arange(self.n_rows) if weights is None else np.flatnonzero(weights >= weights.mean() / 2)
         some = counted[:: -(-len(counted) // 12)]
-        return self.fill(some, np.empty((len(some), self.width)), np.zeros(self.width)).mean(axis=0)
+        return self.fill(some, np.empty((len(some), self.width)), np.zeros(self.width)).sum(axis=0) / len(some)
 
 
-def _sum_strips(columns: Columns, shift: Array, root: Array | None, lane: range) -> Array:
-    """ZᵀZ over the lane's rows, for Z = √w·[columns - shift, 1]."""
-    size = columns.width + 1
-    strip = np.empty((min(len(lane), _STRIP_ROWS), size), columns.dtype)
-    total, recent = np.zeros((size, size)), None
-    for number, start in enumerate(lane[::_STRIP_ROWS], 1):
-        which = slice(start, min(start + _STRIP_ROWS, lane.stop))
-        Z, row_scale = strip[: which.stop - start], None if root is None else root[which]
-        columns.fill(which, Z, shift, row_scale)
-        Z[:, -1] = 1 if row_scale is None else row_scale
-        if columns.dtype == np.float64:
-            linalg.syrk(Z.T, total)
-        else:
-            recent = linalg.syrk(Z.T, recent)
-            if number % _FLOAT32_STRIPS == 0 or which.stop == lane.stop:
-                total, recent = np.add(total, recent, out=total), None
+def sum_rows(
+    fill: Callable[[slice, Array], object], n_rows: int, shape: tuple[int, int], precision: Precision
+) -> Array:
+    """ZᵀZ's lower triangle, or the first rows of its root. `fill(rows, out)` writes a strip of Z.
+
+    The rows are cut into one lane for each thread, and the lanes' sums are joined in order.
+    """
+    order, width = shape
+    by_qr, row_work = precision == "root", (order + 16) * (width + 16)
+    n_lanes = max(1, min(thread_limit(), int(n_rows * row_work / _LEAST_LANE_WORK)))
+    if by_qr:
+        n_lanes = max(1, min(n_lanes, n_rows // order)) if fits_in_memory(16 * n_lanes * order * width) else 1
+    elif width > _NARROW:
+        n_lanes = 1
+    step = _STRIP_ROWS * max(1, _STRIP_VALUES // (_STRIP_ROWS * width))
+    lanes = [range(n_rows * lane // n_lanes, n_rows * (lane + 1) // n_lanes) for lane in range(n_lanes)]
+    totals = [np.zeros(shape) for _ in lanes]
+    dtype = np.float32 if precision == "float32" else np.float64
+    strips = [np.empty((min(len(lane), step), width), dtype) for lane in lanes]
+
+    def advance(numbers: slice, lane: int) -> None:
+        for start in lanes[lane][::step][numbers]:
+            stop = min(start + step, lanes[lane].stop)
+            Z = strips[lane][: stop - start]
+            fill(slice(start, stop), Z)
+            (absorb if by_qr else add_gram)(Z, totals[lane])
+
+    per_round = max(1, int(_ROUND_WORK / (step * row_work)))
+    for first in range(0, -(-len(lanes[-1]) // step), per_round):
+        parallel_map(partial(advance, slice(first, first + per_round)), range(n_lanes))
+    total, *others = totals
+    for other in others:
+        total = add_root(total, other) if by_qr else np.add(total, other, out=total)
     return total
 
 
-def measure(columns: Columns, weights: Array | None) -> Statistics:
-    n, width = columns.n_rows, columns.width
-    shift, root = columns.rough_mean(weights), None if weights is None else np.sqrt(weights)
-    n_lanes = 1 if width > _NARROW else max(1, min(thread_limit(), n * (width + 16) ** 2 // 4_000_000))
-    lanes = [range(n * lane // n_lanes, n * (lane + 1) // n_lanes) for lane in range(n_lanes)]
-    total, *others = parallel_map(partial(_sum_strips, columns, shift, root), lanes)
-    for other in others:
-        total += other
-    weight = float(total[-1, -1])
-    offset = total[-1, :-1] / (weight or 1)
-    scatter = linalg.syrk(offset[:, None], total[:-1, :-1], -weight)
-    return Statistics(n if weights is None else int(np.count_nonzero(weights)), weight, shift + offset, scatter)
+def measure(columns: Columns, weights: Array | None, precision: Precision | None = None) -> Statistics:
+    """By default in the columns' own precision."""
+    precision = precision or ("float32" if columns.dtype == np.float32 else "float64")
+    n, size = columns.n_rows, columns.width + 1
+    shift, row_scales = columns.rough_mean(weights), None if weights is None else np.sqrt(weights)
+
+    def fill(which: slice, Z: Array) -> None:
+        """Z = √w·[1, columns - shift]"""
+        row_scale = None if row_scales is None else row_scales[which]
+        columns.fill(which, Z[:, 1:], shift, row_scale)
+        Z[:, 0] = 1 if row_scale is None else row_scale
+
+    total = sum_rows(fill, n, (size, size), precision)
+    count, weight = (n, float(n)) if weights is None else (int(np.count_nonzero(weights)), float(weights.sum()))
+    if precision == "root":
+        root = total[1:, 1:]
+        return Statistics(count, weight, shift + total[0, 1:] / (total[0, 0] or 1), linalg.syrk(root.T), root)
+    offset = total[1:, 0] / (total[0, 0] or 1)
+    return Statistics(count, weight, shift + offset, linalg.syrk(offset[:, None], total[1:, 1:], -total[0, 0]))
 
 
-def measure_basis(basis: Basis, block: Block) -> Statistics:
-    return measure(Columns.of(basis, block), block.weights)
+def measure_basis(basis: Basis, block: Block, precision: Precision | None = None) -> Statistics:
+    return measure(Columns.of(basis, block), block.weights, precision)
