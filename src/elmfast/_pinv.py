@@ -7,18 +7,18 @@ from typing import Any
 import numpy as np
 from scipy.sparse import issparse
 
-from elmfast._data.rows import row_slices
+from elmfast._data.rows import row_slices, stack_rows
 from elmfast._data.tables import Table
 from elmfast._ext import linalg
+from elmfast._ext.updates import add_gram
 from elmfast._memory import require_memory
-from elmfast._solvers.factor import EPSILON
+from elmfast._solvers.factor import EPSILON, factor_ridged
 from elmfast._solvers.roots import solve_root
 from elmfast._solvers.statistics import sum_rows
 from elmfast._threads import use_threads
 from elmfast._types import Array
 
 _SQUARABLE = 1e60
-_MOST_REFINEMENTS = 12
 
 
 def _unit_of(largest: float) -> float:
@@ -56,23 +56,25 @@ def _solve_tall(A: Table, B: Table, rcond: float) -> Array:
 
 
 def _solve_wide(transposed: Table, B: Table, rcond: float) -> Array:
-    """Aᵀ(AAᵀ)⁺B. Alone that leaves a residual of eps·cond², and each refinement multiplies it by eps·cond."""
+    """With (AAᵀ)⁺ = WᵀW and Q = AᵀWᵀ, the solution is Q(QᵀQ)⁻¹WB.
+
+    QᵀQ would be the identity but for rounding. Without it the residual would grow with the square of the condition.
+    """
     root, unit = _root(transposed, lambda _: np.empty(0), 0)
     factor, b_unit = solve_root(root, rcond)[1], _unit_of(_largest(B))
-    targets = np.divide(B.read(slice(None)).T, b_unit, order="C")
-    solution, residuals, last = np.zeros((transposed.shape[0], len(targets))), targets.copy(), np.inf
-    for _ in range(_MOST_REFINEMENTS):
-        multipliers, residuals, size = factor.solve(residuals), targets.copy(), 0.0
-        for which in row_slices(*transposed.shape):
-            block = transposed.read(which) if unit == 1 else transposed.read(which) / unit
-            step = linalg.matmul(block, multipliers.T)
-            solution[which] += step
-            linalg.matmul(solution[which].T, block, residuals, -1)
-            size = max(size, np.abs(step).max())
-        if size >= last / 2 or size <= 100 * EPSILON * np.abs(solution).max():
-            break
-        last = size
-    return solution * (b_unit / unit)
+    whitened = factor.whiten(np.divide(B.read(slice(None)).T, b_unit, order="C"))
+    rank = whitened.shape[1]
+    if rank == 0:
+        return np.zeros((transposed.shape[0], B.shape[1]))
+
+    def rows_of_q(which: slice) -> Array:
+        return factor.whiten(transposed.read(which) / unit)
+
+    gram = np.zeros((rank, rank))
+    for which in row_slices(*transposed.shape):
+        add_gram(rows_of_q(which), gram)
+    weights = factor_ridged(gram.copy, 0).solve(whitened).T
+    return stack_rows(lambda which: linalg.matmul(rows_of_q(which), weights), *transposed.shape) * (b_unit / unit)
 
 
 def pinv_solve(A: Any, B: Any, *, rcond: float | None = None) -> Array:
