@@ -1,7 +1,7 @@
 """A layer of nodes, packed once, and the threaded passes that make its columns tile by tile."""
 
 cimport numpy as cnp
-from libc.math cimport INFINITY, frexp
+from libc.math cimport INFINITY, frexp, sqrt
 from libc.stddef cimport ptrdiff_t
 from libc.string cimport memcpy, memset
 
@@ -20,6 +20,10 @@ cdef enum:
     TILE_ROWS = 48
     TILE_BYTES = 1024  # across: a whole number of panels on every instruction set
     FEW_TARGETS = 4  # more go through gemm
+    STRIP_BYTES = 1 << 18  # whole rows of a layer that stay in the second-level cache
+    BAND_ROWS = 192  # a whole number of tiles down, and of panels across
+    MOST_BANDS = 16
+    MOST_LANES = 32
     MOST_SQUARINGS = 10  # each one doubles the rounding error
     GAUSSIANS = -1
     WAVELETS = -2
@@ -45,6 +49,10 @@ cdef struct sweep:
     matrix x, out, coefficients
     elm_destination to
     bint lower_only
+    # Sums down the columns: each task has its own, so that the total does not depend on the threads.
+    matrix column_sums
+    const double *row_weights
+    ptrdiff_t task_rows, strip_rows
     char *scratch
     ptrdiff_t scratch_stride, tile_offset, sums_offset
 
@@ -53,26 +61,47 @@ cdef char *aligned(cnp.ndarray buffer) noexcept:
     return <char *>round_up(<ptrdiff_t>cnp.PyArray_DATA(buffer), 64)
 
 
+cdef inline double entry(matrix m, ptrdiff_t i, ptrdiff_t j) noexcept nogil:
+    return (<double *>m.data)[i * m.stride + j] if m.item_size == 8 else (<float *>m.data)[i * m.stride + j]
+
+
+cdef inline void set_entry(matrix m, ptrdiff_t i, ptrdiff_t j, double value) noexcept nogil:
+    if m.item_size == 8:
+        (<double *>m.data)[i * m.stride + j] = value
+    else:
+        (<float *>m.data)[i * m.stride + j] = <float>value
+
+
+cdef inline void prepare_row(layer *nodes, const double *x, char *row) noexcept nogil:
+    nodes.tiles.prepare(x, nodes.origin, nodes.n_inputs, row)
+    if nodes.function == WAVELETS:
+        nodes.tiles.prepare_waves(row, nodes.n_inputs, nodes.scales, nodes.n_scales)
+
+
 cdef char *prepare_rows(sweep *s, matrix x, int worker) noexcept nogil:
     cdef layer *nodes = s.nodes
     cdef char *prepared = s.scratch + worker * s.scratch_stride
-    cdef char *row
     cdef ptrdiff_t i
     for i in range(x.rows):
-        row = prepared + i * nodes.row_stride * nodes.tiles.item_size
-        nodes.tiles.prepare(<double *>x.data + i * x.stride, nodes.origin, nodes.n_inputs, row)
-        if nodes.function == WAVELETS:
-            nodes.tiles.prepare_waves(row, nodes.n_inputs, nodes.scales, nodes.n_scales)
+        prepare_row(nodes, <double *>x.data + i * x.stride, prepared + i * nodes.row_stride * nodes.tiles.item_size)
     return prepared
+
+
+cdef matrix tile_at(sweep *s, char *prepared, ptrdiff_t rows, ptrdiff_t column, ptrdiff_t end) noexcept nogil:
+    """Tiles share one place, unless the sweep keeps whole strips."""
+    cdef const elm_tiles *tiles = s.nodes.tiles
+    cdef ptrdiff_t columns = min(TILE_BYTES // tiles.item_size, end - column)
+    return matrix(prepared + s.tile_offset + s.strip_rows * column * tiles.item_size, rows, columns,
+                  round_up(columns, tiles.panel_width), tiles.item_size)
 
 
 cdef matrix make_tile(sweep *s, char *prepared, ptrdiff_t rows, ptrdiff_t column, ptrdiff_t end) noexcept nogil:
     cdef layer *nodes = s.nodes
     cdef const elm_tiles *tiles = nodes.tiles
-    cdef ptrdiff_t columns = min(TILE_BYTES // tiles.item_size, end - column)
-    cdef ptrdiff_t width = round_up(columns, tiles.panel_width)
+    cdef matrix made = tile_at(s, prepared, rows, column, end)
+    cdef ptrdiff_t width = made.stride
     cdef char *panels = nodes.panels + column // tiles.panel_width * nodes.panel_stride * tiles.item_size
-    cdef char *tile = prepared + s.tile_offset
+    cdef char *tile = made.data
     nodes.product(prepared, nodes.row_stride, rows, nodes.depth, panels, nodes.panel_stride, width, tile)
     if nodes.function == GAUSSIANS:
         tiles.gaussians(tile, rows * width, nodes.scales, nodes.n_scales)
@@ -81,7 +110,7 @@ cdef matrix make_tile(sweep *s, char *prepared, ptrdiff_t rows, ptrdiff_t column
                        nodes.scales, nodes.n_scales)
     else:
         tiles.activate(nodes.function, tile, rows * width)
-    return matrix(tile, rows, columns, width, tiles.item_size)
+    return made
 
 
 cdef elm_destination moved(elm_destination to, ptrdiff_t row, ptrdiff_t column) noexcept nogil:
@@ -118,25 +147,105 @@ cdef void store_rows(void *context, ptrdiff_t index, int worker) noexcept nogil:
         column += tile.columns
 
 
+cdef void add_across(sweep *s, matrix tile, ptrdiff_t column, matrix sums) noexcept nogil:
+    """sums (rows, targets) += tile . coefficients"""
+    cdef ptrdiff_t n_targets = sums.columns, t
+    if n_targets > FEW_TARGETS and tile.rows > FEW_TARGETS:
+        blas.gemm(1, tile, False, part(s.coefficients, 0, n_targets, column, tile.columns), True, 1, sums)
+        return
+    for t in range(n_targets):
+        s.nodes.tiles.reduce(tile.data, tile.rows, tile.stride, part(s.coefficients, t, 1, column, 1).data,
+                             sums.data + t * sums.item_size, sums.stride)
+
+
+cdef void add_down(sweep *s, matrix tile, matrix factors, bint by_rows, matrix sums) noexcept nogil:
+    """sums (targets, columns) += factors . tile, where factors is (targets, rows), or its transpose if `by_rows`."""
+    cdef ptrdiff_t t, across = 1 if by_rows else factors.stride, down = factors.stride if by_rows else 1
+    if sums.rows > FEW_TARGETS:
+        blas.gemm(1, factors, by_rows, tile, False, 1, sums)
+        return
+    for t in range(sums.rows):
+        s.nodes.tiles.spread(tile.data, tile.rows, tile.stride, factors.data + t * across * factors.item_size, down,
+                             part(sums, t, 1, 0, 1).data)
+
+
+cdef matrix cleared_sums(sweep *s, char *prepared, ptrdiff_t rows) noexcept nogil:
+    cdef ptrdiff_t n_targets = s.coefficients.rows, item_size = s.coefficients.item_size
+    memset(prepared + s.sums_offset, 0, rows * n_targets * item_size)
+    return matrix(prepared + s.sums_offset, rows, n_targets, n_targets, item_size)
+
+
+cdef matrix outputs_of(sweep *s, char *prepared, ptrdiff_t rows) noexcept nogil:
+    cdef matrix sums = cleared_sums(s, prepared, rows), tile
+    cdef ptrdiff_t column = 0
+    while column < s.nodes.n_nodes:
+        tile = make_tile(s, prepared, rows, column, s.nodes.n_nodes)
+        add_across(s, tile, column, sums)
+        column += tile.columns
+    return sums
+
+
 cdef void apply_rows(void *context, ptrdiff_t index, int worker) noexcept nogil:
     cdef sweep *s = <sweep *>context
-    cdef const elm_tiles *tiles = s.nodes.tiles
-    cdef ptrdiff_t row = index * TILE_ROWS, column = 0, n_targets = s.coefficients.rows, t
-    cdef matrix x = part(s.x, row, TILE_ROWS, 0, s.x.columns), tile
-    cdef char *prepared = prepare_rows(s, x, worker)
-    cdef matrix sums = matrix(prepared + s.sums_offset, x.rows, n_targets, n_targets, tiles.item_size)
-    memset(sums.data, 0, x.rows * n_targets * tiles.item_size)
-    while column < s.nodes.n_nodes:
-        tile = make_tile(s, prepared, x.rows, column, s.nodes.n_nodes)
-        if n_targets > FEW_TARGETS and x.rows > FEW_TARGETS:
-            blas.gemm(1, tile, False, part(s.coefficients, 0, n_targets, column, tile.columns), True, 1, sums)
-        else:
-            for t in range(n_targets):
-                tiles.reduce(tile.data, tile.rows, tile.stride, part(s.coefficients, t, 1, column, 1).data,
-                             sums.data + t * tiles.item_size, n_targets)
-        column += tile.columns
-    cdef elm_destination to = moved(s.to, row, 0)
-    tiles.store(sums.data, x.rows, n_targets, n_targets, &to)
+    cdef matrix x = part(s.x, index * TILE_ROWS, TILE_ROWS, 0, s.x.columns)
+    cdef matrix sums = outputs_of(s, prepare_rows(s, x, worker), x.rows)
+    cdef elm_destination to = moved(s.to, index * TILE_ROWS, 0)
+    s.nodes.tiles.store(sums.data, x.rows, sums.stride, sums.columns, &to)
+
+
+cdef void apply_symmetric_block(void *context, ptrdiff_t index, int worker) noexcept nogil:
+    """Block (i, j) of the lower triangle gives band i of partial sum j, and band j of partial sum i."""
+    cdef sweep *s = <sweep *>context
+    cdef ptrdiff_t size = s.task_rows, n_bands = count_blocks(s.x.rows, size), n_targets = s.coefficients.rows
+    cdef ptrdiff_t i = index // n_bands, j = index % n_bands, row = i * size, column, end
+    cdef matrix x, sums, tile
+    cdef char *prepared
+    while j <= i and row < min((i + 1) * size, s.x.rows):
+        x = part(s.x, row, TILE_ROWS, 0, s.x.columns)
+        prepared = prepare_rows(s, x, worker)
+        sums = cleared_sums(s, prepared, x.rows)
+        column, end = j * size, min((j + 1) * size, s.x.rows)
+        while column < end:
+            tile = make_tile(s, prepared, x.rows, column, end)
+            add_across(s, tile, column, sums)
+            if j < i:
+                add_down(s, tile, part(s.coefficients, 0, n_targets, row, x.rows), False,
+                         part(s.column_sums, i * n_targets, n_targets, column, tile.columns))
+            column += tile.columns
+        copy_transposed(sums, part(s.column_sums, j * n_targets, n_targets, row, x.rows))
+        row += TILE_ROWS
+
+
+cdef void copy_transposed(matrix source, matrix out) noexcept nogil:
+    cdef ptrdiff_t i, j
+    for j in range(source.columns):
+        for i in range(source.rows):
+            set_entry(out, j, i, entry(source, i, j))
+
+
+cdef void back_project_rows(void *context, ptrdiff_t index, int worker) noexcept nogil:
+    cdef sweep *s = <sweep *>context
+    cdef ptrdiff_t row = index * s.task_rows, end = min(row + s.task_rows, s.x.rows), column, i, t
+    cdef matrix x, sums, errors, tile
+    cdef char *prepared
+    cdef double *error
+    while row < end:
+        x = part(s.x, row, min(s.strip_rows, end - row), 0, s.x.columns)
+        prepared = prepare_rows(s, x, worker)
+        sums, errors = outputs_of(s, prepared, x.rows), part(s.out, row, x.rows, 0, s.out.columns)
+        for i in range(x.rows):
+            error = <double *>errors.data + i * errors.stride
+            for t in range(sums.columns):
+                error[t] += (<double *>sums.data)[i * sums.stride + t]
+                if s.row_weights:
+                    error[t] *= s.row_weights[row + i]
+        column = 0
+        while column < s.nodes.n_nodes:
+            tile = tile_at(s, prepared, x.rows, column, s.nodes.n_nodes)
+            add_down(s, tile, errors, True,
+                     part(s.column_sums, index * sums.columns, sums.columns, column, tile.columns))
+            column += tile.columns
+        row += x.rows
 
 
 cdef void largest_in_rows(void *context, ptrdiff_t index, int worker) noexcept nogil:
@@ -201,7 +310,8 @@ cdef class Layer:
             self.nodes.scales[r] = elm_scale(gamma, weight, exponent - 1)
             previous = gamma
 
-    cdef cnp.ndarray begin(self, sweep *s, cnp.ndarray X, ptrdiff_t n_targets, int *threads):
+    cdef cnp.ndarray begin(self, sweep *s, cnp.ndarray X, ptrdiff_t n_targets, int *threads,
+                           ptrdiff_t strip_rows=0):
         """Fill in the sweep's input and scratch. The caller holds the returned buffer until the sweep ends."""
         cdef layer *nodes = &self.nodes
         if nodes.tiles == NULL:
@@ -212,7 +322,9 @@ cdef class Layer:
         threads[0] = min(threads_for(2.0 * s.x.rows * (nodes.n_nodes + 8) * (nodes.row_stride + n_targets + 16)),
                          max(1, count_blocks(s.x.rows, TILE_ROWS)))
         s.tile_offset = round_up(rows * nodes.row_stride * item_size, 64)
-        s.sums_offset = s.tile_offset + rows * TILE_BYTES + ELM_SLACK
+        s.strip_rows = strip_rows
+        s.sums_offset = s.tile_offset + ELM_SLACK + max(rows * TILE_BYTES,
+                                                        strip_rows * round_up(nodes.n_nodes, 64) * item_size)
         s.scratch_stride = s.sums_offset + round_up(rows * n_targets * item_size, 64)
         cdef cnp.ndarray scratch = new_matrix(1, threads[0] * s.scratch_stride // 8 + 8)
         s.scratch = aligned(scratch)
@@ -235,19 +347,55 @@ cdef class Layer:
         packed[:, :self.nodes.n_nodes] = coefficients.T
         return packed
 
+    cdef matrix coefficients_of(self, cnp.ndarray packed) except *:
+        cdef matrix m = matrix_of(packed)
+        if (self.nodes.tiles == NULL or m.columns != round_up(self.nodes.n_nodes, 64)
+                or m.item_size != self.nodes.tiles.item_size):
+            raise ValueError("the coefficients were not packed for this layer")
+        return m
+
     def apply(self, cnp.ndarray X, cnp.ndarray packed, cnp.ndarray negated_bias=None):
         cdef sweep s
         cdef int threads
-        s.coefficients = matrix_of(packed)
+        s.coefficients = self.coefficients_of(packed)
         cdef ptrdiff_t n_targets = s.coefficients.rows
         _scratch = self.begin(&s, X, n_targets, &threads)
-        if (s.coefficients.columns != round_up(self.nodes.n_nodes, 64)
-                or s.coefficients.item_size != self.nodes.tiles.item_size):
-            raise ValueError("the coefficients were not packed for this layer")
         out = new_matrix(s.x.rows, n_targets)
         s.to = destination(out, s.x.rows, n_targets, negated_bias, None, None)
         run(apply_rows, &s, count_blocks(s.x.rows, TILE_ROWS), threads)
         return out
+
+    def apply_symmetric(self, cnp.ndarray centers, cnp.ndarray vectors not None):
+        cdef sweep s
+        cdef int threads
+        packed = self.pack_coefficients(vectors.T)
+        s.coefficients = self.coefficients_of(packed)
+        _scratch = self.begin(&s, centers, s.coefficients.rows, &threads)
+        if s.x.rows != self.nodes.n_nodes:
+            raise ValueError("expected the layer's own centres")
+        s.task_rows = round_up(count_blocks(s.x.rows, MOST_BANDS), BAND_ROWS)
+        cdef ptrdiff_t n_bands = count_blocks(s.x.rows, s.task_rows)
+        sums = np.zeros((n_bands, s.coefficients.rows, s.coefficients.columns), self.dtype)
+        s.column_sums = matrix_of(sums.reshape(-1, s.coefficients.columns), True)
+        run(apply_symmetric_block, &s, n_bands * n_bands, threads)
+        return sums[:, :, :s.x.rows].sum(axis=0, dtype=np.float64)
+
+    def back_project(self, cnp.ndarray X, cnp.ndarray packed, cnp.ndarray errors, cnp.ndarray weights=None):
+        cdef sweep s
+        cdef int threads
+        s.coefficients, s.out = self.coefficients_of(packed), matrix_of(errors, True)
+        cdef ptrdiff_t n_targets = s.coefficients.rows, fitting = STRIP_BYTES // (8 * s.coefficients.columns)
+        _scratch = self.begin(&s, X, n_targets, &threads,
+                              TILE_ROWS if n_targets > FEW_TARGETS else min(round_up(fitting + 1, 12), TILE_ROWS))
+        if not s.coefficients.item_size == s.out.item_size == 8 or (s.out.rows, s.out.columns) != (s.x.rows, n_targets):
+            raise ValueError("expected a float64 layer, and float64 errors for each row and target")
+        s.row_weights = vector_of(weights, s.x.rows)
+        s.task_rows = round_up(count_blocks(s.x.rows + 1, MOST_LANES), TILE_ROWS)
+        cdef ptrdiff_t n_lanes = count_blocks(s.x.rows, s.task_rows)
+        sums = np.zeros((n_lanes, n_targets, s.coefficients.columns))
+        s.column_sums = matrix_of(sums.reshape(-1, s.coefficients.columns), True)
+        run(back_project_rows, &s, n_lanes, threads)
+        return sums[:, :, :self.nodes.n_nodes].sum(axis=0)
 
     def largest(self, cnp.ndarray X):
         cdef sweep s
@@ -346,3 +494,6 @@ def rescale(cnp.ndarray X, shift=None, column_scale=None, row_scale=None, cnp.nd
     m.block = 1 + (1 << 14) // (m.x.columns + 1)
     run(rescale_rows, &m, count_blocks(m.x.rows, m.block), threads_for(10.0 * m.x.rows * m.x.columns))
     return out
+
+
+include "neighbors.pxi"

@@ -171,6 +171,23 @@ static void reduce(const void *tile, ptrdiff_t rows, ptrdiff_t width, const void
     }
 }
 
+INLINE void spread_vectors(int vectors, const real *tile, ptrdiff_t rows, ptrdiff_t width, const real *factors,
+                           ptrdiff_t factor_stride, real *out) {
+    vec sum[8] = {0};
+    for (ptrdiff_t i = 0; i < rows; i++)
+        EACH(v, vectors) sum[v] += factors[i * factor_stride] * load(tile + i * width + v * LANES);
+    EACH(v, vectors) store(out + v * LANES, load(out + v * LANES) + sum[v]);
+}
+
+static void spread(const void *tile, ptrdiff_t rows, ptrdiff_t width, const void *factors, ptrdiff_t factor_stride,
+                   void *out) {
+    ptrdiff_t j = 0;
+    for (; j + 8 * LANES <= width; j += 8 * LANES)
+        spread_vectors(8, (const real *)tile + j, rows, width, factors, factor_stride, (real *)out + j);
+    for (; j < width; j += 2 * LANES)
+        spread_vectors(2, (const real *)tile + j, rows, width, factors, factor_stride, (real *)out + j);
+}
+
 static void largest(const void *tile, ptrdiff_t rows, ptrdiff_t width, ptrdiff_t columns, double *out) {
     const real *row = tile;
     for (ptrdiff_t i = 0; i < rows; i++, row += width) {
@@ -214,6 +231,7 @@ const elm_tiles TABLE(tiles) = {
     .gaussians = gaussians,
     .wavelets = wavelets,
     .reduce = reduce,
+    .spread = spread,
     .largest = largest,
     .store = store_tile,
 };

@@ -51,6 +51,9 @@ typedef struct {
     /* out[i * out_stride] += tile[i] . coefficients */
     void (*reduce)(const void *tile, ptrdiff_t rows, ptrdiff_t width, const void *coefficients, void *out,
                    ptrdiff_t out_stride);
+    /* out[:width] += sum over i of factors[i * factor_stride] * tile[i] */
+    void (*spread)(const void *tile, ptrdiff_t rows, ptrdiff_t width, const void *factors, ptrdiff_t factor_stride,
+                   void *out);
     /* out[i] = max(out[i], tile[i][:columns]) */
     void (*largest)(const void *tile, ptrdiff_t rows, ptrdiff_t width, ptrdiff_t columns, double *out);
     void (*store)(const void *tile, ptrdiff_t rows, ptrdiff_t width, ptrdiff_t columns, const elm_destination *to);

@@ -30,6 +30,12 @@ class Layer:
     def apply(self, X: Array, packed: Array, negated_bias: Array | None = None) -> Array:
         """H·coefficients + bias, without building H."""
 
+    def apply_symmetric(self, centers: Array, vectors: Array) -> Array:
+        """Kv for each row v, from half of the symmetric matrix K that a kernel layer makes of its own centres."""
+
+    def back_project(self, X: Array, packed: Array, errors: Array, weights: Array | None = None) -> Array:
+        """Overwrite `errors` with E = weights·(H·coefficients + errors), and return EᵀH. Each row of H is made once."""
+
     def largest(self, X: Array) -> Array:
         """The maximum of each row of H."""
 
@@ -57,3 +63,14 @@ def rescale(
     out: Array | None = None,
 ) -> Array:
     """(X - shift)·row_scale·column_scale. X and `out` may be float32, and must not overlap."""
+
+def neighborhoods(points: Array) -> Array:
+    """(points, 32) indices: each point's nearest earlier points, then itself. It also stands in for missing ones."""
+
+def whiten_locally(
+    kernel: Layer, centers: Array, members: Array, factor: Array, n_links: int, root: Array, alpha: float
+) -> tuple[Array, Array]:
+    """One row of Vecchia's G for each neighbourhood, as entries at its members, and those rows of G·S·factor.
+
+    GᵀG ≈ (S(K - FFᵀ)S + alpha·I)⁻¹, where S = diag(root), and F is `factor` without its first `n_links` columns.
+    """

@@ -1,0 +1,21 @@
+"""Estimates for choosing among methods, in floating-point operations of a float64 matrix product.
+
+They depend on shapes alone, never on a clock, so that a fit is the same on every run.
+"""
+
+import numpy as np
+
+from elmfast._features.stages import Radial
+
+
+def entry_cost(nodes: Radial, n_vectors: int = 1) -> float:
+    """Of making one kernel value, and using it in this many products."""
+    n_inputs, n_scales = nodes.centers.shape[1], len(nodes.gammas)
+    waves = n_scales * (30 + 6 * n_inputs) if nodes.kernel == "wavelet" else 0
+    return 25 + 2.5 * n_inputs + 16 * n_scales + waves + 3.5 * n_vectors
+
+
+def gradient_steps(condition: float, tolerance: float) -> float:
+    """The classical bound for conjugate gradients."""
+    root = np.sqrt(condition) + 1e-9
+    return float(1 + np.log(2 / tolerance) / np.log1p(2 / (root - 1)))

@@ -1,0 +1,89 @@
+"""Cheap stand-ins for the inverse of A = SKS + alpha·I. Each maps rows of right sides, and leaves them unchanged."""
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from elmfast._data.rows import row_slices
+from elmfast._ext import linalg
+from elmfast._ext.layers import neighborhoods, rescale, whiten_locally
+from elmfast._ext.runtime import parallel_map
+from elmfast._solvers.factor import Cholesky, factor_ridged
+from elmfast._solvers.pivots import PivotedCholesky
+from elmfast._types import Array, Indices
+
+_FEW_VECTORS = 3
+
+
+def find_neighbors(points: Array, seed: int) -> Indices:
+    """Each point's neighbourhood among those before it in a random order, so that sorted rows do no harm."""
+    order = np.random.default_rng(seed).permutation(len(points))
+    found = np.empty_like(order, shape=(shuffled := neighborhoods(points[order])).shape)
+    found[order] = order[shuffled]
+    return found
+
+
+def _times(vectors: Array, matrix: Array) -> Array:
+    """vectors·matrix in the matrix's precision. Rows are normalised first: float32 has a short range."""
+    sizes = np.abs(vectors).max(axis=1, keepdims=True) + 1e-300
+    unit = (vectors / sizes).astype(matrix.dtype, order="C")
+    parts = np.split(unit, len(unit)) if len(unit) <= _FEW_VECTORS else [unit]
+    return np.vstack([linalg.matmul(part, matrix) for part in parts]) * sizes
+
+
+class LowRank:
+    """A ≈ SFFᵀS + (GᵀG)⁻¹, inverted by Woodbury's identity.
+
+    F carries the wide scales. Without neighbours GᵀG is I/alpha. With them, G is Vecchia's sparse factor of what F
+    leaves, which carries the narrow scales.
+    """
+
+    def __init__(self, pivots: PivotedCholesky, neighbors: Indices | None, root: Array, alpha: float) -> None:
+        self.factor, self.root, self.alpha = pivots.factor, root, alpha
+        n, rank = self.factor.shape
+        gram, entries = np.zeros((rank, rank)), []
+        for which in row_slices(n, rank // 2 + 1):
+            strip = self.factor[which]
+            if neighbors is None:
+                strip = rescale(strip, row_scale=root[which] / np.sqrt(alpha), out=np.empty_like(strip))
+            else:
+                layer, centers = pivots.nodes.layer, pivots.nodes.centers
+                rows, strip = whiten_locally(layer, centers, neighbors[which], self.factor, pivots.n_links, root, alpha)
+                entries.append(rows.ravel())
+            gram += linalg.syrk(strip.T)
+        self.core = factor_ridged(gram.copy, 1.0)
+        self.sparse = None
+        if neighbors is not None:
+            starts = np.arange(n + 1) * neighbors.shape[1]
+            self.sparse = csr_array((np.concatenate(entries), neighbors.ravel(), starts), (n, n))
+
+    def _local_inverse(self, vectors: Array) -> Array:
+        return vectors / self.alpha if self.sparse is None else (self.sparse.T @ (self.sparse @ vectors.T)).T
+
+    def __call__(self, vectors: Array) -> Array:
+        loadings = self.core.solve(_times(self._local_inverse(vectors) * self.root, self.factor))
+        return self._local_inverse(vectors - _times(loadings, self.factor.T) * self.root)
+
+    def inverse_diagonal(self) -> Array:
+        """Needs neighbours."""
+        assert self.sparse is not None
+        (n, rank), dtype = self.factor.shape, self.factor.dtype
+        sparse, root = self.sparse.astype(dtype), self.root.astype(dtype)[:, None]
+        directions = self.core.whiten(np.eye(rank)).astype(dtype)
+
+        def explained(start: int) -> Array:
+            columns = sparse.T @ (sparse @ (linalg.matmul(self.factor, directions[:, start : start + 64]) * root))
+            return np.einsum("ij,ij->i", columns, columns, dtype=np.float64)
+
+        local = np.bincount(self.sparse.indices, np.square(self.sparse.data), n)
+        return local - sum(parallel_map(explained, range(0, directions.shape[1], 64)))
+
+
+class SingleCholesky:
+    """A's own factor, in float32: half the time and half the memory of the direct solve."""
+
+    def __init__(self, lower: Array) -> None:
+        self.factor = Cholesky(lower)
+
+    def __call__(self, vectors: Array) -> Array:
+        sizes = np.abs(vectors).max(axis=1, keepdims=True) + 1e-300
+        return self.factor.solve((vectors / sizes).astype(np.float32, order="C")) * sizes
