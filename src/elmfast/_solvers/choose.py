@@ -1,18 +1,32 @@
 """Which solver a kernel model gets, and which rows are its centres."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from elmfast._data.rows import Rows
+from elmfast._data.rows import Rows, TableRows
 from elmfast._features.basis import Basis
 from elmfast._features.inputs import InputMap
 from elmfast._features.stages import Radial
+from elmfast._memory import fits_in_memory
 from elmfast._solvers.base import Solver
-from elmfast._solvers.features import FeatureSolver
+from elmfast._solvers.center_layer import CenterLayerSolver
+from elmfast._solvers.costs import entry_cost
+from elmfast._solvers.features import MANY_ROWS_PER_COLUMN, FeatureSolver
+from elmfast._solvers.iterative import IterativeSolver
 from elmfast._solvers.kernel import KernelSolver
-from elmfast._types import Array
+from elmfast._solvers.nystrom import NystromSolver
+from elmfast._types import Array, Indices
+
+# What n_centers="auto" affords: rows for the exact solve, rows for its factorisation, and centres beyond those.
+EXACT_ROWS, FACTORED_ROWS, AUTO_CENTERS = 50_000, 20_000, 3_000
+# Up to here the closed form of leave-one-out is worth its n³.
+_CLOSED_FORM_ROWS = 4_096
+# The direct solve wins while it costs fewer products with the kernel matrix than this.
+_FEWEST_PRODUCTS = 16
+_MOST_PRODUCTS = 300  # before "auto" gives up the exact solve
 
 
 class KernelProblem(NamedTuple):
@@ -26,17 +40,63 @@ class KernelProblem(NamedTuple):
     reweighted: bool  # whether solves with other weights will follow the first
 
 
-def _basis_on_all_rows(rows: Rows, problem: KernelProblem) -> Basis:
+def _basis_on(X: Array, problem: KernelProblem) -> Basis:
     stage = problem.inputs.stage
-    return Basis(stage, problem.nodes_at(stage(rows.load().X)), problem.inputs.links)
+    return Basis(stage, problem.nodes_at(stage(X)), problem.inputs.links)
+
+
+def _count_rows(rows: Rows) -> int:
+    return rows.n_rows if rows.weights is None else int(np.count_nonzero(rows.weights))
+
+
+def _draw_rows(rows: Rows, count: int, seed: int) -> Indices:
+    """At most `count` of the rows that have weight, ascending."""
+    n = _count_rows(rows)
+    drawn = np.arange(n) if count >= n else np.sort(np.random.default_rng(seed).choice(n, count, replace=False))
+    return drawn if rows.weights is None else np.flatnonzero(rows.weights)[drawn]
+
+
+def _nystrom_solver(rows: Rows, problem: KernelProblem, n_centers: int) -> Solver:
+    candidates = _draw_rows(rows, n_centers + max(n_centers // 2, 500), problem.seed)
+    basis = _basis_on(rows.take(candidates).X, problem)
+    return NystromSolver(rows, basis, problem.alpha, problem.fit_intercept, candidates, n_centers, problem.seed)
+
+
+def _exact_solver(rows: Rows, problem: KernelProblem) -> Solver:
+    block, n = rows.load(), _count_rows(rows)
+    rows = rows if isinstance(rows, TableRows) else TableRows.of(block)
+    basis = _basis_on(block.X, problem)
+    assert isinstance(basis.nodes, Radial)
+    direct = partial(KernelSolver, rows, basis, problem.alpha, problem.fit_intercept)
+    product_cost = rows.n_rows**2 / 2 * entry_cost(basis.nodes, 2 * rows.n_targets)
+    direct_cost = n**3 / 3 * (1 + problem.needs_held_out) + 2 * n * n * rows.n_targets
+    if direct_cost < _FEWEST_PRODUCTS * product_cost or (problem.needs_held_out and n <= _CLOSED_FORM_ROWS):
+        return direct()
+    fallback: Callable[[], Solver] = direct
+    fallback_cost = direct_cost + product_cost
+    if problem.n_centers == "auto" and n > AUTO_CENTERS and (n > FACTORED_ROWS or not fits_in_memory(8 * n * n)):
+        fallback, fallback_cost = partial(_nystrom_solver, rows, problem, AUTO_CENTERS), _MOST_PRODUCTS * product_cost
+    if problem.alpha == 0:
+        return fallback()
+    return IterativeSolver(rows, basis, problem.alpha, problem.fit_intercept, fallback, fallback_cost)
 
 
 def kernel_solver(rows: Rows, problem: KernelProblem) -> Solver:
     """The penalty is the kernel's norm."""
-    return KernelSolver(rows, _basis_on_all_rows(rows, problem), problem.alpha, problem.fit_intercept)
+    n, wanted = _count_rows(rows), problem.n_centers
+    if isinstance(wanted, str):
+        wanted = None if n <= EXACT_ROWS else AUTO_CENTERS
+    return _exact_solver(rows, problem) if wanted is None or wanted >= n else _nystrom_solver(rows, problem, wanted)
 
 
 def center_layer_solver(rows: Rows, problem: KernelProblem) -> FeatureSolver:
     """The centres make a hidden layer, and the penalty is the coefficients' norm."""
-    counted = rows if rows.weights is None else type(rows).of(rows.take(np.flatnonzero(rows.weights)))
-    return FeatureSolver(rows, _basis_on_all_rows(counted, problem), problem.alpha, problem.fit_intercept)
+    n, wanted = _count_rows(rows), problem.n_centers
+    if isinstance(wanted, str):
+        # Fewer centres on more rows keep n·m² at what the largest full layer costs, down to a floor.
+        wanted = int(np.clip(np.sqrt(_CLOSED_FORM_ROWS**3 * 2 / n), AUTO_CENTERS // 3, n) if n > 1000 else n)
+    chosen = _draw_rows(rows, wanted or n, problem.seed)
+    basis = _basis_on(rows.take(chosen).X, problem)
+    factors_anyway = problem.needs_held_out and rows.n_rows <= MANY_ROWS_PER_COLUMN * len(chosen)
+    solver = CenterLayerSolver if problem.reweighted and not factors_anyway else FeatureSolver
+    return solver(rows, basis, problem.alpha, problem.fit_intercept)

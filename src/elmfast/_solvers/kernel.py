@@ -10,11 +10,24 @@ import numpy as np
 from elmfast._data.rows import Rows, stack_rows
 from elmfast._ext import linalg
 from elmfast._features.basis import Basis
-from elmfast._features.stages import Radial
+from elmfast._features.stages import Radial, Stage
 from elmfast._memory import require_memory
 from elmfast._solvers.base import HeldOut, Solver
 from elmfast._solvers.factor import factor_ridged
 from elmfast._types import Array
+
+
+def weighted_gram(nodes: Radial, links: Array | None, root: Array | None, out: Array) -> Array:
+    """The lower triangle of SKS, in the precision of `out`."""
+    nodes.layer.columns(nodes.centers, out, row_scale=root, column_scale=root, lower_only=True)
+    if links is not None:
+        linalg.syrk((links if root is None else links * root[:, None]).astype(out.dtype, copy=False), out)
+    return out
+
+
+def kernel_model(basis: Basis, links: Array | None, coefficients: Array, intercept: Array) -> Stage:
+    """From one row of coefficients, and one of links, for each centre."""
+    return basis.model(coefficients if links is None else np.vstack([coefficients, links.T @ coefficients]), intercept)
 
 
 class KernelSolver(Solver):
@@ -35,6 +48,7 @@ class KernelSolver(Solver):
         self.root = np.ones(len(self.Y)) if weights is None else np.sqrt(weights[self.kept])
         whole = isinstance(self.kept, slice)
         self.nodes = self.all_nodes if whole else replace(self.all_nodes, centers=self.all_nodes.centers[self.kept])
+        self.kept_links = None if self.links is None else self.links[self.kept]
 
     def _weighted_gram(self) -> Array:
         n = len(self.root)
@@ -43,11 +57,7 @@ class KernelSolver(Solver):
             self.release()
             self.buffer = np.empty(n * n)
         root = None if self.weights is None else self.root
-        gram = self.buffer[: n * n].reshape(n, n)
-        self.nodes.layer.columns(self.nodes.centers, gram, row_scale=root, column_scale=root, lower_only=True)
-        if self.links is not None:
-            linalg.syrk(self.links[self.kept] * self.root[:, None], gram)
-        return gram
+        return weighted_gram(self.nodes, self.kept_links, root, self.buffer[: n * n].reshape(n, n))
 
     def release(self) -> None:
         """Free the n×n array. The model stays, and held-out residuals need a new solve."""
@@ -72,10 +82,8 @@ class KernelSolver(Solver):
             intercept = intercept + correction
         else:
             self.solved = self._solve_system(np.multiply(Y.T, root, order="C"))
-        coefficients = (self.solved * root).T
-        if self.links is not None:
-            coefficients = np.vstack([coefficients, self.links[self.kept].T @ coefficients])
-        self.model = Basis(self.basis.inputs, self.nodes, self.basis.links).model(coefficients, intercept)
+        basis = Basis(self.basis.inputs, self.nodes, self.basis.links)
+        self.model = kernel_model(basis, self.kept_links, (self.solved * root).T, intercept)
 
     def _precision(self) -> Array:
         """The diagonal of the inverse system, with the intercept projected out."""
