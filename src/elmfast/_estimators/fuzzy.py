@@ -1,0 +1,110 @@
+"""Fuzzy c-regression on polynomials."""
+
+from typing import Any, ClassVar
+
+from elmfast._estimators.fuzzy_base import FuzzyModel
+from elmfast._estimators.parameters import Rule, whole_number
+from elmfast._features.polynomial import in_raw_units, polynomial_space
+from elmfast._features.space import Space
+from elmfast._features.stages import Scale
+from elmfast._loops.fuzzy_problem import Problem
+from elmfast._types import Array, Seed
+
+
+class FuzzyCRegressor(FuzzyModel):
+    """Several lines or polynomials at once, for a process that switches between regimes (FCR).
+
+    The models and the memberships u minimise Σ u^m·(squared residual) + alpha·Σ‖β‖².
+
+    Parameters
+    ----------
+    n_models : int or "auto"
+        "auto" chooses from 1 to 8 by the Bayesian information criterion.
+    degree : int
+        Each model is a polynomial of this degree in all inputs. Above 1, an input that is more than a quarter of its
+        training range outside that range is held at that limit.
+    fuzziness : float
+        The exponent m > 1. Near 1 each row belongs to one model; larger values share it out.
+    alpha : float or "auto"
+        The ridge on every model's coefficients, without the intercept. "auto" maximises the marginal likelihood.
+    gate : {"learned", "centers"}
+        How `predict` mixes the models: by a softmax of the inputs fitted to the training rows, or, as in the paper, by
+        the distances to the models' centres.
+    loss : {"squared", "correntropy"}
+        Under correntropy a row that is far from every model counts in none.
+    bandwidth : float or "auto"
+        Correntropy's σ, in the target's units. "auto" is three robust deviations of the noisiest model.
+    init : "auto" or array of shape (rows, models)
+        "auto" races starts of several kinds. An array gives the starting memberships, and the models keep its order.
+    n_init : int
+        Random starts in the first race, beside those that need no seed.
+    max_iter : int
+        The most steps of the loop on all rows.
+    tol : float
+        The loop stops when a step lowers the objective by at most this fraction. 0 runs all `max_iter` steps.
+    standardize : bool
+        Scale each input, and each of several targets, to unit deviation.
+    n_threads : int or None
+        None is every core that the process may use.
+    random_state : int, NumPy generator or None
+    verbose : bool
+        Show progress bars.
+
+    Attributes
+    ----------
+    coef_ : array of shape (models, terms), or (models, targets, terms) if y was 2-D
+        In the units of X and y. The terms are those of `PolynomialFeatures(degree, include_bias=False)`.
+    intercept_ : array of shape (models,), or (models, targets)
+    n_models_ : int
+        Models are in rising order of their mean prediction over the training rows, unless `init` is an array.
+    memberships_ : array of shape (rows, models)
+        The training rows' memberships, from their residuals.
+    robust_weights_ : array of shape (rows,)
+        Each training row's correntropy weight; 1 under the squared loss.
+    alpha_ : float
+    bandwidth_ : float or None
+        None under the squared loss.
+    objective_ : array of shape (n_iter_,)
+        The objective after each step on all rows, in the first target's squared units.
+    n_iter_ : int
+    target_scale_ : array of shape (targets,)
+        Residuals are divided by it before their squares are added over the targets.
+    fuzziness_, gate_, loss_
+        The parameters as they were in `fit`.
+    n_features_in_ : int
+    feature_names_in_ : array of str
+        Only after a fit on a frame.
+    """
+
+    _own_rules: ClassVar[dict[str, Rule]] = FuzzyModel._own_rules | {"degree": whole_number(1)}
+
+    degree: int
+
+    def __init__(
+        self,
+        n_models: int | str = 2,
+        *,
+        degree: int = 1,
+        fuzziness: float = 2.0,
+        alpha: float | str = "auto",
+        gate: str = "learned",
+        loss: str = "squared",
+        bandwidth: float | str = "auto",
+        init: Any = "auto",
+        n_init: int = 12,
+        max_iter: int = 100,
+        tol: float = 1e-6,
+        standardize: bool = True,
+        n_threads: int | None = None,
+        random_state: Seed = None,
+        verbose: bool = False,
+    ) -> None:
+        self._store_parameters(locals())
+
+    def _make_space(self, problem: Problem, scale: Scale) -> Space:
+        return polynomial_space(problem.rows, problem.summary, scale, int(self.degree))
+
+    def _keep_models(self, weights: Array, bias: Array, scale: Scale) -> None:
+        weights, bias = in_raw_units(weights, bias, scale, int(self.degree))
+        shape = (self.n_models_,) if self.target_is_1d_ else (self.n_models_, -1)
+        self.coef_, self.intercept_ = weights.T.copy().reshape(*shape, len(weights)), bias.reshape(shape)

@@ -1,0 +1,51 @@
+"""Polynomial columns, in the order of scikit-learn's PolynomialFeatures, and their coefficients in raw units."""
+
+from itertools import combinations_with_replacement
+from math import comb
+
+import numpy as np
+
+from elmfast._data.rows import Rows, row_slices
+from elmfast._data.summary import Summary
+from elmfast._ext import linalg
+from elmfast._ext.layers import rescale
+from elmfast._features.mixture import Products
+from elmfast._features.space import Space, principal_axes, within_reach
+from elmfast._features.stages import Scale, chain
+from elmfast._memory import require_memory
+from elmfast._solvers.statistics import Columns
+from elmfast._types import Array
+
+
+def monomials(n_inputs: int, degree: int) -> Array:
+    """The factors of `Products` for every term up to `degree`, without the constant."""
+    return np.array(list(combinations_with_replacement(range(n_inputs + 1), degree))[1:])
+
+
+def polynomial_space(rows: Rows, summary: Summary, scale: Scale, degree: int) -> Space:
+    shape = rows.n_rows, comb(rows.n_inputs + degree, degree) - 1
+    require_memory(8 * min(shape) * (shape[0] + 5 * shape[1]) + 100 * degree * shape[1], "Lower degree")
+    hidden = scale if degree == 1 else chain(within_reach(summary, scale), Products(monomials(rows.n_inputs, degree)))
+    mean, axes = principal_axes(lambda which: Columns(hidden(rows.take(which).X)), shape, rows.weights)
+    Z = np.zeros((rows.n_rows, axes.shape[1]))
+    for which in row_slices(*shape):
+        linalg.matmul(rescale(hidden(rows.take(which).X), mean), axes, Z[which])
+    return Space(hidden, mean, axes, Z)
+
+
+def in_raw_units(weights: Array, bias: Array, scale: Scale, degree: int) -> tuple[Array, Array]:
+    """Rewrite (terms, outputs) weights of a polynomial in u = a·x + b as those of one in x.
+
+    By Taylor's formula p(a·x + b) = Σ_r (Dʳp)(a·x)/r!, where D = Σⱼ bⱼ·∂/∂uⱼ.
+    """
+    factors = np.vstack([np.zeros(degree, int), monomials(len(scale.shift), degree)])
+    a, b = np.append(1, scale.factor), np.append(0, -scale.shift * scale.factor)
+    terms = list(map(tuple, factors.tolist()))
+    place = {term: index for index, term in enumerate(terms)}
+    lowered = [[place[(0, *term[:k], *term[k + 1 :])] for k in range(degree)] for term in terms]
+    total = derivative = np.vstack([bias, weights])
+    for r in range(1, degree + 1):
+        previous, derivative = derivative, np.zeros_like(total)
+        np.add.at(derivative, np.array(lowered), b[factors][:, :, None] * previous[:, None] / r)
+        total = total + derivative
+    return total[1:] * a[factors[1:]].prod(axis=1)[:, None], total[0]

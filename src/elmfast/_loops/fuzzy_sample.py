@@ -1,0 +1,42 @@
+"""The rows on which the fuzzy models make their choices."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from elmfast._data.rows import Rows
+from elmfast._features.stages import Scale
+from elmfast._types import Array, Indices
+
+
+class Sample(NamedTuple):
+    """Distinct rows. Their weights add up to about the weight of all rows."""
+
+    indices: Indices
+    X: Array
+    weights: Array
+    share: float  # of the rows of positive weight, before repeats were merged
+
+    @classmethod
+    def draw(cls, rows: Rows, scale: Scale, Y: Array, size: int, rng: np.random.Generator) -> "Sample":
+        """Up to `size` rows, nothing is drawn, and neither the rows' order nor their repeats change the result."""
+        weights = np.ones(rows.n_rows) if rows.weights is None else rows.weights
+        indices = np.flatnonzero(weights)
+        weights, share = weights[indices], min(1.0, size / len(indices))
+        if share < 1:
+            # Priority sampling: heavy rows are sure to be taken, and light ones stand for those left out.
+            priorities = weights / (1 - rng.random(len(weights)))
+            ranked = np.argpartition(priorities, -size - 1)
+            taken = np.sort(ranked[-size:])
+            indices, weights = indices[taken], np.maximum(weights[taken], priorities[ranked[-size - 1]])
+        X = rows.take(indices).X
+        values = np.hstack([varying_inputs(X, scale), Y[indices]])
+        keys = np.einsum("ij,j->i", values, np.sin(np.arange(1.0, values.shape[1] + 1) ** 1.5))
+        _, first, copy_of = np.unique(keys, return_index=True, return_inverse=True)
+        return cls(indices[first], X[first], np.bincount(copy_of, weights), share)
+
+
+def varying_inputs(X: Array, scale: Scale) -> Array:
+    """The scaled inputs without the stuck ones; one column of zeros if all are stuck."""
+    used = scale.factor != 0
+    return scale(X).compress(used, axis=1) if used.any() else np.zeros((len(X), 1))

@@ -1,0 +1,118 @@
+"""The learned gate: a softmax of the inputs that says which model a new row belongs to.
+
+It maximises Σ log Σᵢ gᵢ(x)·Lᵢ, where Lᵢ is the likelihood of the row's residual under model i. A row that suits two
+models equally then has no say; as a target for plain logistic regression it would blur the border.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from elmfast._data.summary import Summary
+from elmfast._ext import linalg
+from elmfast._ext.fuzzy import gate_derivatives, share_out
+from elmfast._features.mixture import Products
+from elmfast._features.polynomial import monomials
+from elmfast._features.space import followed_by, principal_axes, within_reach
+from elmfast._features.stages import Dense, Scale, Stage, chain
+from elmfast._loops.fuzzy import ROUNDING
+from elmfast._solvers.statistics import Columns
+from elmfast._types import Array
+
+_STUDENT_FREEDOM = 4
+_MOST_COLUMNS = 128
+_MOST_INPUTS_TO_CROSS = 8
+_RIDGE_RATIO = 10
+_LEAST_RIDGE = 1e-5
+_NEWTON_STEPS = 12
+_SETTLED = 0.05  # in log-likelihood
+
+
+class Evidence(NamedTuple):
+    """What some rows say about the gate. The weights add up to the number of rows that count."""
+
+    X: Array
+    likelihoods: Array
+    weights: Array
+
+    @classmethod
+    def of(cls, X: Array, errors: Array, weights: Array, trust: Array) -> "Evidence":
+        """Student's t keeps one stray row from bending the gate. It is a membership, of errors with a floor."""
+        weights = weights * (len(weights) / weights.sum()) * trust
+        errors = np.minimum(errors, 1e100)
+        least = np.take_along_axis(errors, errors.argmin(axis=1)[:, None], axis=1)[:, 0]
+        variance = max(np.sum(weights * least) / (weights.sum() or 1), ROUNDING)
+        return cls(X, share_out(errors + _STUDENT_FREEDOM * variance, 1 + 2 / (_STUDENT_FREEDOM + 1))[0], weights)
+
+
+class Gate(NamedTuple):
+    columns: Stage
+    coefficients: Array  # (models, 1 + columns)
+    ridge: float
+    cost: float  # the negative log marginal likelihood, by Laplace's approximation
+
+
+def _settle(gate: Gate, Z: Array, evidence: Evidence) -> Gate:
+    """Damped Newton steps at the gate's ridge."""
+    shape, at = gate.coefficients.shape, gate.coefficients.ravel()
+    ridges = np.full(len(at), gate.ridge)
+    ridges[:: shape[1]] = min(gate.ridge, 1) / 10  # the intercepts only set the models' shares
+
+    def derivatives(point: Array) -> tuple[float, Array, Array]:
+        loss, gradient, hessian = gate_derivatives(Z, evidence.likelihoods, evidence.weights, point)
+        pull = ridges * point
+        return loss + 0.5 * np.sum(pull * point), gradient + pull, hessian + np.diag(ridges)
+
+    loss, gradient, hessian = derivatives(at)
+    for _ in range(_NEWTON_STEPS):
+        if not linalg.cholesky(hessian):
+            return gate._replace(cost=np.inf)
+        volume = np.log(hessian.diagonal() / np.sqrt(ridges)).sum()
+        half = linalg.solve_rows(hessian, gradient[None])
+        if np.square(half).sum() < 2 * _SETTLED:
+            break
+        step = linalg.solve_rows(hessian, half, transposed=True)[0]
+        while (trial := derivatives(at - step))[0] > loss:
+            step /= 4
+        at, (loss, gradient, hessian) = at - step, trial
+    return gate._replace(coefficients=at.reshape(shape), cost=loss + volume)
+
+
+def _sharpen(gate: Gate, evidence: Evidence) -> Gate:
+    """Lower the ridge while the marginal likelihood rises. Where x says nothing of the regime, the gate stays flat."""
+    Z = gate.columns(evidence.X)
+    gate = _settle(gate, Z, evidence)
+    while gate.ridge > _LEAST_RIDGE:
+        sharper = _settle(gate._replace(ridge=gate.ridge / _RIDGE_RATIO), Z, evidence)
+        if not sharper.cost < gate.cost:
+            break
+        gate = sharper
+    return gate
+
+
+def _column_choices(evidence: Evidence, summary: Summary, scale: Scale) -> list[tuple[Stage, int]]:
+    """Flat borders; and, with few enough inputs, quadratic ones. Each with its number of columns."""
+    used, n_rows = np.flatnonzero(scale.factor) + 1, len(evidence.X)
+    if not 0 < len(used) <= min(_MOST_COLUMNS, n_rows):
+        U = scale(evidence.X)
+        mean, axes = principal_axes(lambda which: Columns(U[which]), U.shape, evidence.weights, _MOST_COLUMNS)
+        return [(chain(scale, Dense(axes, -np.einsum("j,jk->k", mean, axes))), axes.shape[1])]
+    factors = monomials(len(used), 2)
+    if len(used) > _MOST_INPUTS_TO_CROSS:
+        factors = factors[(factors[:, 0] == 0) | (factors[:, 0] == factors[:, 1])]
+    curved = chain(within_reach(summary, scale), Products(np.append(0, used)[factors]))
+    return [(scale, len(scale.shift)), (curved, len(factors))][: 1 + (len(factors) <= _MOST_COLUMNS)]
+
+
+def learn_gate(few: Evidence, many: Evidence | None, summary: Summary, scale: Scale) -> Stage:
+    """Raw rows to (rows, models) scores. The form is chosen on `few` rows, and then refined on `many`."""
+    n_models, ridge = few.likelihoods.shape[1], float(len(few.X))
+    gates = [
+        _sharpen(Gate(columns, np.zeros((n_models, 1 + width)), ridge, np.inf), few)
+        for columns, width in _column_choices(few, summary, scale)
+    ]
+    gate = min(gates, key=lambda gate: gate.cost)
+    if many is not None:
+        gate = _sharpen(gate, many)
+    weights, bias = np.ascontiguousarray(gate.coefficients[:, 1:].T), gate.coefficients[:, 0].copy()
+    return followed_by(gate.columns, weights, bias)
