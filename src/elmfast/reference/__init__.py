@@ -3,6 +3,14 @@
 They share no code with the fast path, and serve as the tests' oracle and the benchmarks' baseline.
 """
 
+from elmfast.reference.elm import correlation_weights, elm, elm_classifier, hidden_layer
+from elmfast.reference.fuzzy import (
+    cascaded_hidden_space,
+    fuzzy_c_regression,
+    fuzzy_memberships,
+    fuzzy_predict,
+    polynomial_columns,
+)
 from elmfast.reference.kernel import (
     coarse_to_fine_elm,
     correntropy_fit,
@@ -14,11 +22,20 @@ from elmfast.reference.kernel import (
 )
 
 __all__ = [
+    "cascaded_hidden_space",
     "coarse_to_fine_elm",
+    "correlation_weights",
     "correntropy_fit",
     "correntropy_weights",
+    "elm",
+    "elm_classifier",
+    "fuzzy_c_regression",
+    "fuzzy_memberships",
+    "fuzzy_predict",
     "gaussian_gram",
+    "hidden_layer",
     "kernel_elm",
+    "polynomial_columns",
     "random_scale_elm",
     "wavelet_gram",
 ]
