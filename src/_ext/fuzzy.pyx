@@ -6,6 +6,7 @@ A step on few rows takes microseconds, so the small solves are here too: from Py
 cimport numpy as cnp
 from cpython.exc cimport PyErr_CheckSignals
 from libc.float cimport DBL_EPSILON
+from libc.math cimport exp
 from libc.stddef cimport ptrdiff_t
 from libc.string cimport memcpy, memset
 
@@ -39,6 +40,7 @@ cdef extern from "memberships.h" nogil:
 
 cdef enum:
     MOST_LANES = 64
+    MIXED_ROWS = 2048
     MOST_PARTIAL_SUMS = 1 << 22  # over all lanes
 
 cdef double NO_WEIGHT = 1e-200
@@ -316,3 +318,55 @@ def gate_derivatives(cnp.ndarray Z not None, cnp.ndarray likelihoods not None, c
                     out[(i + a) * order + j + b] = out[(i + b) * order + j + a] = -pair[a * width + b]
             pair += width * width
     return one.s.sums[0], one.total(1, (order,)), hessian
+
+
+cdef struct mixing:
+    matrix scores, outputs, out
+
+
+cdef void mix_rows(void *context, ptrdiff_t index, int _worker) noexcept nogil:
+    cdef mixing *m = <mixing *>context
+    cdef ptrdiff_t n_models = m.scores.columns, n_outputs = m.out.columns, row, i, t
+    cdef double most, share, total
+    cdef double *scores
+    cdef double *outputs
+    cdef double *out
+    for row in range(index * MIXED_ROWS, min((index + 1) * MIXED_ROWS, m.out.rows)):
+        scores = <double *>m.scores.data + row * m.scores.stride
+        outputs = <double *>m.outputs.data + row * m.outputs.stride
+        out = <double *>m.out.data + row * m.out.stride
+        most, total = scores[0], 0
+        for i in range(n_models):
+            most = max(most, scores[i])
+        for i in range(n_models):
+            share = exp(scores[i] - most)
+            total += share
+            for t in range(n_outputs):
+                out[t] += share * outputs[i * n_outputs + t]
+        for t in range(n_outputs):
+            out[t] /= total
+
+
+def mix(cnp.ndarray scores not None, cnp.ndarray outputs not None):
+    cdef mixing m
+    m.scores, m.outputs = doubles_of(scores), doubles_of(outputs)
+    if m.scores.rows != m.outputs.rows or m.scores.columns == 0 or m.outputs.columns % m.scores.columns:
+        raise ValueError("expected as many outputs for each score")
+    out = np.zeros((m.scores.rows, m.outputs.columns // m.scores.columns))
+    m.out = doubles_of(out)
+    run(mix_rows, &m, count_blocks(m.out.rows, MIXED_ROWS), threads_for(100.0 * m.out.rows * m.outputs.columns))
+    return out
+
+
+def clip(cnp.ndarray X not None, cnp.ndarray low not None, cnp.ndarray high not None):
+    cdef matrix x = doubles_of(X)
+    cdef const double *lows = vector_of(low, x.columns)
+    cdef const double *highs = vector_of(high, x.columns)
+    cdef cnp.ndarray clipped = new_matrix(x.rows, x.columns)
+    cdef double *out = <double *>cnp.PyArray_DATA(clipped)
+    cdef ptrdiff_t i, j
+    with nogil:
+        for i in range(x.rows):
+            for j in range(x.columns):
+                out[i * x.columns + j] = min(max((<double *>x.data)[i * x.stride + j], lows[j]), highs[j])
+    return clipped

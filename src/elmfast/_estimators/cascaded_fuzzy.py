@@ -13,7 +13,12 @@ from elmfast._loops.fuzzy_problem import Problem
 from elmfast._memory import require_memory
 from elmfast._types import Array, Seed
 
-_INPUT_SCALES = (1.0, 0.25, 0.5, 2.0, 4.0)  # the regimes are first sought at the first
+_INPUT_SCALES = (0.1, 0.25, 0.5, 1.0, 2.0, 4.0)
+
+
+def _still_bent(layer: RandomLayer, input_scale: float) -> RandomLayer:
+    """Keep a small scale from shrinking the biases: near 0 a sigmoid has no quadratic term, only a cubic one."""
+    return RandomLayer(layer.weights, layer.bias / min(input_scale, 1), layer.activation)
 
 
 class CascadedFuzzyCRegressor(FuzzyModel):
@@ -34,8 +39,8 @@ class CascadedFuzzyCRegressor(FuzzyModel):
         0 regresses on the nodes themselves (HS-FCR).
     activation : {"sigmoid", "tanh", "relu", "sine"}
     input_scale : float or "auto"
-        Multiplies the nodes' pre-activation: larger values allow sharper bends. "auto" takes the one of 0.25, 0.5, 1,
-        2 and 4 with the greatest marginal likelihood.
+        Multiplies the nodes' pre-activation: larger values allow sharper bends. "auto" takes the smallest of
+        0.1, 0.25, 0.5, 1, 2 and 4 that the marginal likelihood allows, and below 1 divides `hidden_bias_` by it.
     fuzziness : float
         The exponent m > 1. Near 1 each row belongs to one model; larger values share it out.
     alpha : float or "auto"
@@ -137,19 +142,21 @@ class CascadedFuzzyCRegressor(FuzzyModel):
             raise ValueError(f"n_components must be less than n_hidden={self.n_hidden}; got {n_components}.")
         return n_components
 
-    def _space_of(self, rows: Rows, inputs: Stage, input_scale: float, n_nodes: int) -> Space:
-        weights, bias = self.hidden_weights_[:, :n_nodes], self.hidden_bias_[:n_nodes]
-        nodes = Dense(input_scale * weights, input_scale * bias, self.activation)
+    def _space_of(self, rows: Rows, inputs: Stage, layer: RandomLayer, input_scale: float, n_nodes: int) -> Space:
+        nodes = Dense(input_scale * layer.weights[:, :n_nodes], input_scale * layer.bias[:n_nodes], self.activation)
         if not self.n_compressions:
             return hidden_space(rows, inputs, nodes)
         return cascaded_space(rows, inputs, nodes, self.n_hidden, self._components())
 
-    def _choose_scale(self, problem: Problem, inputs: Stage) -> float:
+    def _choose_scale(self, problem: Problem, inputs: Stage, layer: RandomLayer) -> float:
         """On the first layer alone: the later ones draw nodes of the same kind."""
         sample = problem.sample
         rows = TableRows.of(Block(sample.X, problem.Y[sample.indices], sample.weights))
-        spaces = (self._space_of(rows, inputs, input_scale, self.n_hidden).Z for input_scale in _INPUT_SCALES)
-        return _INPUT_SCALES[problem.best_columns(spaces)]
+
+        def columns(input_scale: float) -> Array:
+            return self._space_of(rows, inputs, _still_bent(layer, input_scale), input_scale, self.n_hidden).Z
+
+        return _INPUT_SCALES[problem.smoothest_columns(columns(1.0), map(columns, _INPUT_SCALES))]
 
     def _make_space(self, problem: Problem, scale: Scale) -> Space:
         rows, n_components = problem.rows, self._components()
@@ -160,12 +167,14 @@ class CascadedFuzzyCRegressor(FuzzyModel):
             "Lower n_hidden, n_components or n_compressions",
         )
         layer = RandomLayer.draw(scale.factor != 0, n_nodes, self.activation, problem.rng)
-        self.hidden_weights_, self.hidden_bias_ = layer.weights, layer.bias
         inputs = within_reach(problem.summary, scale)
-        self.input_scale_ = (
-            self._choose_scale(problem, inputs) if is_auto(self.input_scale) else float(self.input_scale)
-        )
-        space = self._space_of(rows, inputs, self.input_scale_, n_nodes)
+        if is_auto(self.input_scale):
+            self.input_scale_ = self._choose_scale(problem, inputs, layer)
+            layer = _still_bent(layer, self.input_scale_)
+        else:
+            self.input_scale_ = float(self.input_scale)
+        self.hidden_weights_, self.hidden_bias_ = layer.weights, layer.bias
+        space = self._space_of(rows, inputs, layer, self.input_scale_, n_nodes)
         self.hidden_, self.n_components_ = space.hidden, space.Z.shape[1]
         return space
 

@@ -38,3 +38,9 @@ def gate_derivatives(
 
     Third comes the lower triangle of a positive semi-definite matrix that bounds the Hessian from above.
     """
+
+def mix(scores: Array, outputs: Array) -> Array:
+    """Average each row's (models·outputs) values over the models, by the softmax of its scores."""
+
+def clip(X: Array, low: Array, high: Array) -> Array:
+    """One pair of limits per column."""

@@ -1,7 +1,11 @@
 """The stages that only the switching regressions need."""
 
+from functools import cached_property
+
 import numpy as np
 
+from elmfast._ext.fuzzy import clip, mix
+from elmfast._ext.layers import Layer, evaluate, radial_layer
 from elmfast._features.stages import Stage
 from elmfast._types import Array
 
@@ -13,7 +17,7 @@ class Clip(Stage):
     high: Array
 
     def __call__(self, X: Array) -> Array:
-        return np.minimum(np.maximum(X, self.low), self.high)
+        return clip(X, self.low, self.high)
 
 
 class Products(Stage):
@@ -36,12 +40,12 @@ class Proximity(Stage):
     centers: Array  # (centres, inputs)
     power: float
 
+    @cached_property
+    def _negated_distances(self) -> Layer:
+        return radial_layer(self.centers, "distance")
+
     def __call__(self, X: Array) -> Array:
-        distances = np.empty((len(X), len(self.centers)))
-        for i, center in enumerate(self.centers):
-            offsets = X - center
-            distances[:, i] = np.einsum("ij,ij->i", offsets, offsets)
-        return -self.power * np.log(np.minimum(np.maximum(distances, 1e-300), 1e300))
+        return -self.power * evaluate("log", np.minimum(np.maximum(-self._negated_distances.columns(X), 1e-300), 1e300))
 
 
 class Mixture(Stage):
@@ -51,7 +55,4 @@ class Mixture(Stage):
     gate: Stage  # to (rows, models)
 
     def __call__(self, X: Array) -> Array:
-        scores = self.gate(X)
-        shares = np.exp(scores - scores.max(axis=1, keepdims=True))
-        outputs = self.models(X).reshape(*scores.shape, -1)
-        return np.einsum("ij,ijk->ik", shares / shares.sum(axis=1, keepdims=True), outputs)
+        return mix(self.gate(X), self.models(X))

@@ -5,7 +5,7 @@ from math import comb
 
 import numpy as np
 
-from elmfast._data.rows import Rows, row_slices
+from elmfast._data.rows import Rows, stack_rows
 from elmfast._data.summary import Summary
 from elmfast._ext import linalg
 from elmfast._ext.layers import rescale
@@ -24,13 +24,17 @@ def monomials(n_inputs: int, degree: int) -> Array:
 
 def polynomial_space(rows: Rows, summary: Summary, scale: Scale, degree: int) -> Space:
     shape = rows.n_rows, comb(rows.n_inputs + degree, degree) - 1
-    require_memory(8 * min(shape) * (shape[0] + 5 * shape[1]) + 100 * degree * shape[1], "Lower degree")
+    require_memory(8 * shape[1] * (2 * shape[0] + 3 * min(shape)) + 100 * degree * shape[1], "Lower degree")
     hidden = scale if degree == 1 else chain(within_reach(summary, scale), Products(monomials(rows.n_inputs, degree)))
-    mean, axes = principal_axes(lambda which: Columns(hidden(rows.take(which).X)), shape, rows.weights)
-    Z = np.zeros((rows.n_rows, axes.shape[1]))
-    for which in row_slices(*shape):
-        linalg.matmul(rescale(hidden(rows.take(which).X), mean), axes, Z[which])
-    return Space(hidden, mean, axes, Z)
+    H = stack_rows(lambda which: hidden(rows.take(which).X), *shape)
+    columns = Summary.of(H, rows.weights)
+    varies = columns.varies
+    if shape[0] < shape[1] or not varies.any():
+        mean, axes = principal_axes(lambda which: Columns(H[which]), shape, rows.weights)
+        return Space(hidden, mean, axes, linalg.matmul(rescale(H, mean), axes))
+    H -= columns.mean
+    axes = np.eye(shape[1]).compress(varies, axis=1)
+    return Space(hidden, columns.mean, axes, H if varies.all() else H.compress(varies, axis=1))
 
 
 def in_raw_units(weights: Array, bias: Array, scale: Scale, degree: int) -> tuple[Array, Array]:
@@ -38,6 +42,9 @@ def in_raw_units(weights: Array, bias: Array, scale: Scale, degree: int) -> tupl
 
     By Taylor's formula p(a·x + b) = Σ_r (Dʳp)(a·x)/r!, where D = Σⱼ bⱼ·∂/∂uⱼ.
     """
+    if degree == 1:
+        slopes = weights * scale.factor[:, None]
+        return slopes, bias - np.einsum("j,jk->k", scale.shift, slopes)
     factors = np.vstack([np.zeros(degree, int), monomials(len(scale.shift), degree)])
     a, b = np.append(1, scale.factor), np.append(0, -scale.shift * scale.factor)
     terms = list(map(tuple, factors.tolist()))

@@ -1,7 +1,7 @@
-"""The columns that fuzzy models regress on, turned to their principal axes.
+"""The columns that fuzzy models regress on, centred and seen along orthonormal axes.
 
-A rotation changes neither a ridge fit nor a distance. It drops the directions in which no row varies, which leaves at
-most as many columns as rows.
+Such axes change neither a ridge fit nor a distance. They leave out directions in which no row varies, so that there
+are at most as many columns as rows.
 """
 
 from collections.abc import Callable

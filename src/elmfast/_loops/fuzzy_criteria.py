@@ -1,10 +1,12 @@
 """How the fuzzy models choose their ridge, their bandwidth and their number. Targets have a spread of 1."""
 
+from math import lgamma
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import ndtri
 
+from elmfast._ext.layers import evaluate
 from elmfast._loops.fuzzy import ROUNDING
 from elmfast._solvers.factor import spectrum
 from elmfast._types import Array
@@ -13,7 +15,8 @@ _RELATIVE_ALPHAS = np.logspace(2, -11, 105)
 _DEVIATIONS_PER_BANDWIDTH = 3
 _LEAST_DEVIATION = 1e-7
 _OUTLIER_RANGE = 10
-_MIXTURE_STEPS = 5
+_MIXTURE_STEPS = 6
+_TAILS = (100, 2.5)
 
 
 class Spectra(NamedTuple):
@@ -77,29 +80,39 @@ def automatic_bandwidth(memberships: Array, sizes: Array, weights: Array) -> flo
     return _DEVIATIONS_PER_BANDWIDTH * max(robust_deviation(sizes[rows], weights[rows]) for rows in groups)
 
 
-def information_criterion(errors: Array, weights: Array, freedom: Array, n_targets: int, outliers: bool) -> float:
-    """BIC, corrected for few rows, of the Gaussian mixture that has these models as its means.
-
-    Each model gets its own share and variance. With `outliers`, a uniform component takes the rows that none explains.
-    """
-    n_rows, n_models = errors.shape
-    n_parameters = n_targets * freedom.sum() + 2 * n_models - 1
-    if n_parameters >= n_rows * n_targets - 1:
-        return np.inf
-    errors, weights = np.minimum(errors.T, 1e100, order="C"), weights * (n_rows / weights.sum())
-    least = errors.min(axis=0)
+def _mixture_likelihood(errors: Array, weights: Array, n_targets: int, tails: float, outliers: bool) -> float:
+    """The log-likelihood under Student's t with `tails` degrees of freedom, after EM on the shares and variances."""
+    n_models, least = len(errors), errors.min(axis=0)
     pooled = robust_deviation(np.sqrt(least), weights) ** 2 if outliers else np.average(least, weights=weights)
     pooled = max(pooled / n_targets, ROUNDING)
-    variances, shares = np.full(n_models, pooled), np.ones(n_models + outliers)
-    scores = np.full((len(shares), n_rows), -n_targets * np.log(_OUTLIER_RANGE))
+    variances, shares = np.full((n_models, 1), pooled), np.ones((n_models + outliers, 1))
+    scores = np.full((len(shares), len(weights)), -n_targets * np.log(_OUTLIER_RANGE))
+    power = (tails + n_targets) / 2
     for _ in range(_MIXTURE_STEPS):
-        scores[:n_models] = -0.5 * (errors / variances[:, None] + n_targets * np.log(2 * np.pi * variances)[:, None])
-        joint = scores + np.log(shares / shares.sum())[:, None]
+        stretch = 1 + errors / (tails * variances)
+        peak = lgamma(power) - lgamma(tails / 2) - n_targets / 2 * np.log(np.pi * tails * variances)
+        scores[:n_models] = peak - power * np.log(stretch)
+        joint = scores + np.log(shares / shares.sum())
         top = joint.max(axis=0)
-        joint = np.exp(joint - top)
+        joint = evaluate("decay", joint - top)
         total = joint.sum(axis=0)
         joint *= weights / total
-        shares = joint.sum(axis=1) + 1
-        variances = (np.einsum("ik,ik->i", joint[:n_models], errors) / n_targets + pooled) / shares[:n_models]
-    few_rows = n_rows * n_targets / (n_rows * n_targets - n_parameters - 1)
-    return float(-2 * np.sum(weights * (top + np.log(total))) + n_parameters * np.log(n_rows) * few_rows)
+        shares = joint.sum(axis=1, keepdims=True) + 1
+        spread = np.einsum("ik,ik->i", joint[:n_models], errors / stretch)[:, None] * (2 * power / tails)
+        variances = (spread / n_targets + pooled) / shares[:n_models]
+    return float(np.sum(weights * (top + np.log(total))))
+
+
+def information_criterion(errors: Array, weights: Array, freedom: Array, n_targets: int, outliers: bool) -> float:
+    """BIC, corrected for few rows, of the mixture that has these models as its means.
+
+    Its noise is nearly Gaussian or heavy-tailed, whichever fits better: otherwise extra models would pose as the tails.
+    With `outliers`, a uniform component takes the rows that no model explains.
+    """
+    n_rows, n_models = errors.shape
+    n_values, n_parameters = n_rows * n_targets, n_targets * freedom.sum() + 2 * n_models - 1
+    if n_parameters >= n_values - 1:
+        return np.inf
+    errors, weights = np.minimum(errors.T, 1e100, order="C"), weights * (n_rows / weights.sum())
+    likelihood = max(_mixture_likelihood(errors, weights, n_targets, tails, outliers) for tails in _TAILS)
+    return float(-2 * likelihood + n_parameters * np.log(n_rows) * n_values / (n_values - n_parameters - 1))

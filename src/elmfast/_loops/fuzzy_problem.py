@@ -1,8 +1,7 @@
 """One fuzzy fit, from the rows to the solution: choose on a sample, then run the loop on all rows."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable
 from functools import cached_property
-from itertools import chain
 
 import numpy as np
 
@@ -20,9 +19,10 @@ from elmfast._loops.gate import Evidence, learn_gate
 from elmfast._memory import require_memory
 from elmfast._types import Array
 
-_SEARCH_ROWS = 3000
+_SEARCH_ROWS = 2000
 _SEARCH_ROWS_PER_INPUT = 10
 _GATE_ROWS = 30_000
+_STRONG_EVIDENCE = 6  # twice the logarithm of a Bayes factor of 20
 
 
 def _center_and_spread(Y: Array, weights: Array | None, robust: bool) -> tuple[Array, Array]:
@@ -49,6 +49,7 @@ class Problem:
         rng: np.random.Generator,
     ) -> None:
         self.rows, self.fuzziness, self.start, self.rng = rows, fuzziness, start, rng
+        self.hint: Array | None = None
         self.summary = summarise_inputs(rows)
         self.scale = standard_scale(self.summary)
         Y = rows.map_rows(lambda block: block.Y)
@@ -76,20 +77,22 @@ class Problem:
         sample = self.sample
         search = Search(loop, varying_inputs(sample.X, self.scale), sample.weights, self.settings, self.rng)
         return (
-            search.solve() if self.start is None else search.from_shares(self.start[sample.indices] ** self.fuzziness)
+            search.solve(self.hint)
+            if self.start is None
+            else search.from_shares(self.start[sample.indices] ** self.fuzziness)
         )
 
-    def best_columns(self, choices: Iterator[Array]) -> int:
-        """Which columns of the sample's rows have the greatest marginal likelihood, in the regimes that the first find."""
-        first = self.sample_loop(next(choices))
-        found = self.search(first)
-        memberships, sizes = first.memberships(found)
-        shares = memberships**self.fuzziness
+    def smoothest_columns(self, pilot: Array, choices: Iterable[Array]) -> int:
+        """The first choice of the sample's columns that no later one clearly beats, in the regimes found on `pilot`."""
+        loop = self.sample_loop(pilot)
+        found = self.search(loop)
+        self.hint, sizes = loop.memberships(found)
+        shares = self.hint**self.fuzziness
         if found.bandwidth != SQUARED:
             shares *= gaussian_weights(sizes, found.bandwidth)[:, None]
-        spectra = (Spectra.of(first._replace(Z=Z).moments(shares), self.Y.shape[1]) for Z in chain([first.Z], choices))
+        spectra = (Spectra.of(loop._replace(Z=Z).moments(shares), self.Y.shape[1]) for Z in choices)
         scores = np.array([each.best_alpha(len(shares))[1] for each in spectra])
-        return int(np.argmax(scores <= scores.min() + 0.01))
+        return int(np.argmax(scores <= scores.min() + _STRONG_EVIDENCE))
 
     def solve(self, Z: Array, max_iter: int, tol: float) -> tuple[FuzzyLoop, Solution]:
         """Models from a search come in the order of their mean prediction; those from a start keep its order."""

@@ -17,6 +17,7 @@ MOST_MODELS = 8
 _HEAT_STEPS = 9
 _FINAL_STEPS = 45
 _FINALISTS = 2
+_EXCHANGES_PER_MODEL = 3
 _MOST_ROUNDS = 6
 _TOLERANCE = 1e-4
 # A challenger must win by this share of the objective. A closer one has found the same optimum.
@@ -114,13 +115,13 @@ class Search:
     def _moves(self, solution: Solution, trust: Array) -> Iterator[Indices]:
         """Starts near a solution: exchange two models' rows, or move the model that would be missed least."""
         errors = self.loop.errors(solution)
-        yield from exchanges(self.inputs, errors, (self.settings.n_init + 1) // 2, self.rng)
         n_models = errors.shape[1]
+        yield from exchanges(self.inputs, errors, _EXCHANGES_PER_MODEL * n_models, self.rng)
         others = [np.delete(np.arange(n_models), model) for model in range(n_models)]
         kept = min(others, key=lambda rest: np.sum(self.weights * trust * errors[:, rest].min(axis=1)))
         yield from self._additions(solution.coefficients[kept], errors[:, kept], trust)
 
-    def with_models(self, n_models: int, fewer: Solution | None = None) -> Solution:
+    def with_models(self, n_models: int, hint: Array | None, fewer: Solution | None = None) -> Solution:
         """`fewer` is a solution with one model less, to grow from."""
         if n_models == 1:
             return self.single
@@ -131,7 +132,8 @@ class Search:
         layers = bands(signed_residuals(Z, Y, self.single.coefficients[0], weights), weights, n_models)
         grown = () if fewer is None else self._additions(fewer.coefficients, self.loop.errors(fewer), trust)
         drawn = random_starts(self.inputs, Y, self.weights, n_models, Z.shape[1], self.rng)
-        starts = chain([layers], grown, islice(drawn, n_init))
+        hinted = [hint.argmax(axis=1)] if hint is not None and hint.shape[1] == n_models else []
+        starts = chain(hinted, [layers], grown, islice(drawn, n_init))
         best = self.tune(self._race(starts, n_models, self._first_alpha(self.single.moments), trust))
         for _ in range(_MOST_ROUNDS):
             starts = chain(self._moves(best, trust), islice(drawn, n_init // 3))
@@ -145,16 +147,19 @@ class Search:
         errors = self.loop.errors(solution)
         return information_criterion(errors, self.weights, freedom, self.loop.Y.shape[1], self.robust)
 
-    def solve(self) -> Solution:
-        """Without a given number of models, add them until two in a row do not pay."""
+    def solve(self, hint: Array | None) -> Solution:
+        """Without a given number of models, add them until two in a row do not pay.
+
+        `hint` is the memberships from an earlier search on other columns, which enter as one more start.
+        """
         if self.settings.n_models is not None:
-            return self.with_models(self.settings.n_models)
+            return self.with_models(self.settings.n_models, hint)
         best = latest = self.single
         lowest = self._criterion(best)
         for n_models in progress(range(2, MOST_MODELS + 1), "models"):
             if n_models > len(best.coefficients) + 2:
                 break
-            latest = self.with_models(n_models, latest)
+            latest = self.with_models(n_models, hint, latest)
             if (criterion := self._criterion(latest)) < lowest:
                 best, lowest = latest, criterion
         return best

@@ -4,7 +4,7 @@ Each start is one label per row: its model, or -1 for none.
 """
 
 from collections.abc import Iterator
-from itertools import cycle, islice
+from itertools import cycle
 
 import numpy as np
 
@@ -42,7 +42,7 @@ def random_starts(
 ) -> Iterator[Indices]:
     """Endless starts of four kinds in turn, from the standardised inputs U and the targets."""
     n_rows = len(U)
-    # Unequal weights break the ties of rows on a grid, which rounding would otherwise decide.
+    # Unequal weights break most ties between rows on a grid, which rounding would otherwise decide.
     points = np.hstack([U / np.sqrt(U.shape[1]), Y / np.sqrt(Y.shape[1])]) * rng.uniform(
         1, 1.1, U.shape[1] + Y.shape[1]
     )
@@ -69,8 +69,13 @@ def exchanges(U: Array, errors: Array, count: int, rng: np.random.Generator) -> 
     """Swap two models' rows beyond a place where they meet: two curves that bounce off each other then cross."""
     ranked = np.argsort(errors, axis=1)
     labels, second = ranked[:, 0], ranked[:, 1]
-    meetings = np.argsort(errors[np.arange(len(U)), second])[: max(count, len(U) // 12)]
-    for row in islice(rng.permutation(np.sort(meetings)), count):
+    gaps = errors[np.arange(len(U)), second]
+    pairs = np.minimum(labels, second) * errors.shape[1] + np.maximum(labels, second)
+    for _ in range(count):
+        row = int(gaps.argmin())
+        # True crossings are the closest meetings, and would take every turn.
+        around = np.argsort(_distances(U, row))[: 1 + len(U) // 6]
+        gaps[around[pairs[around] == pairs[row]]] = np.inf
         column = U[:, rng.integers(U.shape[1])]
         swapped = np.arange(errors.shape[1])
         swapped[[labels[row], second[row]]] = second[row], labels[row]
