@@ -9,6 +9,7 @@ from typing import NamedTuple, Self, TypeVar
 import numpy as np
 
 from elmfast._data.tables import BLOCK_BYTES, Table
+from elmfast._progress import progress
 from elmfast._types import Array, Indices
 
 Result = TypeVar("Result")
@@ -41,6 +42,11 @@ class Rows(ABC):
     def take(self, which: slice | Indices) -> Block:
         """Load some rows; indices ascend."""
 
+    @staticmethod
+    def require_equal_lengths(of_inputs: int, of_targets: int) -> None:
+        if of_inputs != of_targets:
+            raise ValueError(f"Inconsistent numbers of samples: X has {of_inputs} rows and y has {of_targets}.")
+
     def load(self) -> Block:
         return self.take(slice(None))
 
@@ -59,7 +65,7 @@ def row_slices(n_rows: int, n_columns: int) -> Iterator[slice]:
 
 def stack_rows(function: Callable[[slice], Array], n_rows: int, n_columns: int) -> Array:
     """Join `function`'s results over the row slices, holding one of them at a time."""
-    slices = row_slices(n_rows, n_columns)
+    slices = iter(progress(list(row_slices(n_rows, n_columns)), "blocks"))
     first = function(next(slices))
     if len(first) == n_rows:
         return first
@@ -74,8 +80,7 @@ class TableRows(Rows):
     """Rows that this process can slice: arrays, frames, sparse matrices, memory maps and HDF5 datasets."""
 
     def __init__(self, X: Table, Y: Table, weights: Array | None = None) -> None:
-        if X.shape[0] != Y.shape[0]:
-            raise ValueError(f"Inconsistent numbers of samples: X has {X.shape[0]} rows and y has {Y.shape[0]}.")
+        self.require_equal_lengths(X.shape[0], Y.shape[0])
         self.X, self.Y, self.weights = X, Y, weights
         (self.n_rows, self.n_inputs), self.n_targets = X.shape, Y.shape[1]
 
@@ -87,7 +92,7 @@ class TableRows(Rows):
         return Block(self.X.read(which), self.Y.read(which), None if self.weights is None else self.weights[which])
 
     def map_merge(self, function: Callable[[Block], Result], merge: Callable[[Result, Result], Result]) -> Result:
-        slices = row_slices(self.n_rows, self.n_inputs + self.n_targets)
+        slices = progress(list(row_slices(self.n_rows, self.n_inputs + self.n_targets)), "blocks")
         return reduce(merge, (function(self.take(which)) for which in slices))
 
     def map_rows(self, function: Callable[[Block], Array]) -> Array:

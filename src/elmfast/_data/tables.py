@@ -14,7 +14,23 @@ BLOCK_BYTES = 1 << 23
 
 
 def is_dask(data: Any) -> bool:
-    return hasattr(data, "__dask_graph__")
+    return hasattr(type(data), "__dask_graph__")  # of the type: a frame is slow to say that it lacks an attribute
+
+
+def in_memory(data: Any) -> Any:
+    """For what has one value per row, such as weights and labels: a Dask collection is computed."""
+    return data.compute() if is_dask(data) else data
+
+
+def check_shape(shape: tuple[Any, ...], name: str, allow_1d: bool = False) -> None:
+    if len(shape) != 2 and not (allow_1d and len(shape) == 1):
+        raise ValueError(
+            f"{name} must have one row per sample and one column per value, but its shape is {shape}. "
+            f"Reshape your data: {name}.reshape(-1, 1) for one column, {name}.reshape(1, -1) for one row."
+        )
+    if 0 in shape:
+        what = "sample(s)" if shape[0] == 0 else "feature(s)"
+        raise ValueError(f"{name} has 0 {what} (shape={shape}) while a minimum of 1 is required.")
 
 
 def _place(name: str, labels: Sequence[Any] | None, shape: tuple[int, ...], row: int, column: int) -> str:
@@ -25,7 +41,7 @@ def _place(name: str, labels: Sequence[Any] | None, shape: tuple[int, ...], row:
     )
 
 
-def _as_numbers(cells: Array, name: str, labels: Sequence[Any] | None) -> Array:
+def _as_numbers(cells: Array, name: str, labels: Sequence[Any] | None, first_row: int) -> Array:
     """Convert text or objects. A missing value becomes NaN, for the finite check to report."""
     try:
         return cells.astype(np.float64)
@@ -35,7 +51,7 @@ def _as_numbers(cells: Array, name: str, labels: Sequence[Any] | None) -> Array:
         try:
             numbers[row, column] = np.nan if cell is None or str(cell) == "<NA>" else float(cell)
         except (TypeError, ValueError) as error:
-            place = _place(name, labels, cells.shape, row, column)
+            place = _place(name, labels, cells.shape, first_row + row, column)
             raise type(error)(f"Not a number in {place}: {error}") from None
     return numbers
 
@@ -61,37 +77,38 @@ def _as_sliceable(data: Any, name: str) -> Any:
 class Table:
     """A 2-D view of the user's data, which is never changed, and is copied whole only when it is small."""
 
-    def __init__(self, data: Any, name: str, allow_1d: bool = False) -> None:
-        self.name = name
+    def __init__(self, data: Any, name: str, allow_1d: bool = False, first_row: int = 0) -> None:
+        """`first_row` is the number that errors give to the first row of a chunk."""
+        self.name, self.first_row = name, first_row
         self.labels: Sequence[Any] | None = getattr(data, "columns", None)
         cells = _as_sliceable(data, name)
+        check_shape(cells.shape, name, allow_1d)
         self.is_1d = len(cells.shape) == 1
-        if len(cells.shape) != 2 and not (allow_1d and self.is_1d):
-            raise ValueError(
-                f"{name} must have one row per sample and one column per value, but its shape is {cells.shape}. "
-                f"Reshape your data: {name}.reshape(-1, 1) for one column, {name}.reshape(1, -1) for one row."
-            )
         self.shape: tuple[int, int] = (cells.shape[0], 1) if self.is_1d else cells.shape
-        if 0 in self.shape:
-            what = "sample(s)" if self.shape[0] == 0 else "feature(s)"
-            raise ValueError(f"{name} has 0 {what} (shape={cells.shape}) while a minimum of 1 is required.")
         if cells.dtype.kind == "c":
             raise ValueError(f"Complex data not supported in {name}.")
         if cells.dtype.kind in "mMV":
             raise TypeError(f"{name} must hold numbers, not {cells.dtype}.")
         if cells.dtype.kind not in "fiub":
-            cells = _as_numbers(np.asarray(cells, object).reshape(self.shape), name, self.labels)
+            cells = _as_numbers(np.asarray(cells, object).reshape(self.shape), name, self.labels, first_row)
         self._cells = cells
         self._checked = False
         if 8 * self.shape[0] * self.shape[1] <= BLOCK_BYTES:
             self._cells = self.read(slice(None))
             self._checked = True
 
+    def _pick_from_disk(self, indices: Indices) -> Array:
+        """HDF5 is slow to select scattered rows, and fast to read the span around them."""
+        blocks = indices // max(BLOCK_BYTES // (8 * self.shape[1]), 1)
+        groups = np.split(indices, np.flatnonzero(np.diff(blocks)) + 1)
+        return np.concatenate([self._cells[int(group[0]) : int(group[-1]) + 1][group - group[0]] for group in groups])
+
     def read(self, which: slice | Indices) -> Array:
         """Rows by a slice, or by ascending indices. The result may be a view, so leave it unchanged."""
-        cells = self._cells[which]
         if self._checked:
-            return cells
+            return self._cells[which]
+        scattered = hasattr(self._cells, "chunks") and isinstance(which, np.ndarray) and len(which)
+        cells = self._pick_from_disk(np.asarray(which)) if scattered else self._cells[which]
         if type(cells) is not np.ndarray and issparse(cells):
             cells = cells.toarray()
         block = np.ascontiguousarray(cells, np.float64).reshape(-1, self.shape[1])
@@ -101,9 +118,8 @@ class Table:
             row, column = np.argwhere(~np.isfinite(block))[0]
             what = "NaN (a missing value)" if np.isnan(block[row, column]) else "infinity"
             position = range(self.shape[0])[which][row] if isinstance(which, slice) else which[row]
-            raise ValueError(
-                f"Input contains {what} in {_place(self.name, self.labels, self.shape, position, column)}."
-            )
+            place = _place(self.name, self.labels, self.shape, self.first_row + position, column)
+            raise ValueError(f"Input contains {what} in {place}.")
         return block
 
 

@@ -12,7 +12,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import validate_data
 
 from elmfast._data.rows import Rows, TableRows, stack_rows
-from elmfast._data.tables import Table, read_sample_weight
+from elmfast._data.tables import Table, in_memory, is_dask, read_sample_weight
 from elmfast._estimators.parameters import Rule, check_parameter
 from elmfast._ext.columns import all_finite
 from elmfast._features.stages import Stage
@@ -27,6 +27,15 @@ _FEW_ROWS = 48
 @cache
 def _parameter_names(estimator_class: Any) -> frozenset[str]:
     return frozenset(estimator_class._get_param_names())
+
+
+def _as_list(labels: Any) -> list[Any]:
+    return labels if type(labels) is list else np.asarray(labels).tolist()
+
+
+def _header_of(X: Any) -> Any:
+    """What scikit-learn can read column names from: of a Dask frame, its pandas form without rows."""
+    return X._meta if is_dask(X) else X
 
 
 class Estimator(BaseEstimator):
@@ -68,36 +77,70 @@ class Estimator(BaseEstimator):
         self._check_parameters()
         draft = object.__new__(type(self))
         draft.__dict__ = {name: value for name, value in self.__dict__.items() if not name.endswith("_")}
-        with use_threads(self.n_threads), show_progress(self.verbose):
+        with use_threads(self.n_threads), show_progress(self.verbose, type(self).__name__):
             yield draft
         self.__dict__ = draft.__dict__
 
     def _remember_inputs(self, X: Any, n_inputs: int) -> None:
         if hasattr(X, "columns"):
-            validate_data(self, X, skip_check_array=True)
+            validate_data(self, _header_of(X), skip_check_array=True)
         self.n_features_in_ = n_inputs
+
+    def _accepts_dask(self, data: Any) -> bool:
+        """Whether this is a Dask collection. One that the estimator cannot take is an error."""
+        if not is_dask(data):
+            return False
+        if not self._takes_dask:
+            raise TypeError(
+                f"{type(self).__name__} does not take Dask collections, as the ELMs and the kernel ELMs do: "
+                "call .compute() on the data, or on a sample of its rows."
+            )
+        return True
 
     def _training_rows(self, X: Any, y: Any, sample_weight: Any) -> Rows:
         if y is None:
             raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
+        if self._accepts_dask(X):
+            from elmfast._data.dask_rows import DaskRows  # Dask is optional
+
+            rows = DaskRows(X, y, sample_weight)
+            self._remember_inputs(X, rows.n_inputs)
+            self.target_is_1d_ = rows.target_is_1d
+            return rows
+        if self._accepts_dask(y) or self._accepts_dask(sample_weight):
+            y, sample_weight = in_memory(y), in_memory(sample_weight)
         inputs, targets = Table(X, "X"), Table(y, "y", allow_1d=True)
         self._remember_inputs(X, inputs.shape[1])
         self.target_is_1d_ = targets.is_1d
         return TableRows(inputs, targets, read_sample_weight(sample_weight, inputs.shape[0]))
 
-    def _input_table(self, X: Any) -> Table:
-        """Rows for a fitted model: the same columns as in training, or scikit-learn's error."""
+    def _check_names(self, X: Any) -> None:
         names, labels = self.__dict__.get("feature_names_in_"), getattr(X, "columns", None)
-        same_names = names is not None and labels is not None and list(np.asarray(labels)) == names.tolist()
+        same_names = names is not None and labels is not None and _as_list(labels) == names.tolist()
         if not same_names and (names is not None or labels is not None):
-            validate_data(self, X, reset=False, skip_check_array=True, ensure_2d=False)
-        table = Table(X, "X")
-        if table.shape[1] != self.n_features_in_:
+            validate_data(self, _header_of(X), reset=False, skip_check_array=True, ensure_2d=False)
+
+    def _check_width(self, n_inputs: int) -> None:
+        if n_inputs != self.n_features_in_:
             raise ValueError(
-                f"X has {table.shape[1]} features, but {type(self).__name__} is expecting "
+                f"X has {n_inputs} features, but {type(self).__name__} is expecting "
                 f"{self.n_features_in_} features as input."
             )
+
+    def _input_table(self, X: Any) -> Table:
+        """Rows for a fitted model: the same columns as in training, or scikit-learn's error."""
+        self._check_names(X)
+        table = Table(X, "X")
+        self._check_width(table.shape[1])
         return table
+
+    def _apply_lazily(self, function: Callable[[Array], Array], X: Any) -> Any:
+        from elmfast._data.dask_rows import DaskTable
+
+        self._check_names(X)
+        table = DaskTable(X, "X")
+        self._check_width(table.n_columns)
+        return table.map_lazily(function)
 
     def _is_plain(self, X: Any) -> bool:
         """Whether X is a few rows that would pass every check unchanged."""
@@ -114,9 +157,11 @@ class Estimator(BaseEstimator):
         )
 
     def _apply(self, function: Callable[[Array], Array], X: Any) -> Array:
-        """Run a function of raw float64 rows over X, block by block. The model must be fitted."""
+        """Run a function of raw float64 rows over X, block by block, and lazily for Dask. The model must be fitted."""
         if self._is_plain(X):
             return function(X)
+        if self._accepts_dask(X):
+            return self._apply_lazily(function, X)
         table = self._input_table(X)
         if table.shape[0] <= _FEW_ROWS:
             return function(table.read(slice(None)))

@@ -1,0 +1,158 @@
+"""Rows in Dask arrays and frames. Each task treats its chunk as an ordinary table, on one thread.
+
+Nothing is scattered, so the scheduler can always recompute what a lost worker held.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
+from itertools import pairwise
+from typing import Any
+
+import dask
+import dask.array as da
+import numpy as np
+from dask.delayed import Delayed, delayed
+
+from elmfast._data.rows import Block, Result, Rows, TableRows, stack_rows
+from elmfast._data.tables import Table, check_shape, in_memory, is_dask, read_sample_weight
+from elmfast._progress import is_watched, progress
+from elmfast._threads import use_threads
+from elmfast._types import Array, Indices
+
+_FAN_IN = 4
+_MOST_TICKS = 64  # of a progress bar, each of which keeps a partial result in memory
+
+
+def _shared(value: Any) -> Delayed:
+    """One node of the graph, however many tasks use it."""
+    return delayed(value, traverse=False)
+
+
+class DaskTable:
+    """The chunks of a collection, each as wide as the table. Their lengths are NaN until `count_rows`."""
+
+    def __init__(self, data: Any, name: str, allow_1d: bool = False) -> None:
+        if not hasattr(data, "ndim"):
+            raise TypeError(f"{name} must be a Dask array, DataFrame or Series, not a {type(data).__name__}.")
+        self.name, self.is_1d = name, data.ndim == 1
+        if isinstance(data, da.Array):
+            check_shape(data.shape, name, allow_1d)
+            self.n_columns, self.lengths = 1 if self.is_1d else data.shape[1], list(data.chunks[0])
+            whole_rows = data if self.is_1d or data.numblocks[1] == 1 else data.rechunk({1: -1})
+            self.chunks = list(whole_rows.to_delayed().ravel())
+        else:
+            self.n_columns, self.chunks = 1 if self.is_1d else len(data.columns), data.to_delayed()
+            check_shape((np.nan, self.n_columns)[: data.ndim], name, allow_1d)
+            self.lengths = [np.nan] * len(self.chunks)
+
+    def count_rows(self) -> None:
+        if np.isnan(self.lengths).any():
+            self.lengths = list(dask.compute(*map(delayed(len), self.chunks)))
+        self.starts = np.cumsum([0, *self.lengths])
+        check_shape((int(self.starts[-1]), self.n_columns), self.name)
+
+    def between(self, start: int, stop: int) -> Delayed:
+        """These rows as a float64 array, however they are chunked."""
+        first, last = np.searchsorted(self.starts, [start, stop - 1], side="right") - 1
+        parts = [
+            delayed(_read_span)(self.chunks[i], self.name, int(self.starts[i]), start, stop)
+            for i in range(first, last + 1)
+            if self.lengths[i]
+        ]
+        return parts[0] if len(parts) == 1 else delayed(np.vstack)(parts)
+
+    def map_lazily(self, function: Callable[[Array], Array]) -> da.Array:
+        """A function of float64 rows, as a Dask array with the same row chunks."""
+        empty = function(np.zeros((1, self.n_columns)))[:0]
+        task = _shared(partial(_map_chunk, function, empty))
+        parts = [
+            da.from_delayed(delayed(_call)(task, chunk, f"chunk {i} of {self.name}"), (n, *empty.shape[1:]), empty.dtype)
+            for i, (chunk, n) in enumerate(zip(self.chunks, self.lengths, strict=True))
+        ]
+        return da.concatenate(parts)
+
+
+def _call(function: Callable[..., Result], *arguments: Any) -> Result:
+    with use_threads(1):
+        return function(*arguments)
+
+
+def _read_span(chunk: Any, name: str, first_row: int, start: int, stop: int) -> Array:
+    return Table(chunk, name, allow_1d=True, first_row=first_row).read(slice(max(start - first_row, 0), stop - first_row))
+
+
+def _map_chunk(function: Callable[[Array], Array], empty: Array, chunk: Any, name: str) -> Array:
+    if not chunk.shape[0]:
+        return empty
+    table = Table(chunk, name)
+    return stack_rows(lambda which: function(table.read(which)), *table.shape)
+
+
+def _visit(function: Callable[..., Result], X: Any, first_row: int, Y: Array, weights: Array | None, *rest: Any) -> Result:
+    return _call(function, TableRows(Table(X, "X", first_row=first_row), Table(Y, "y"), weights), *rest)
+
+
+def _gather(parts: Sequence[Delayed]) -> Sequence[Delayed]:
+    """Tick a progress bar as the parts finish, if one is wanted."""
+    if is_watched():
+        parts = dask.persist(*parts)
+        for part in progress(parts, "chunks"):
+            delayed(id)(part).compute()
+    return parts
+
+
+class DaskRows(Rows):
+    """X is a Dask collection, and y may be one. Weights and per-row results stay with the caller."""
+
+    def __init__(self, X: Any, y: Any, sample_weight: Any) -> None:
+        inputs = DaskTable(X, "X")
+        inputs.count_rows()
+        self.n_rows, self.n_inputs = int(inputs.starts[-1]), inputs.n_columns
+        spans = [(int(start), int(stop)) for start, stop in pairwise(inputs.starts)]
+        self.spans = [slice(start, stop) for start, stop in spans if stop > start]
+        self.X = [chunk for chunk, length in zip(inputs.chunks, inputs.lengths, strict=True) if length]
+        targets: DaskTable | Table = (DaskTable if is_dask(y) else Table)(y, "y", allow_1d=True)
+        if isinstance(targets, DaskTable):
+            targets.count_rows()
+            length, self.n_targets = int(targets.starts[-1]), targets.n_columns
+        else:
+            length, self.n_targets = targets.shape
+        self.require_equal_lengths(self.n_rows, length)
+        self.Y = [
+            targets.between(span.start, span.stop) if isinstance(targets, DaskTable) else _shared(targets.read(span))
+            for span in self.spans
+        ]
+        self.target_is_1d = targets.is_1d
+        self.weights = read_sample_weight(in_memory(sample_weight), self.n_rows)
+
+    def _task(self, function: Delayed, chunk: int, *arguments: Any) -> Delayed:
+        """`function(rows, *arguments)`, with the chunk as the rows."""
+        span = self.spans[chunk]
+        weights = None if self.weights is None else self.weights[span]
+        return delayed(_visit)(function, self.X[chunk], span.start, self.Y[chunk], weights, *arguments)
+
+    def map_merge(self, function: Callable[[Block], Result], merge: Callable[[Result, Result], Result]) -> Result:
+        of_chunk = _shared(partial(TableRows.map_merge, function=function, merge=merge))
+        of_parts = _shared(partial(reduce, merge))
+
+        def merge_until(parts: Sequence[Delayed], count: int) -> Sequence[Delayed]:
+            while len(parts) > count:
+                parts = [delayed(_call)(of_parts, parts[at : at + _FAN_IN]) for at in range(0, len(parts), _FAN_IN)]
+            return parts
+
+        parts = merge_until([self._task(of_chunk, chunk) for chunk in range(len(self.X))], _MOST_TICKS)
+        return merge_until(_gather(parts), 1)[0].compute()
+
+    def map_rows(self, function: Callable[[Block], Array]) -> Array:
+        of_chunk = _shared(partial(TableRows.map_rows, function=function))
+        return np.concatenate(dask.compute(*_gather([self._task(of_chunk, chunk) for chunk in range(len(self.X))])))
+
+    def take(self, which: slice | Indices) -> Block:
+        indices = np.arange(*which.indices(self.n_rows)) if isinstance(which, slice) else which
+        groups = np.split(indices, np.searchsorted(indices, [span.start for span in self.spans[1:]]))
+        take, bare = _shared(partial(TableRows.take)), self.with_weights(None)
+        tasks = [bare._task(take, i, group - self.spans[i].start) for i, group in enumerate(groups) if len(group)]
+        blocks = dask.compute(*tasks)
+        X = np.vstack([np.empty((0, self.n_inputs)), *(block.X for block in blocks)])
+        Y = np.vstack([np.empty((0, self.n_targets)), *(block.Y for block in blocks)])
+        return Block(X, Y, None if self.weights is None else self.weights[which])
