@@ -22,6 +22,15 @@ def _usable_cores() -> int:
     return cpu_count()
 
 
+def _set_blas_threads(counts: list[int]) -> None:
+    for library, count in zip(blas_libraries(), counts, strict=True):
+        # From version 3.8, threadpoolctl obeys only the thread that asked first, until that is cleared.
+        hand_over = getattr(library, "clear_controlling_thread", lambda force: None)
+        hand_over(force=True)
+        library.set_num_threads(count)
+        hand_over(force=True)
+
+
 class _SerialBlas:
     """BLAS's thread count is process-wide: the first caller in lowers it, and the last one out restores it."""
 
@@ -35,8 +44,7 @@ class _SerialBlas:
         with self.lock:
             if self.users == 0:
                 self.counts = [library.get_num_threads() for library in blas_libraries()]
-                for library in blas_libraries():
-                    library.set_num_threads(1)
+                _set_blas_threads([1] * len(self.counts))
             self.users += 1
             return self.counts
 
@@ -44,15 +52,11 @@ class _SerialBlas:
         with self.lock:
             self.users -= 1
             if self.users == 0:
-                self.restore()
-
-    def restore(self) -> None:
-        for library, count in zip(blas_libraries(), self.counts, strict=True):
-            library.set_num_threads(count)
+                _set_blas_threads(self.counts)
 
     def reset_after_fork(self) -> None:
         if self.users:
-            self.restore()
+            _set_blas_threads(self.counts)
         self.lock = threading.Lock()
         self.users = 0
 

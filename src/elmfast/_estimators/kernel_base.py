@@ -1,33 +1,82 @@
-"""What the kernel regressors and the kernel classifier share."""
+"""What the models on kernel centres share."""
 
+from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
-from elmfast._estimators.parameters import is_auto
-from elmfast._estimators.solved import SolvedModel
-from elmfast._features.inputs import InputMap
+from elmfast._estimators.parameters import is_auto, seed_from
+from elmfast._estimators.requests import InputMapped, given, given_array
 from elmfast._features.stages import Radial
 from elmfast._solvers.base import Solver
 from elmfast._solvers.choose import KernelProblem, kernel_solver
+from elmfast._tuning.choose_kernel import choose_kernel
+from elmfast._tuning.kernel_search import KernelChoice, KernelRequest, fallback_choice
 from elmfast._tuning.study import Study
+from elmfast._types import Array, Seed
+
+# A wavelet falls from its peak as fast as a Gaussian with this many times its gamma. The tuning works on Gaussians.
+_WAVELET_STEEPNESS = 1 + 1.75**2
 
 
-class KernelModel(SolvedModel):
+class CenteredModel(InputMapped):
+    _takes_dask: ClassVar[bool] = True
+
+    linear_weight: float | str
+    n_centers: int | str | None
+    random_state: Seed
+
+    def _linear_request(self, scale_is_open: bool) -> float | None:
+        return given(self.linear_weight) if scale_is_open else given(self.linear_weight) or 0.0
+
+    def _problem(
+        self, study: Study, choice: KernelChoice, nodes_at: Callable[[Array], Radial], seed: int
+    ) -> KernelProblem:
+        held_out, reweighted = self._needs_held_out(study.loss), study.loss == "correntropy"
+        return KernelProblem(
+            choice.inputs, nodes_at, float(choice.alpha), self.fit_intercept, self.n_centers, seed, held_out, reweighted
+        )
+
+    def _keep_solution(self, solver: Solver) -> None:
+        self.n_centers_, self.solver_ = solver.n_centers, solver.method
+
+
+class KernelModel(CenteredModel):
     gamma: Any
+    scale_weights: Any
     kernel: str
 
     def _tunes(self) -> bool:
-        return is_auto(self.alpha) or is_auto(self.gamma)
+        return is_auto(self.alpha) or is_auto(self.gamma) or is_auto(self.scale_weights) or self._learns_inputs()
+
+    def _choose(self, study: Study) -> KernelChoice:
+        gammas, shares = given_array(self.gamma), given_array(self.scale_weights)
+        if gammas is not None and self.scale_weights is None:
+            shares = np.full(len(gammas), 1 / len(gammas))
+        if gammas is not None and shares is not None and len(gammas) != len(shares):
+            raise ValueError(f"scale_weights must have one weight for each of the {len(gammas)} values of gamma.")
+        request: KernelRequest = self._input_request(study.rows.n_inputs, gammas is None)._replace(
+            gammas=gammas, shares=shares, linear_weight=self._linear_request(gammas is None), alpha=given(self.alpha)
+        )
+        if not self._tunes():
+            return fallback_choice(study, request)
+        steepness = _WAVELET_STEEPNESS if self.kernel == "wavelet" else 1.0
+        choice = choose_kernel(study, request._replace(gammas=None if gammas is None else gammas * steepness))
+        return choice._replace(gammas=choice.gammas / steepness if gammas is None else gammas)
+
+    def _report(self, choice: KernelChoice) -> None:
+        self._report_inputs(choice.inputs)
+        is_number = not is_auto(self.gamma) and np.ndim(self.gamma) == 0
+        self.gamma_ = float(choice.gammas[0]) if is_number else choice.gammas
+        self.scale_weights_, self.alpha_ = choice.shares, float(choice.alpha)
+        self.linear_weight_ = float(choice.inputs.linear_weight)
+
+    def _kernel_problem(self, study: Study, choice: KernelChoice) -> KernelProblem:
+        nodes_at = partial(Radial, gammas=choice.gammas, weights=choice.shares, kernel=self.kernel)
+        return self._problem(study, choice, nodes_at, seed_from(self.random_state))
 
     def _make_solver(self, study: Study) -> Solver:
-        gammas = np.atleast_1d(0.5 / study.rows.n_inputs if is_auto(self.gamma) else self.gamma).astype(float)
-        self.gamma_, self.alpha_ = gammas, 0.1 if is_auto(self.alpha) else float(self.alpha)
-        nodes_at = partial(Radial, gammas=gammas, weights=np.full(len(gammas), 1 / len(gammas)), kernel=self.kernel)
-        robust = study.loss == "correntropy"
-        held_out = self._tunes() or getattr(self, "calibrate", True) is True or (robust and is_auto(self.bandwidth))
-        problem = KernelProblem(
-            InputMap(study.scale), nodes_at, self.alpha_, self.fit_intercept, self.n_centers, 0, held_out, robust
-        )
-        return kernel_solver(study.rows, problem)
+        choice = self._choose(study)
+        self._report(choice)
+        return kernel_solver(study.rows, self._kernel_problem(study, choice))

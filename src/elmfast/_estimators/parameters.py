@@ -105,3 +105,8 @@ def is_auto(value: Any) -> bool:
 
 def generator_from(seed: Seed) -> np.random.Generator:
     return np.random.default_rng(seed.randint(2**31) if isinstance(seed, np.random.RandomState) else seed)
+
+
+def seed_from(seed: Seed) -> int:
+    """For draws that must be repeatable within one fit."""
+    return int(seed if isinstance(seed, int | np.integer) else generator_from(seed).integers(2**31))

@@ -1,18 +1,37 @@
 """The fit of every model that ends in a linear solve: tune, solve under the loss, calibrate."""
 
 from abc import abstractmethod
+from operator import attrgetter
 from typing import Any, Self
 
 import numpy as np
+from sklearn.model_selection import GroupKFold, check_cv
 
 from elmfast._data.rows import Rows
 from elmfast._estimators.base import Estimator
-from elmfast._estimators.parameters import is_auto
+from elmfast._estimators.parameters import check_parameter, is_auto, number
 from elmfast._estimators.regressor import Regressor
-from elmfast._loops.correntropy import Correntropy
-from elmfast._solvers.base import Solver
-from elmfast._tuning.study import Study
-from elmfast._types import Array
+from elmfast._intervals import Calibration, Domain, calibration_of, fold_distances, landmark_count
+from elmfast._loops.correntropy import Correntropy, Reweighted
+from elmfast._loops.outliers import shows_outliers
+from elmfast._solvers.base import HeldOut, Solver
+from elmfast._tuning.patches import evenly
+from elmfast._tuning.study import Holdout, Study
+from elmfast._types import Array, Indices
+
+_COVERAGE = number("a number between 0 and 1", lambda value: 0 < value < 1)
+_CALIBRATION_ROWS = 2000
+_RETUNINGS = 3
+
+
+def _group_codes(groups: Any, n_rows: int) -> Indices:
+    labels = np.asarray(groups)
+    if labels.shape != (n_rows,):
+        raise ValueError(f"groups must have one label for each of the {n_rows} rows, but its shape is {labels.shape}.")
+    names, codes = np.unique(labels.astype(str) if labels.dtype == object else labels, return_inverse=True)
+    if len(names) < 2:
+        raise ValueError("groups must hold at least two labels, so that one can be held out.")
+    return codes
 
 
 class SolvedModel(Estimator):
@@ -31,8 +50,31 @@ class SolvedModel(Estimator):
     def _tunes(self) -> bool:
         """Whether any choice is left to the data."""
 
+    def _needs_held_out(self, loss: str) -> bool:
+        return True
+
+    def _merges_repeats(self, loss: str) -> bool:
+        return self._tunes() or self._needs_held_out(loss)
+
+    def _holdout(self, rows: Rows, groups: Any) -> Holdout:
+        codes = None if groups is None else _group_codes(groups, rows.n_rows)
+        if self.cv is None:
+            return Holdout(groups=codes)
+        by_groups = codes is not None and isinstance(self.cv, int | np.integer)
+        splitter = GroupKFold(self.cv) if by_groups else check_cv(self.cv)
+        positions, target = np.arange(rows.n_rows), rows.map_rows(attrgetter("Y"))
+        labels = target[:, 0] if rows.n_targets == 1 else target.argmax(axis=1)
+        try:
+            splits = [(positions[train], positions[test]) for train, test in splitter.split(positions, labels, codes)]
+        except IndexError as error:
+            raise ValueError(f"cv must give indices of the {rows.n_rows} rows: {error}") from None
+        if not splits:
+            raise ValueError("cv gave no folds. A generator is used up by one fit: pass a list or a splitter.")
+        return Holdout(splits=splits)
+
     def _study(self, rows: Rows, groups: Any, loss: str = "squared") -> Study:
-        return Study(rows, self.cv, groups, loss, self.standardize, self.fit_intercept)
+        holdout = self._holdout(rows, groups)
+        return Study(rows, holdout, loss, self.standardize, self.fit_intercept, self._merges_repeats(loss))
 
 
 class SolvedRegressor(SolvedModel, Regressor):
@@ -48,23 +90,94 @@ class SolvedRegressor(SolvedModel, Regressor):
             draft._fit_rows(draft._training_rows(X, y, sample_weight), groups)
         return self
 
+    def _calibrates(self) -> bool:
+        return self._tunes() if is_auto(self.calibrate) else bool(self.calibrate)
+
+    def _needs_held_out(self, loss: str) -> bool:
+        return self._calibrates() or loss == "auto" or (loss == "correntropy" and is_auto(self.bandwidth))
+
     def _fit_rows(self, rows: Rows, groups: Any) -> None:
         study = self._study(rows, groups, "squared" if self.loss == "auto" and not is_auto(self.alpha) else self.loss)
-        solver = self._make_solver(study)
-        self.loss_ = study.loss
-        self.n_iter_, self.n_samples_fit_, self.row_weights_ = 1, rows.n_rows, None
-        if self.loss_ == "squared":
+        solver, held_out, reweighted = self._make_solver(study), None, None
+        if study.loss != "correntropy":
             solver.solve(study.rows.weights)
-        else:
-            bandwidth = None if is_auto(self.bandwidth) else float(self.bandwidth)
-            self.row_weights_, self.n_iter_ = Correntropy(bandwidth, self.max_iter, self.tol).fit(solver)
+        if study.loss == "auto":  # the tuning did not see every row
+            held_out = solver.held_out()
+            study.loss = "correntropy" if shows_outliers(held_out, study.rows) else "squared"
+        if study.loss == "correntropy":
+            solver, reweighted = self._reweigh(study, solver)
+            held_out = reweighted.held_out
+        self._keep_weights(study, reweighted, rows.n_rows)
         self.model_ = solver.model
         self._keep_solution(solver)
+        landmark_rows = study.spread_rows(landmark_count(rows.n_inputs))
+        self.domain_ = Domain(study.summary, study.rows.take(landmark_rows).X)
+        self.calibration_: Calibration | None = None
+        if self._calibrates():
+            if held_out is None or study.folds:
+                held_out = solver.held_out(study.folds)
+            self.calibration_ = self._calibration(study, held_out, landmark_rows)
+
+    def _reweigh(self, study: Study, solver: Solver) -> tuple[Solver, Reweighted]:
+        """Choices that were made with the outliers still in are made again without them."""
+        bandwidth = None if is_auto(self.bandwidth) else float(self.bandwidth)
+        loop = Correntropy(bandwidth, self.max_iter, self.tol, only_gross=self.loss == "auto")
+        retunings = _RETUNINGS if study.robust is None and self._tunes() else 0
+        reweighted = loop.fit(solver, study.robust)
+        for _ in range(retunings):
+            known = 0 if study.robust is None else np.count_nonzero(study.robust < 0.1)
+            if np.count_nonzero(reweighted.weights < 0.1) <= 1.1 * known:
+                break
+            study.robust = reweighted.weights
+            solver.__dict__.clear()  # frees its matrices, which the caller still refers to
+            solver = self._make_solver(study)
+            reweighted = loop.fit(solver, study.robust)
+        return solver, reweighted
+
+    def _keep_weights(self, study: Study, reweighted: Reweighted | None, n_rows: int) -> None:
+        if reweighted is not None and self.loss == "auto" and reweighted.weights.min() == 1:
+            reweighted = None
+        self.loss_ = "squared" if reweighted is None else "correntropy"
+        self.n_iter_, self.n_samples_fit_ = 1 if reweighted is None else reweighted.n_iter, n_rows
+        study.robust = self.row_weights_ = None if reweighted is None else reweighted.weights
+        if reweighted is not None and study.of_row is not None:
+            self.row_weights_ = reweighted.weights[study.of_row]
 
     def _keep_solution(self, solver: Solver) -> None:
         """A hook for what else the estimator keeps of the final solve."""
+
+    def _calibration(self, study: Study, held_out: HeldOut, landmark_rows: Indices) -> Calibration:
+        rows = (
+            np.unique(np.concatenate([test for _, test in study.folds])) if study.folds else study.spread_rows(20_000)
+        )
+        rows = rows[np.isfinite(held_out.residuals[rows, 0])]
+        if study.robust is not None:
+            rows = rows[study.robust[rows] >= 0.01 * study.robust[rows].max()]
+        rows = rows[evenly(len(rows), _CALIBRATION_ROWS)]
+        X, Y, _ = study.rows.take(rows)
+        distances = fold_distances(self.domain_, landmark_rows, X, rows, study.folds)
+        return calibration_of(held_out.residuals[rows], distances, Y.std(axis=0))
 
     @property
     def robust_weights_(self) -> Array:
         """The final correntropy weight of each training row: near 0 for a lab value to doubt, 1 under squared loss."""
         return np.ones(self.n_samples_fit_) if self.row_weights_ is None else self.row_weights_
+
+    def predict_interval(self, X: Any, coverage: float = 0.9) -> tuple[Array, Array]:
+        """(lower, upper) bounds that hold about `coverage` of new lab values, and widen away from the training rows."""
+        self._require_fitted()
+        check_parameter("coverage", coverage, _COVERAGE)
+        if (calibration := self.calibration_) is None:
+            raise ValueError("This model kept no out-of-sample residuals: fit it with calibrate=True.")
+
+        def bounds(rows: Array) -> Array:
+            half_widths = calibration.half_widths(self.domain_, rows, coverage)
+            return self.model_(rows)[:, None] + half_widths[:, None] * [[-1], [1]]
+
+        both = self._apply(bounds, X)
+        return self._shaped_like_target(both[:, 0]), self._shaped_like_target(both[:, 1])
+
+    def in_domain(self, X: Any) -> Array:
+        """False for rows unlike any in training, such as a failed sensor's, whose predictions are guesses."""
+        self._require_fitted()
+        return self._apply(self.domain_.contains, X)

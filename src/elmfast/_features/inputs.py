@@ -1,8 +1,13 @@
 """The stages between raw units and a model's nodes."""
 
+from functools import partial
+
 import numpy as np
 
-from elmfast._data.summary import Summary
+from elmfast._data.rows import Block, Rows
+from elmfast._data.summary import Summary, summarise_inputs
+from elmfast._ext.layers import rescale
+from elmfast._ext.linalg import matmul
 from elmfast._features.stages import Scale, Squash, Stage, chain
 from elmfast._records import Record
 from elmfast._types import Array
@@ -45,8 +50,17 @@ class InputMap(Record):
         return Scale(self.scale.shift, self.scale.factor * used * np.sqrt(self.linear_weight))
 
 
-def correlation_weights(X: Array, Y: Array, weights: Array | None) -> Array:
+def _summarise_targets(block: Block) -> Summary:
+    return Summary.of(block.Y, block.weights)
+
+
+def _cross_sums(inputs: Scale, targets: Scale, block: Block) -> Array:
+    return matmul(inputs(block.X).T, rescale(block.Y, targets.shift, targets.factor, block.weights))
+
+
+def correlation_weights(rows: Rows) -> Array:
     """|ρ| of each input with the target (the mean over several targets), scaled to sum to 1."""
-    inputs, targets = (standard_scale(Summary.of(A, weights))(A) for A in (X, Y))
-    strength = np.abs(inputs.T @ (targets if weights is None else targets * weights[:, None])).mean(axis=1)
-    return strength / strength.sum() if strength.any() else np.full(X.shape[1], 1 / X.shape[1])
+    inputs = standard_scale(summarise_inputs(rows))
+    targets = standard_scale(rows.map_merge(_summarise_targets, Summary.merge))
+    strength = np.abs(rows.map_merge(partial(_cross_sums, inputs, targets), np.add)).mean(axis=1)
+    return strength / strength.sum() if strength.any() else np.full(rows.n_inputs, 1 / rows.n_inputs)

@@ -37,3 +37,9 @@ class RandomLayer(Record):
         used = self.weights.any(axis=1)
         bias_weight = 1.0 if variable_weights is None or not used.any() else variable_weights[used].mean()
         return Dense(input_scale * self.weights, input_scale * bias_weight * self.bias, self.activation, dtype)
+
+    def unit_scale(self, V: Array) -> float:
+        """The input_scale at which these rows of λu give pre-activations of about unit size."""
+        if self.activation == "rbf":
+            return 1 / (2 * float(V.var(axis=0).sum() * self.bias.mean()) or 1)
+        return 1 / (float(np.sqrt(V.var(axis=0) @ np.square(self.weights).mean(axis=1))) or 1)

@@ -1,18 +1,139 @@
-"""What the automatic choices learn from the training rows."""
+"""What every automatic choice starts from: distinct rows, a sample of them, their folds and their outliers."""
 
-from typing import Any
+from functools import cached_property
+from operator import attrgetter
+from typing import NamedTuple
 
-from elmfast._data.rows import Rows
+import numpy as np
+
+from elmfast._data.rows import Block, Rows, TableRows
 from elmfast._data.summary import summarise_inputs
 from elmfast._features.inputs import standard_scale
+from elmfast._loops.correntropy import combined
 from elmfast._solvers.base import Folds
+from elmfast._tuning.folds import Scheme, as_listed, by_group, is_time_ordered, time_blocks
+from elmfast._tuning.patches import evenly
+from elmfast._tuning.repeats import find_distinct, holds_values, merge_repeats, run_starts
+from elmfast._types import Array, Indices
+
+_LOADED_VALUES = 1 << 20  # tables up to this size are searched for repeats whole; of larger ones, a sample
+_ORDER_ROWS = 4000
+_NEGLIGIBLE = 0.02  # of the mean weight: such rows do not steer the tuning
+
+
+class Sample(NamedTuple):
+    indices: Indices  # into the study's rows
+    block: Block
+
+    def take(self, which: Array) -> "Sample":
+        return Sample(self.indices[which], self.block.take(which))
+
+    def at_most(self, count: int) -> "Sample":
+        return self.take(evenly(len(self.indices), count))
+
+
+class Holdout(NamedTuple):
+    """What the user said about dependent rows, by their original positions."""
+
+    splits: list[tuple[Indices, Indices]] | None = None
+    groups: Indices | None = None
 
 
 class Study:
-    folds: Folds | None = None  # over `rows`; None is leave-one-out
+    """`rows` holds each distinct row once, in the original order, if `merge` is set and the table is not huge."""
 
-    def __init__(self, rows: Rows, cv: Any, groups: Any, loss: str, standardize: bool, fit_intercept: bool) -> None:
-        self.rows, self.fit_intercept = rows, fit_intercept
-        self.loss = "squared" if loss == "auto" else loss
+    def __init__(
+        self, rows: Rows, holdout: Holdout, loss: str, standardize: bool, fit_intercept: bool, merge: bool
+    ) -> None:
+        self.rows, self.holdout, self.fit_intercept = rows, holdout, fit_intercept
         self.summary = summarise_inputs(rows)
         self.scale = standard_scale(self.summary, standardize)
+        self.loss = loss  # "auto" until the rows have been searched for outliers
+        self.robust: Array | None = None  # a weight per row, once they have been
+        self.of_row: Indices | None = None  # each original row's position in `rows`, if any were merged
+        self._most_rows = max(2048, _LOADED_VALUES // (rows.n_inputs + rows.n_targets))
+        if merge and rows.n_rows <= self._most_rows:
+            block = rows.load()
+            distinct = find_distinct(block, self.scale)
+            if len(distinct.first) < rows.n_rows:
+                self.rows, self.of_row = TableRows.of(merge_repeats(block, distinct)), distinct.of_row
+
+    @property
+    def weights(self) -> Array | None:
+        """The rows' own weights, less the outliers found so far."""
+        return combined(self.rows.weights, self.robust)
+
+    def _counted(self, indices: Indices) -> Indices:
+        weights = self.rows.weights
+        if weights is None:
+            return indices
+        return indices[weights[indices] >= _NEGLIGIBLE * weights.sum() / np.count_nonzero(weights)]
+
+    def spread_rows(self, count: int) -> Indices:
+        """At most `count` rows that count, from all over the table."""
+        if self.rows.weights is None:
+            return evenly(self.rows.n_rows, count)
+        counted = self._counted(np.arange(self.rows.n_rows))
+        return counted[evenly(len(counted), count)]
+
+    @cached_property
+    def sample(self) -> Sample:
+        """Distinct rows. Independent ones are ordered by their values, so the table's own order cannot matter."""
+        indices = self.spread_rows(min(self._most_rows, 1 << 16))
+        block = self.rows.take(indices)
+        distinct = find_distinct(block, self.scale)
+        in_time = self.scheme is not None and self.holdout.splits is None
+        return Sample(indices, block).take(distinct.first if in_time else distinct.first[np.argsort(distinct.rank)])
+
+    def trusted(self, count: int) -> Sample:
+        """At most `count` rows of the sample, without the outliers found so far."""
+        sample = self.sample
+        return (sample if self.robust is None else sample.take(self.robust[sample.indices] > 0.1)).at_most(count)
+
+    @cached_property
+    def _stretch(self) -> Block:
+        """Consecutive rows that count."""
+        start = max(0, self.rows.n_rows - _ORDER_ROWS) // 2
+        return self.rows.take(self._counted(np.arange(start, min(start + _ORDER_ROWS, self.rows.n_rows))))
+
+    @cached_property
+    def runs(self) -> Indices | None:
+        """Each row's run of equal targets, if the targets look carried forward and the user named no folds."""
+        if self.holdout.splits is not None or self.holdout.groups is not None or not holds_values(self._stretch.Y):
+            return None
+        return np.cumsum(run_starts(self.rows.map_rows(attrgetter("Y")))) - 1
+
+    def discard(self, unwanted: Array) -> None:
+        """Give rows weight 0, and forget all that was derived with them."""
+        self.rows = self.rows.with_weights(combined(self.rows.weights, 1.0 - unwanted))
+        for name in ("sample", "_stretch", "scheme", "folds"):
+            self.__dict__.pop(name, None)
+        self.runs = None
+
+    def _merged(self, original: Indices) -> Indices:
+        return original if self.of_row is None else self.of_row[original]
+
+    @cached_property
+    def scheme(self) -> Scheme | None:
+        """None when the rows are independent, and leave-one-out is honest."""
+        splits, groups = self.holdout
+        if splits is not None:
+            return as_listed([(self._merged(train), self._merged(test)) for train, test in splits])
+        if groups is not None:
+            labels = np.empty(self.rows.n_rows, np.intp)
+            labels[self._merged(np.arange(len(groups)))] = groups
+            return by_group(labels)
+        if is_time_ordered(self._stretch.X[:, self.summary.varies], self._stretch.Y):
+            return time_blocks(self.rows.n_rows)
+        return None if self.runs is None else by_group(self.runs)
+
+    def folds_of(self, sample: Sample) -> Folds | None:
+        return (self.scheme(sample.indices) or None) if self.scheme else None
+
+    @cached_property
+    def folds(self) -> Folds | None:
+        """Over `rows`, for calibration. A large table is thinned, so that all the refits cost about one fit."""
+        if self.scheme is None:
+            return None
+        indices = self.spread_rows(max(4000, min(self.rows.n_rows // 4, 250_000)))
+        return [(indices[train], indices[test]) for train, test in self.scheme(indices)] or None

@@ -1,0 +1,117 @@
+"""MCC-MKELM: every centre has its own random scale."""
+
+from functools import partial
+from typing import Any
+
+from elmfast._estimators.hidden_layer import HasHiddenLayer
+from elmfast._estimators.kernel_base import CenteredModel
+from elmfast._estimators.parameters import is_auto, seed_from
+from elmfast._estimators.requests import given
+from elmfast._estimators.solved import SolvedRegressor
+from elmfast._features.stages import Radial
+from elmfast._solvers.base import Solver
+from elmfast._solvers.choose import center_layer_solver
+from elmfast._tuning.random_scales import choose_random_scales, random_scale_nodes
+from elmfast._tuning.study import Study
+from elmfast._types import Seed
+
+
+class RandomScaleELMRegressor(CenteredModel, HasHiddenLayer, SolvedRegressor):
+    """The correntropy multi-scale kernel ELM: Hᵢⱼ = exp(-γⱼ‖xᵢ-xⱼ‖²) with γⱼ ~ U(0, gamma_max), as a hidden layer.
+
+    Parameters
+    ----------
+    alpha : float or "auto"
+        The ridge in Σwᵢrᵢ² + alpha·‖β‖². 0 gives the Moore–Penrose solution.
+    gamma_max : float or "auto"
+        The upper end of the scales' range, on the scaled inputs.
+    variable_weights : "auto", "learned", "correlation", array or None
+        A multiplier per input. "auto" learns them when `gamma_max` is "auto".
+    linear_weight : float or "auto"
+        The weight of a linear term on the scaled inputs. "auto" is 0 when `gamma_max` is given.
+    input_transform : "auto", bool, None or a fitted `input_transform_`
+        Squashes skewed and heavy-tailed inputs. "auto" is off when `gamma_max` is given.
+    n_centers : int, "auto" or None
+        How many rows are kernel centres. None is all; "auto" is all while that is affordable.
+    loss : "auto", "squared" or "correntropy"
+        "auto" is squared when `alpha` is given, else correntropy only if there are gross outliers.
+    bandwidth : float or "auto"
+        Correntropy's σ in the target's units. "auto" judges each row by its leave-one-out error.
+    max_iter : int
+        The most reweighting steps. 1, with a numeric `bandwidth`, is the paper's two solves.
+    tol : float
+        Reweighting stops when no row's weight moves by more than this.
+    cv : int, splitter, list of (train, test) or None
+        Folds for the automatic choices and the intervals. None picks folds that suit the rows.
+    calibrate : bool or "auto"
+        Whether to keep out-of-sample residuals for `predict_interval`. "auto" does when anything is tuned.
+    standardize : bool
+        Scale each input to zero mean and unit deviation.
+    fit_intercept : bool
+        Add an unpenalised intercept.
+    n_threads : int or None
+        None is every core that the process may use.
+    random_state : int, NumPy generator or None
+        Draws the scales, and the centres when they are fewer than the rows.
+    verbose : bool
+        Show progress bars.
+
+    Attributes
+    ----------
+    alpha_, gamma_max_, variable_weights_, linear_weight_, input_transform_, loss_
+        The values used. Passed back as parameters, they rebuild the model.
+    gamma_ : (centres,) array
+        The scale that each centre drew. Identical rows share one centre.
+    robust_weights_ : (rows,) array
+        The final correntropy weight of each training row.
+    n_iter_ : int
+        Reweighting steps, at least 1.
+    n_centers_ : int
+        The rows that became centres.
+    solver_ : str
+        How the system was solved.
+    """
+
+    def __init__(
+        self,
+        *,
+        alpha: float | str = "auto",
+        gamma_max: float | str = "auto",
+        variable_weights: Any = "auto",
+        linear_weight: float | str = "auto",
+        input_transform: Any = "auto",
+        n_centers: int | str | None = "auto",
+        loss: str = "correntropy",
+        bandwidth: float | str = "auto",
+        max_iter: int = 30,
+        tol: float = 1e-3,
+        cv: Any = None,
+        calibrate: bool | str = "auto",
+        standardize: bool = True,
+        fit_intercept: bool = True,
+        n_threads: int | None = None,
+        random_state: Seed = None,
+        verbose: bool = False,
+    ) -> None:
+        self._store_parameters(locals())
+
+    def _tunes(self) -> bool:
+        return is_auto(self.alpha) or is_auto(self.gamma_max) or self._learns_inputs()
+
+    def _merges_repeats(self, loss: str) -> bool:
+        return True
+
+    def _make_solver(self, study: Study) -> Solver:
+        scale_is_open = is_auto(self.gamma_max)
+        request = self._input_request(study.rows.n_inputs, scale_is_open)
+        request = request._replace(linear_weight=self._linear_request(scale_is_open), alpha=given(self.alpha))
+        seed = seed_from(self.random_state)
+        choice = choose_random_scales(study, request, given(self.gamma_max), self.n_centers, seed)
+        nodes_at = partial(random_scale_nodes, gamma_max=choice.gammas[0], seed=seed)
+        solver = center_layer_solver(study.rows, self._problem(study, choice, nodes_at, seed))
+        self.basis_, nodes = solver.basis, solver.basis.nodes
+        assert isinstance(nodes, Radial) and nodes.center_gammas is not None
+        self._report_inputs(choice.inputs)
+        self.gamma_max_, self.gamma_, self.alpha_ = float(choice.gammas[0]), nodes.center_gammas, float(choice.alpha)
+        self.linear_weight_ = choice.inputs.linear_weight
+        return solver

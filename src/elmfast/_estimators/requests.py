@@ -1,0 +1,59 @@
+"""From an estimator's parameters to what the tuning is asked for, and back to its fitted attributes."""
+
+from typing import Any
+
+import numpy as np
+
+from elmfast._estimators.parameters import is_auto
+from elmfast._estimators.solved import SolvedModel
+from elmfast._features.inputs import InputMap
+from elmfast._tuning.kernel_search import KernelRequest
+from elmfast._types import Array
+
+
+def given(value: Any) -> Any:
+    """None for "auto"."""
+    return None if is_auto(value) else value
+
+
+def given_array(value: Any) -> Array | None:
+    return None if value is None or is_auto(value) else np.array(value, np.float64, ndmin=1)
+
+
+def _sized(name: str, value: Any, shape: tuple[int, ...]) -> Array:
+    array = np.array(value, np.float64)
+    if array.shape != shape:
+        raise ValueError(f"{name} must have shape {shape}, to match the columns of X; got {array.shape}.")
+    return array
+
+
+class InputMapped(SolvedModel):
+    """A model whose inputs can be weighed and squashed. Both are learned, by default, when its scale is."""
+
+    variable_weights: Any
+    input_transform: Any
+
+    def _learns_inputs(self) -> bool:
+        return self.input_transform is True or (
+            isinstance(self.variable_weights, str) and self.variable_weights == "learned"
+        )
+
+    def _input_request(self, n_inputs: int, scale_is_open: bool) -> KernelRequest:
+        default = "learned" if scale_is_open else "none"
+        weights, transform = self.variable_weights, self.input_transform
+        if weights is None or isinstance(weights, str):
+            weights = default if weights == "auto" else weights or "none"
+        else:
+            weights = _sized("variable_weights", weights, (n_inputs,))
+        if transform is None or isinstance(transform, str | bool | np.bool_):
+            transform = default if transform == "auto" else "learned" if transform else "none"
+        else:
+            transform = _sized("input_transform", transform, (4, n_inputs))
+            if not (transform[3, transform[1] > 0] > 0).all():
+                raise ValueError("input_transform must have a positive spread wherever it has a knee.")
+        return KernelRequest(variable_weights=weights, transform=transform)
+
+    def _report_inputs(self, inputs: InputMap) -> None:
+        weights = inputs.variable_weights
+        self.variable_weights_ = np.ones(len(inputs.scale.shift)) if weights is None else weights
+        self.input_transform_ = inputs.transform

@@ -1,0 +1,44 @@
+"""Measures of spread that outliers do not move."""
+
+import numpy as np
+
+from elmfast._types import Array
+
+_MEDIAN_TO_DEVIATION = 1.4826  # for a normal distribution
+
+
+def _median_of_sorted(ordered: Array) -> float:
+    return float(ordered[(len(ordered) - 1) // 2] + ordered[len(ordered) // 2]) / 2
+
+
+def robust_deviation(residuals: Array) -> float:
+    """The median size, as a normal deviation. It is positive even when most residuals are exactly 0."""
+    sizes = np.sort(np.abs(residuals), axis=None)
+    if (median := _median_of_sorted(sizes)) > 0:
+        return _MEDIAN_TO_DEVIATION * median
+    moved = sizes[sizes > 0]
+    if len(moved) < 3:  # too few to be the noise, so they are the outliers
+        return float(moved[0]) / 100 if len(moved) else 1.0
+    return _MEDIAN_TO_DEVIATION * _median_of_sorted(moved) * float(np.sqrt(len(moved) / len(sizes)))
+
+
+def core_of(values: Array) -> tuple[float, float]:
+    """The centre and deviation of the main cluster, found even if nearly half of the values lie off to one side."""
+    ordered, half = np.sort(values), len(values) // 2
+    lengths = ordered[half:] - ordered[: len(values) - half]
+    start = int(np.argmin(lengths))
+    center, deviation = _median_of_sorted(ordered[start : start + half + 1]), _MEDIAN_TO_DEVIATION * lengths[start] / 2
+    for _ in range(3):
+        core = ordered[np.abs(ordered - center) <= 3.5 * deviation]
+        center = _median_of_sorted(core)
+        deviation = _MEDIAN_TO_DEVIATION * _median_of_sorted(np.sort(np.abs(core - center)))
+    return center, deviation
+
+
+def resolution(values: Array) -> float:
+    """The step of a target that comes in a few whole steps, else 0. An error of one step is never an outlier."""
+    levels, counts = np.unique(values, return_counts=True)
+    common = counts >= max(3, len(values) // 100)
+    if common.sum() < 2 or counts[common].sum() < len(values) / 2:
+        return 0.0
+    return float(np.diff(levels[common]).min())

@@ -1,0 +1,164 @@
+"""Choose the kernel that makes the rows most probable, by damped Newton steps on their marginal likelihood."""
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from elmfast._ext.runtime import parallel_map
+from elmfast._progress import progress
+from elmfast._solvers.base import HeldOut
+from elmfast._tuning.likelihood import Covariance, Terms, patch_terms
+from elmfast._tuning.squashing import Squashing
+from elmfast._types import Array, Indices
+
+_LONGEST_STEP = 2.0  # in any log parameter
+_LARGEST_AMPLITUDE = 1e8  # over the noise: beyond it, rounding shows in the predictions
+TAU = 1.5
+KTAU = 1.5
+G0 = 0.1
+ATAU = 4.0
+STOP = 0.3
+MTAU = 2.0
+EVALS = [0]
+
+
+class Family(NamedTuple):
+    """The kernels to search among."""
+
+    ratios: Array  # of the scales to each other, ascending
+    shares: Array | None  # the scales' weights, if they are fixed
+    metric: Array  # each input's squared weight times the widest gamma: fixed, or the shape to start from
+    metric_freedom: str  # "each", "size" or "none"
+    squashing: Squashing  # the knees to learn
+    linear: bool
+    fit_intercept: bool
+
+
+class Point(NamedTuple):
+    parameters: Array
+    cost: float
+    gradient: Array
+    curvature: Array
+    held_out: HeldOut
+
+
+class Kernel(NamedTuple):
+    """In units of the noise, so its ridge is 1."""
+
+    metric: Array
+    ratios: Array
+    amplitudes: Array
+    linear: float
+    squashing: Squashing
+
+
+class Evidence:
+    """`curved` feeds the Gaussians, `straight` the linear term. The noise level is profiled out per target."""
+
+    def __init__(self, curved: Array, straight: Array, Y: Array, patches: list[Indices], family: Family) -> None:
+        self.curved, self.straight, self.Y, self.patches, self.family = curved, straight, Y, patches, family
+        n_metric = curved.shape[1] if family.metric_freedom == "each" else 1
+        sizes = [n_metric, len(family.squashing.columns), len(family.ratios), family.linear]
+        self.metric, self.knees, self.amplitudes, self.linear = np.split(np.arange(sum(sizes)), np.cumsum(sizes)[:-1])
+        self.start = np.zeros(sum(sizes))
+        self.start[self.amplitudes] = np.log(
+            10 / family.ratios * family.ratios[0] if family.shares is None else 10 * family.shares
+        )
+        self.start[self.linear] = -np.log(np.square(straight).mean(axis=0).sum() or 1)
+        self.prior = self._prior()
+        self.directions = self._free_directions()
+
+    def _prior(self) -> Array:
+        """The precision of a weak normal prior about the start. It pulls the inputs' weights to their mean."""
+        prior = np.eye(len(self.start)) / ATAU**2
+        n, d = len(self.Y), len(self.metric)
+        pull = max(1, 10 * d / n) / TAU**2
+        prior[:d, :d] = pull * (np.eye(d) - 1 / d) + 1 / (d * MTAU) ** 2
+        prior[self.knees, self.knees] = max(1, 10 * len(self.knees) / n) / KTAU**2
+        return prior
+
+    def _free_directions(self) -> Array:
+        """(parameters, directions)"""
+        directions = np.eye(len(self.start))
+        fixed = [*self.metric] if self.family.metric_freedom == "none" else []
+        if self.family.shares is not None:
+            directions[self.amplitudes, self.amplitudes[0]] = 1
+            fixed += [*self.amplitudes[1:]]
+        return np.delete(directions, fixed, axis=1)
+
+    def kernel(self, parameters: Array) -> Kernel:
+        values, family = np.exp(parameters), self.family
+        squashing = family.squashing._replace(knees=family.squashing.knees * values[self.knees])
+        metric = family.metric * values[self.metric]
+        return Kernel(metric, family.ratios, values[self.amplitudes], values[self.linear].sum(), squashing)
+
+    def _covariance(self, kernel: Kernel) -> Covariance:
+        weights, bent = np.sqrt(kernel.metric), kernel.squashing.columns
+        curved, bends = self.curved * weights, self.curved[:, :0]
+        if len(bent):
+            squashed, bends, _ = kernel.squashing.apply(self.curved)
+            curved[:, bent], bends = squashed * weights[bent], bends * weights[bent]
+        straight, each = self.straight if self.family.linear else None, self.family.metric_freedom == "each"
+        return Covariance(curved, straight, kernel.ratios, kernel.amplitudes, kernel.linear, bent, bends, each)
+
+    def evaluate(self, parameters: Array, accepted: Array) -> Point | None:
+        EVALS[0] += 1
+        counted = self.Y[accepted]
+        center = counted.mean(axis=0) * self.family.fit_intercept
+        spread = np.abs(counted - center).max(axis=0)
+        spread[spread == 0] = 1
+        Y = np.where(accepted[:, None], (self.Y - center) / spread, 0)
+        of_patch = partial(
+            patch_terms, self._covariance(self.kernel(parameters)), Y, accepted, self.family.fit_intercept
+        )
+        patches = [terms for terms in parallel_map(of_patch, self.patches) if terms is not None]
+        if len(patches) < len(self.patches):
+            return None
+        total = Terms(
+            *map(sum, zip(*(terms[:5] for terms in patches), strict=True)), np.empty_like(Y), np.empty(len(Y))
+        )
+        for rows, terms in zip(self.patches, patches, strict=True):
+            total.predictions[rows], total.variance[rows] = terms.predictions, terms.variance
+        freedom, n_targets = max(1, len(counted) - len(patches) * self.family.fit_intercept), Y.shape[1]
+        noise = np.maximum(total.misfit / freedom, 1e-30)
+        slopes = total.slopes / noise[:, None]
+        offset = parameters - self.start
+        cost = freedom * np.log(noise).sum() + n_targets * total.log_determinant + offset @ self.prior @ offset
+        gradient = (n_targets * total.traces - slopes.sum(axis=0)) / 2 + self.prior @ offset
+        information = np.tensordot(1 / noise, total.information, 1) - slopes.T @ slopes / freedom
+        held_out = HeldOut(self.Y - center - total.predictions * spread, np.sqrt(total.variance))
+        return Point(parameters, cost / 2, gradient, information / 2 + self.prior, held_out)
+
+    def _step(self, point: Point, damping: float) -> Array:
+        """Each direction is damped by its own slope, so that one flat direction does not shorten the others' steps."""
+        room = np.full(len(self.start), np.inf)
+        capped = np.concatenate([self.amplitudes, self.linear])
+        room[capped] = np.log(_LARGEST_AMPLITUDE) - point.parameters[capped]
+        blocked = (room < 1e-6) & (point.gradient < 0)
+        free = self.directions[:, ~self.directions[blocked].any(axis=0)]
+        gradient, curvature = free.T @ point.gradient, free.T @ point.curvature @ free
+        curvature += np.diag(damping * np.abs(gradient))
+        step = -free @ np.linalg.solve(curvature, gradient)
+        step /= max(1, np.abs(step).max() / _LONGEST_STEP)
+        return np.minimum(step, room)
+
+    def maximise(self, accepted: Array, parameters: Array | None = None, most_steps: int = 25) -> Point:
+        point = self.evaluate(self.start if parameters is None else parameters, accepted)
+        if point is None:
+            raise ValueError("The inputs are too large to tune on: leave standardize=True.")
+        damping = DAMP
+        for _ in progress(range(most_steps), "tuning"):
+            step = self._step(point, damping)
+            expected = -step @ (point.gradient + point.curvature @ step / 2)
+            if 0 <= expected < STOP:
+                break
+            trial = self.evaluate(point.parameters + step, accepted)
+            gain = -1 if trial is None else point.cost - trial.cost
+            damping = damping / 2 if gain > 0.6 * expected > 0 else max(4 * damping, 1) if gain <= 0 else damping
+            if trial is not None and gain > 0:
+                point = trial
+        return point
+
+
+DAMP = 0.3

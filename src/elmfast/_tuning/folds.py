@@ -1,0 +1,72 @@
+"""Which rows to hold out together. A scheme turns any ascending subset of the rows into folds."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from elmfast._solvers.base import Folds
+from elmfast._types import Array, Indices
+
+Scheme = Callable[[Indices], Folds]  # the folds hold positions in the subset
+
+N_FOLDS = 5
+_GAP = 0.02  # of the record, left out on each side of a held-out block
+
+
+def _usable(masks: list[tuple[Array, Array]]) -> Folds:
+    return [(np.flatnonzero(train), np.flatnonzero(test)) for train, test in masks if train.any() and test.any()]
+
+
+def time_blocks(n_rows: int) -> Scheme:
+    def split(rows: Indices) -> Folds:
+        distances = [np.abs((rows + 0.5) / n_rows - (fold + 0.5) / N_FOLDS) - 0.5 / N_FOLDS for fold in range(N_FOLDS)]
+        return _usable([(distance > _GAP, distance <= 0) for distance in distances])
+
+    return split
+
+
+def by_group(labels: Indices) -> Scheme:
+    def split(rows: Indices) -> Folds:
+        fold_of_row = np.unique(labels[rows], return_inverse=True)[1] % N_FOLDS
+        return _usable([(fold_of_row != fold, fold_of_row == fold) for fold in range(N_FOLDS)])
+
+    return split
+
+
+def as_listed(splits: list[tuple[Any, Any]]) -> Scheme:
+    """A row that a fold tests is never in its training rows, which matters once repeats are merged."""
+
+    def split(rows: Indices) -> Folds:
+        masks = [(np.isin(rows, train), np.isin(rows, test)) for train, test in splits]
+        return _usable([(train & ~test, test) for train, test in masks])
+
+    return split
+
+
+def _sort_keys(columns: Array) -> Array:
+    """The columns that the rows are sorted by: monotone, or monotone within the ties of earlier keys."""
+    steps, keys = np.diff(columns, axis=0), np.zeros(columns.shape[1], bool)
+    while len(steps) > len(columns) / 2:
+        found = ~keys & ((steps >= 0).all(axis=0) | (steps <= 0).all(axis=0))
+        if not found.any():
+            break
+        keys |= found
+        steps = steps[~steps[:, found].any(axis=1)]
+    return keys
+
+
+def is_time_ordered(X: Array, Y: Array) -> bool:
+    """Whether neighbouring rows are much more alike than rows a little further apart.
+
+    Sorting also makes neighbours alike, but only in the key: the other columns scatter about a smooth trend.
+    """
+    if len(X) < 40:
+        return False
+    columns, d = np.hstack([X, Y]), X.shape[1]
+    free = ~_sort_keys(columns)
+    lags = np.unique((len(X) * np.array([0.02, 0.033, 0.05])).astype(int) + [3, 4, 6])
+    near = np.abs(np.diff(columns, axis=0)).mean(axis=0)
+    far = np.mean([np.abs(columns[lag:] - columns[:-lag]).mean(axis=0) for lag in lags], axis=0)
+    persistent = free & (near < 0.6 * far)
+    return bool(persistent[d:].any() and persistent[:d].sum() >= max(1, free[:d].sum() / 4))

@@ -1,0 +1,216 @@
+"""Settle a kernel's scales, weights, ridge and input map. Every model that tunes a scale starts from here."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from elmfast._data.rows import Block, TableRows
+from elmfast._features.basis import Basis
+from elmfast._features.inputs import InputMap, correlation_weights
+from elmfast._features.stages import Radial
+from elmfast._loops.correntropy import WIDE_BANDWIDTH, automatic_weights
+from elmfast._loops.outliers import CONVINCING, SUSPICIOUS, measure_errors, outlier_bandwidth
+from elmfast._solvers.base import HeldOut, residuals_of
+from elmfast._solvers.kernel import KernelSolver
+from elmfast._tuning import evidence as ev
+from elmfast._tuning.evidence import Evidence, Family, Kernel, Point
+from elmfast._tuning.patches import split_into_patches
+from elmfast._tuning.squashing import Squashing
+from elmfast._tuning.study import Sample, Study
+from elmfast._types import Array
+
+_RATIOS = np.array([1.0, 8.0, 64.0])  # powers of two: one exp serves them all
+_MOST_TARGETS = 4
+_MOST_ROUNDS = 6
+_PILOT_ROWS = 1500
+
+
+class KernelRequest(NamedTuple):
+    """None, or a word, leaves the choice to the data."""
+
+    gammas: Array | None = None
+    shares: Array | None = None
+    variable_weights: Array | str = "learned"  # or "correlation", or "none"
+    transform: Array | str = "learned"  # or "none"
+    linear_weight: float | None = None
+    alpha: float | None = None
+
+    @property
+    def learns_inputs(self) -> bool:
+        return _is_learned(self.variable_weights) or _is_learned(self.transform)
+
+
+class KernelChoice(NamedTuple):
+    inputs: InputMap
+    gammas: Array
+    shares: Array
+    alpha: float
+
+    def solver(self, block: Block, fit_intercept: bool) -> KernelSolver:
+        stage = self.inputs.stage
+        basis = Basis(stage, Radial(stage(block.X), self.gammas, self.shares), self.inputs.links)
+        return KernelSolver(TableRows.of(block), basis, self.alpha, fit_intercept)
+
+
+def given_inputs(study: Study, request: KernelRequest) -> InputMap:
+    """The input map, with nothing in the place of what is still to be learned."""
+    weights = request.variable_weights
+    if isinstance(weights, str) and weights == "correlation":
+        weights = correlation_weights(study.rows.with_weights(study.weights))
+    transform = None if isinstance(request.transform, str) else request.transform
+    return InputMap(study.scale, None if isinstance(weights, str) else weights, transform, request.linear_weight or 0.0)
+
+
+def _is_learned(value: Array | str) -> bool:
+    return isinstance(value, str) and value == "learned"
+
+
+def _main_targets(Y: Array, accepted: Array) -> Array:
+    """Many targets are tuned on their leading principal components."""
+    if Y.shape[1] <= _MOST_TARGETS:
+        return Y
+    counted = Y[accepted]
+    scaled = (Y - counted.mean(axis=0)) / np.where(np.ptp(counted, axis=0) > 0, counted.std(axis=0), np.inf)
+    values, vectors = np.linalg.eigh(scaled[accepted].T @ scaled[accepted])
+    leading = slice(-min(_MOST_TARGETS, max(1, np.count_nonzero(values > 1e-9 * values[-1]))), None)
+    return scaled @ vectors[:, leading]
+
+
+class _Search:
+    def __init__(self, study: Study, request: KernelRequest, sample: Sample) -> None:
+        self.study, self.request = study, request
+        self.inputs = given_inputs(study, request)
+        weights = np.ones(study.rows.n_inputs) if self.inputs.variable_weights is None else self.inputs.variable_weights
+        self.live = np.flatnonzero((np.ptp(sample.block.X, axis=0) > 0) & study.summary.varies & (weights > 0))
+        unweighted = replace(self.inputs, variable_weights=None).stage(sample.block.X)[:, self.live]
+        patches = split_into_patches(unweighted / unweighted.std(axis=0))
+        covered = np.concatenate(patches)
+        self.patches = np.split(np.arange(len(covered)), np.cumsum([len(rows) for rows in patches])[:-1])
+        self.sample, self.curved = sample.take(covered), np.ascontiguousarray(unweighted[covered])
+        self.straight = np.ascontiguousarray(study.scale(self.sample.block.X)[:, self.live])
+        self.family = self._family(weights[self.live] ** 2)
+
+    def _family(self, metric: Array) -> Family:
+        request, (n, d) = self.request, self.curved.shape
+        squashing = Squashing.propose(self.curved) if _is_learned(request.transform) and n > d else Squashing.none()
+        variances = self.curved.var(axis=0)
+        variances[squashing.columns] = 1
+        # With fewer rows than inputs, a weight for each would only fit the noise.
+        learns_each = _is_learned(request.variable_weights) and n > d
+        if learns_each:
+            metric = 1 / variances
+        if request.gammas is None:
+            ratios = _RATIOS if request.shares is None else _RATIOS[1] ** np.arange(len(request.shares))
+            metric, freedom = metric * ev.G0 / (metric @ variances), "size"
+        else:
+            ratios = request.gammas / request.gammas.min()
+            metric, freedom = request.gammas.min() * (np.ones(d) if learns_each else metric), "none"
+        shares = None if request.shares is None else np.maximum(request.shares / request.shares.sum(), 1e-12)
+        linear, freedom = request.linear_weight != 0, "each" if learns_each else freedom
+        return Family(ratios, shares, metric, freedom, squashing, linear, self.study.fit_intercept)
+
+    def evidence(self, accepted: Array) -> Evidence:
+        targets = _main_targets(self.sample.block.Y, accepted)
+        return Evidence(self.curved, self.straight, targets, self.patches, self.family)
+
+    def choice(self, kernel: Kernel, weight: float) -> KernelChoice:
+        """In the user's terms, for rows of this mean weight."""
+        request, inputs, d = self.request, self.inputs, self.study.rows.n_inputs
+        if self.family.metric_freedom == "each":
+            widest = kernel.metric.mean() if request.gammas is None else request.gammas.min()
+            weights = np.zeros(d)
+            weights[self.live] = np.sqrt(kernel.metric / widest)
+            inputs = replace(inputs, variable_weights=weights)
+        else:
+            given = 1.0 if inputs.variable_weights is None else inputs.variable_weights[self.live[0]]
+            widest = kernel.metric[0] / given**2
+        if len(kernel.squashing.columns):
+            transform = np.zeros((4, d))
+            transform[:, self.live] = kernel.squashing.apply(self.curved)[2]
+            inputs = replace(inputs, transform=transform)
+        shares = kernel.amplitudes / kernel.amplitudes.sum() if request.shares is None else request.shares
+        unit = shares.sum() / kernel.amplitudes.sum()
+        if request.linear_weight is None:
+            inputs = replace(inputs, linear_weight=float(kernel.linear * unit))
+        gammas = widest * kernel.ratios if request.gammas is None else request.gammas
+        return KernelChoice(inputs, gammas, shares, float(weight * unit) if request.alpha is None else request.alpha)
+
+    def _weights(self, point: Point, Y: Array, strength: float) -> Array | None:
+        errors = measure_errors(point.held_out, Y)
+        bandwidth = outlier_bandwidth(errors, strength)
+        return None if bandwidth is None else automatic_weights(errors, bandwidth)
+
+    def without_outliers(self, plain: Point) -> tuple[Point, Array] | None:
+        """Drop what no kernel predicts and tune again, until the same rows are dropped. None if that is no rows.
+
+        The plain fit takes outliers for noise, which makes it smooth: a safe place to start from.
+        """
+        point, accepted = plain, np.ones(len(self.curved), bool)
+        Y = self.evidence(accepted).Y
+        for _ in range(_MOST_ROUNDS):
+            if (weights := self._weights(point, Y, SUSPICIOUS)) is None:
+                return None
+            changed = np.count_nonzero(accepted != (weights > 0.3))
+            if changed <= np.count_nonzero(~accepted) // 50:
+                break
+            # After a large change, the last optimum is a worse start than the smooth default.
+            afresh = Y[weights > 0.3].var(axis=0).sum() < 0.5 * Y[accepted].var(axis=0).sum()
+            accepted = weights > 0.3
+            evidence = self.evidence(accepted)
+            point, Y = evidence.maximise(accepted, None if afresh else point.parameters), evidence.Y
+        weights = self._weights(point, Y, CONVINCING)
+        return None if weights is None else (point, weights)
+
+
+def _weights_for_all_rows(study: Study, choice: KernelChoice, sample: Sample, weights: Array) -> Array:
+    """Rows that the search did not see are judged by a pilot model of some that it accepted."""
+    robust = np.ones(study.rows.n_rows)
+    if len(sample.indices) < study.rows.n_rows:
+        pilot = choice.solver(sample.take(weights > 0.3).at_most(_PILOT_ROWS).block, study.fit_intercept)
+        pilot.solve(pilot.rows.weights)
+        Y = study.rows.map_rows(lambda block: block.Y)
+        errors = measure_errors(HeldOut(residuals_of(pilot.model, study.rows)), Y, study.rows.weights)
+        robust = automatic_weights(errors, outlier_bandwidth(errors.counted(study.rows.weights)) or WIDE_BANDWIDTH)
+    robust[sample.indices] = weights
+    return robust
+
+
+def fallback_choice(study: Study, request: KernelRequest) -> KernelChoice:
+    """For a request with nothing left open, or rows too few or too alike to learn from."""
+    gammas = np.array([1 / study.rows.n_inputs]) if request.gammas is None else request.gammas
+    if request.gammas is None and request.shares is not None:
+        gammas = gammas * _RATIOS[1] ** np.arange(len(request.shares))
+    shares = np.full(len(gammas), 1 / len(gammas)) if request.shares is None else request.shares
+    return KernelChoice(given_inputs(study, request), gammas, shares, 1.0 if request.alpha is None else request.alpha)
+
+
+def search_kernel(study: Study, request: KernelRequest, sample: Sample) -> KernelChoice:
+    """Also settles `study.robust` and, as far as the sample can, `study.loss`."""
+    if study.robust is not None:
+        sample = sample.take(study.robust[sample.indices] > 0.1)
+    varying = np.ptp(sample.block.X, axis=0) * study.summary.varies
+    if (
+        len(sample.indices) < 3
+        or not (varying * (1 if isinstance(request.variable_weights, str) else request.variable_weights)).any()
+    ):
+        return fallback_choice(study, request)
+    search = _Search(study, request, sample)
+    everything = np.ones(len(search.curved), bool)
+    evidence = search.evidence(everything)
+    point = evidence.maximise(everything)
+    row_weights = search.sample.block.weights
+    mean_weight = 1.0 if row_weights is None else row_weights.mean()
+    cleaned = search.without_outliers(point) if study.loss != "squared" and study.robust is None else None
+    choice = search.choice(evidence.kernel((point if cleaned is None else cleaned[0]).parameters), mean_weight)
+    if cleaned is not None:
+        study.loss, study.robust = "correntropy", _weights_for_all_rows(study, choice, search.sample, cleaned[1])
+    elif study.robust is None and study.loss != "squared" and study.rows.n_targets <= _MOST_TARGETS:
+        if len(search.curved) == len(study.spread_rows(len(search.curved) + 1)):
+            if study.loss == "auto":
+                study.loss = "squared"
+            else:
+                study.robust = np.ones(study.rows.n_rows)
+                errors = measure_errors(point.held_out, evidence.Y)
+                study.robust[search.sample.indices] = automatic_weights(errors, WIDE_BANDWIDTH)
+    return choice

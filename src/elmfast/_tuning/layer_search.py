@@ -1,0 +1,84 @@
+"""The scale, width and ridge of an explicit layer, by held-out error on a sample of the rows."""
+
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from elmfast._features.basis import Basis
+from elmfast._progress import progress
+from elmfast._solvers.features import MANY_ROWS_PER_COLUMN, FeatureSolver
+from elmfast._tuning.ridge import Scored, alpha_by_gcv, score_basis
+from elmfast._tuning.study import Study
+
+_SEARCH_ROWS = 4096
+_SCALE_STEPS = 6  # each way from the start
+_SCALED_WIDTH = 256  # wider layers keep the scale found at this width
+_WORTH_DOUBLING = 0.02  # the least fall in the log squared error
+
+
+class LayerChoice(NamedTuple):
+    scale: float
+    width: int
+    alpha: float  # for all of the study's rows
+
+
+def _total_weight(study: Study) -> float:
+    weights = study.weights
+    return float(study.rows.n_rows if weights is None else weights.sum())
+
+
+def widths_for(study: Study, widest: int = 1024) -> list[int]:
+    """Doubling widths. Under a ridge, a layer may usefully be somewhat wider than the rows are many."""
+    widths = [64]
+    while widths[-1] < min(widest, 2 * len(study.sample.indices)):
+        widths.append(2 * widths[-1])
+    return widths
+
+
+def search_layer(
+    study: Study, basis_at: Callable[[float, int], Basis], scale: float, step: float, widths: Sequence[int]
+) -> LayerChoice:
+    """Walk the scale by factors of `step` (1 leaves it alone), and take ever wider layers while that pays."""
+    sample = study.trusted(_SEARCH_ROWS)
+    folds = study.folds_of(sample)
+
+    @cache
+    def score(steps: int, width: int) -> Scored:
+        return score_basis(basis_at(scale * step**steps, width), sample.block, folds, study.fit_intercept)
+
+    def walk(steps: int, width: int) -> int:
+        for direction in (1, -1) if step != 1 else ():
+            while abs(steps + direction) <= _SCALE_STEPS and (
+                score(steps + direction, width).error < score(steps, width).error - 1e-3
+            ):
+                steps += direction
+        return steps
+
+    steps, width = walk(0, widths[0]), widths[0]
+    for wider in progress(widths[1:], "choosing the width"):
+        moved = walk(steps, wider) if wider <= _SCALED_WIDTH else steps
+        gain = score(steps, width).error - score(moved, wider).error
+        if gain > 0:
+            steps, width = moved, wider
+        if not gain > _WORTH_DOUBLING:
+            break
+    alpha, weights = score(steps, width).alpha, sample.block.weights
+    # Dependent rows add little news, so their ridge grows with their number. Independent ones keep it.
+    growth = _total_weight(study) / (len(sample.indices) if weights is None else weights.sum()) if folds else 1
+    return LayerChoice(scale * step**steps, width, float(alpha * growth))
+
+
+def choose_ridge(study: Study, solver: FeatureSolver) -> float:
+    """For a settled layer, on all rows. The solver keeps the statistics for its solve."""
+    rows, basis = study.rows, solver.basis
+    if study.scheme is not None:
+        return search_layer(study, lambda _scale, _width: basis, 1, 1, [solver.n_columns]).alpha
+    statistics = solver.statistics(study.weights)
+    if statistics.count > max(_SEARCH_ROWS, MANY_ROWS_PER_COLUMN * solver.n_columns // 3):
+        return alpha_by_gcv(statistics, rows.n_targets, study.fit_intercept, basis.nodes.dtype)
+    counted = rows.with_weights(study.weights).take(
+        np.flatnonzero(study.weights) if study.weights is not None else slice(None)
+    )
+    return score_basis(basis, counted, None, study.fit_intercept, statistics).alpha

@@ -1,0 +1,48 @@
+"""The range and ridge of random scales, searched on a layer with few centres."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from elmfast._features.basis import Basis
+from elmfast._features.stages import Radial
+from elmfast._tuning.choose_kernel import choose_kernel
+from elmfast._tuning.kernel_search import KernelChoice, KernelRequest, given_inputs
+from elmfast._tuning.layer_search import search_layer
+from elmfast._tuning.study import Study
+from elmfast._types import Array
+
+_WIDTHS = (256, 512)
+_USUAL_MOST_CENTERS = 4000
+
+
+def random_scale_nodes(centers: Array, gamma_max: float, seed: int) -> Radial:
+    gammas = gamma_max * (1 - np.random.default_rng(seed).random(len(centers)))
+    return Radial(centers, np.ones(1), np.ones(1), "gaussian", gammas)
+
+
+def choose_random_scales(
+    study: Study, request: KernelRequest, gamma_max: float | None, n_centers: int | str | None, seed: int
+) -> KernelChoice:
+    """The choice's one gamma is gamma_max."""
+    inputs, start = given_inputs(study, request), gamma_max
+    if start is None or request.learns_inputs:
+        kernel = choose_kernel(study, request._replace(alpha=None, gammas=gamma_max and np.array([gamma_max / 2])))
+        inputs, start = kernel.inputs, start or 4 * float(np.exp(kernel.shares @ np.log(kernel.gammas)))
+    if gamma_max is not None and request.alpha is not None:
+        return KernelChoice(inputs, np.array([gamma_max]), np.ones(1), request.alpha)
+    count = min(
+        len(study.sample.indices), n_centers if isinstance(n_centers, int | np.integer) else _USUAL_MOST_CENTERS
+    )
+    # The layer's inner products, and so the ridge and the linear term that balance them, grow with its width.
+    if request.linear_weight is None:
+        inputs = replace(inputs, linear_weight=inputs.linear_weight * count)
+
+    def basis_at(scale: float, width: int) -> Basis:
+        nodes = random_scale_nodes(inputs.stage(study.trusted(width).block.X), scale, seed)
+        return Basis(inputs.stage, nodes, replace(inputs, linear_weight=inputs.linear_weight * width / count).links)
+
+    widths = sorted({min(width, count) for width in _WIDTHS})
+    found = search_layer(study, basis_at, start, 1.0 if gamma_max else 2.0, widths)
+    alpha = found.alpha * count / found.width if request.alpha is None else request.alpha
+    return KernelChoice(inputs, np.array([found.scale]), np.ones(1), alpha)

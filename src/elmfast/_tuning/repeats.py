@@ -1,0 +1,55 @@
+"""Rows that say the same thing twice, which would otherwise predict each other."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from elmfast._data.rows import Block
+from elmfast._features.stages import Dense, Scale
+from elmfast._types import Array, Indices
+
+
+class Distinct(NamedTuple):
+    first: Indices  # ascending: where each distinct row first stands
+    of_row: Indices  # each row's position in `first`
+    rank: Indices  # each distinct row's place in an order that depends on the values alone
+
+
+def find_distinct(block: Block, scale: Scale) -> Distinct:
+    """Equal rows meet when sorted along a direction that no lattice of values is orthogonal to."""
+    direction = np.sin(np.cumsum(scale.factor != 0) ** 2.0)
+    key = Dense(direction[:, None], np.zeros(1))(scale(block.X))[:, 0]
+    order = np.lexsort([*block.Y.T[::-1], key])
+    before, after = order[:-1], order[1:]
+    same = key[before] == key[after]
+    tied = np.flatnonzero(same)
+    for values in (block.Y, block.X[:, scale.factor != 0] if len(tied) else block.X):
+        same[tied] &= (values[before[tied]] == values[after[tied]]).all(axis=1)
+    opens = np.concatenate([[True], ~same])
+    rank = np.argsort(order[opens])
+    of_row = np.empty(len(key), np.intp)
+    of_row[order] = np.argsort(rank)[np.cumsum(opens) - 1]
+    return Distinct(order[opens][rank], of_row, rank)
+
+
+def merge_repeats(block: Block, distinct: Distinct) -> Block:
+    """Each distinct row once, with the summed weight."""
+    weights = np.bincount(distinct.of_row, block.weights).astype(np.float64)
+    return Block(block.X[distinct.first], block.Y[distinct.first], weights)
+
+
+def run_starts(Y: Array) -> Array:
+    """Whether each row's target differs from the one before."""
+    return np.concatenate([[True], (Y[1:] != Y[:-1]).any(axis=1)])
+
+
+def holds_values(Y: Array) -> bool:
+    """Whether targets stay put for runs of rows, as when a historian carries each lab value forward."""
+    heads = Y[run_starts(Y), 0]
+    steps = np.diff(heads)
+    is_sorted = (steps >= 0).all() or (steps <= 0).all()
+    if not 8 <= len(heads) <= 0.7 * len(Y) or is_sorted:
+        return False
+    # A target with a few levels repeats by chance, or because it really has not changed.
+    shares = np.unique(heads, return_counts=True)[1] / len(heads)
+    return bool(shares @ shares < 0.15)

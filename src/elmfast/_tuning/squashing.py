@@ -1,0 +1,52 @@
+"""Which inputs are skewed or heavy-tailed enough to squash, and where their squashing starts."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from elmfast._ext.layers import evaluate
+from elmfast._types import Array, Indices
+
+SKEW = 0.5
+KNEE = 2.0
+
+
+class Squashing(NamedTuple):
+    columns: Indices
+    locations: Array
+    knees: Array
+
+    @classmethod
+    def none(cls) -> "Squashing":
+        return cls(np.empty(0, np.intp), np.empty(0), np.empty(0))
+
+    @classmethod
+    def propose(cls, U: Array) -> "Squashing":
+        """A skewed input is squashed from its short end, like a logarithm; a two-tailed one from its median."""
+        ordered = np.sort(U, axis=0)
+        low, lower, median, upper, high = (ordered[round(share * (len(U) - 1))] for share in (0, 0.1, 0.5, 0.9, 1))
+        centered = U - U.mean(axis=0)
+        squares = centered**2
+        variance = np.maximum(squares.mean(axis=0), 1e-100)
+        skewness, kurtosis = (squares * centered).mean(axis=0) / variance**1.5, (squares**2).mean(axis=0) / variance**2
+        many_values = np.count_nonzero(np.diff(ordered, axis=0), axis=0) > 1
+        chosen = many_values & ((np.abs(skewness) > SKEW + 2 * np.sqrt(6 / len(U))) | (kurtosis > 6))
+        short_end = np.where(skewness > 0, low, high)
+        one_tailed = np.abs(short_end - median) < np.minimum((high - low) / 2.5, 3 * (upper - lower) + 1e-9)
+        locations = np.where(one_tailed, short_end, median)
+        offsets = np.abs(U - locations)[:, chosen]
+        # The geometric mean is the size of the bulk, whatever the tail holds.
+        moved = offsets > 0
+        knees = KNEE * np.exp(np.log(offsets, out=np.zeros_like(offsets), where=moved).sum(axis=0) / moved.sum(axis=0))
+        return cls(np.flatnonzero(chosen), locations[chosen], knees)
+
+    def apply(self, U: Array) -> tuple[Array, Array, Array]:
+        """The squashed columns at unit deviation, their derivative by the log knee, and the `InputMap` transform."""
+        x = np.ascontiguousarray((U[:, self.columns] - self.locations) / self.knees)
+        slope = -x / np.sqrt(1 + x * x)
+        squashed = evaluate("asinh", x)
+        center, spread = squashed.mean(axis=0), squashed.std(axis=0)
+        squashed = (squashed - center) / spread
+        transform = np.zeros((4, U.shape[1]))
+        transform[:, self.columns] = self.locations, self.knees, center, spread
+        return squashed, (slope - squashed * (squashed * slope).mean(axis=0)) / spread, transform
