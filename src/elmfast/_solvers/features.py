@@ -128,10 +128,19 @@ class FeatureSolver(Solver):
     def _leverages(self, block: Block) -> Array:
         return stack_rows(lambda which: self._leverage(block.X[which]), len(block.X), self.n_columns)
 
+    def _left_out(self, residuals: Array, leverage: Array, weights: Array | None) -> HeldOut:
+        statistics = self.statistics(self.weights)
+        slack = np.maximum(1 - (leverage if weights is None else leverage * weights), 1e-12)
+        return HeldOut(residuals / slack[:, None], np.sqrt(1 + leverage / slack * statistics.weight / statistics.count))
+
     def _leave_one_out(self) -> HeldOut:
         residuals = self.residuals()
         if self.rows.n_rows > max(MANY_ROWS_PER_COLUMN * self.n_columns, 20_000):
             return HeldOut(residuals)
-        leverage, statistics = self.rows.map_rows(self._leverages), self.statistics(self.weights)
-        slack = np.maximum(1 - (leverage if self.weights is None else leverage * self.weights), 1e-12)
-        return HeldOut(residuals / slack[:, None], np.sqrt(1 + leverage / slack * statistics.weight / statistics.count))
+        return self._left_out(residuals, self.rows.map_rows(self._leverages), self.weights)
+
+    def some_left_out(self, count: int) -> Array:
+        """The leave-one-out residuals of at most `count` rows that have weight, from all over the table."""
+        counted = np.arange(self.rows.n_rows) if self.weights is None else np.flatnonzero(self.weights)
+        block = self.rows.with_weights(self.weights).take(counted[:: -(-len(counted) // count)])
+        return self._left_out(block.Y - self.model(block.X), self._leverages(block), block.weights).residuals

@@ -1,0 +1,135 @@
+"""What both classifiers share: classes as ±1 targets of a regression, and calibrated probabilities."""
+
+from operator import attrgetter
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import ClassifierMixin
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import column_or_1d
+
+from elmfast._data.rows import Rows, TableRows
+from elmfast._data.tables import Table, in_memory, read_sample_weight, read_vector
+from elmfast._estimators.parameters import NON_NEGATIVE, NONE, Rule, one_of
+from elmfast._estimators.solved import SolvedModel
+from elmfast._memory import require_memory
+from elmfast._probabilities import fit_slope, per_class, softmax
+from elmfast._types import Array, Indices
+
+_WEIGHT_PER_CLASS = Rule(
+    "a dict from classes to numbers of at least 0",
+    lambda value: isinstance(value, dict) and all(map(NON_NEGATIVE.accepts, value.values())),
+)
+
+
+def read_labels(y: Any) -> Array:
+    if y is None:
+        raise ValueError("A classifier requires y to be passed, but the target y is None.")
+    labels = y if type(y) is np.ndarray and y.ndim == 1 else column_or_1d(in_memory(y), warn=True)
+    if labels.dtype.kind == "f" and len(labels):
+        read_vector(labels, "y", len(labels))  # names the first missing label
+    elif labels.dtype.kind == "O":
+        missing = [label is None or str(label) == "<NA>" or label != label for label in labels]
+        if any(missing):
+            raise ValueError(f"Input contains NaN (a missing value) in y, first at row {missing.index(True)}.")
+    return labels
+
+
+def distinct_classes(labels: Array) -> Array:
+    try:
+        classes = np.unique(labels)
+    except TypeError:
+        raise TypeError("The labels in y must be all strings or all numbers.") from None
+    if len(classes) < 2:
+        raise ValueError(f"A classifier needs at least 2 classes, but y has {len(classes)} class(es).")
+    check_classification_targets(classes[np.arange(2 * len(classes)) // 2])  # twice each, or it warns of a regression
+    return classes
+
+
+class SolvedClassifier(ClassifierMixin, SolvedModel):
+    _own_rules: ClassVar[dict[str, Rule]] = {"class_weight": NONE | one_of("balanced") | _WEIGHT_PER_CLASS}
+
+    class_weight: dict[Any, float] | str | None
+    classes_: Array
+    class_weight_: Array
+    probability_slope_: float
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        """Fit on rows X and their labels y. `groups` labels rows that must be held out together."""
+        with self._refit() as draft:
+            draft._fit_rows(draft._first_rows(X, y, sample_weight), groups)
+        return self
+
+    def _first_rows(self, X: Any, y: Any, sample_weight: Any, classes: Any = None) -> Rows:
+        """Settle the inputs, the classes and their weights."""
+        labels, inputs = read_labels(y), Table(X, "X")
+        self._remember_inputs(X, inputs.shape[1])
+        self.classes_ = distinct_classes(labels if classes is None else read_labels(classes))
+        codes, weights = self._encode(labels), read_sample_weight(sample_weight, len(labels))
+        self.class_weight_ = self._weigh_classes(np.bincount(codes, weights, len(self.classes_)))
+        rows = self._rows_of(inputs, codes, weights)
+        if rows.weights is not None and not rows.weights.any():
+            raise ValueError("class_weight and sample_weight leave a weight of zero for every row.")
+        return rows
+
+    def _encode(self, labels: Array) -> Indices:
+        try:
+            codes = np.minimum(self.classes_.searchsorted(labels), len(self.classes_) - 1)
+        except TypeError:  # labels of another kind than the classes
+            codes = np.zeros(len(labels), np.intp)
+        unknown = self.classes_[codes] != labels
+        if unknown.any():
+            row = unknown.argmax()
+            raise ValueError(f"y, row {row}, has the label {labels.tolist()[row]!r}, which is not in {self.classes_}.")
+        return codes
+
+    def _weigh_classes(self, totals: Array) -> Array:
+        if self.class_weight is None:
+            return np.ones(len(totals))
+        if isinstance(self.class_weight, str):
+            return np.divide(totals.sum() / np.count_nonzero(totals), totals, np.ones(len(totals)), where=totals > 0)
+        classes = self.classes_.tolist()
+        # A fold may lack a class, so a stray key is an error only if it could be a misspelling.
+        stray = [label for label in self.class_weight if label not in classes]
+        if stray and any(label not in self.class_weight for label in classes):
+            raise ValueError(f"class_weight names {stray}, which the classes {classes} do not include.")
+        return np.array([self.class_weight.get(label, 1.0) for label in classes], np.float64)
+
+    def _targets(self, codes: Indices) -> Array:
+        n_classes = len(self.classes_)
+        require_memory(8 * 3 * len(codes) * n_classes, f"y has {n_classes:,} classes: use fewer")
+        return np.where(codes[:, None] == np.arange(n_classes == 2, n_classes), 1.0, -1.0)
+
+    def _row_weights(self, codes: Indices, weights: Array | None) -> Array | None:
+        if self.class_weight is None:
+            return weights
+        return self.class_weight_[codes] * (1.0 if weights is None else weights)
+
+    def _rows_of(self, inputs: Table, codes: Indices, weights: Array | None) -> Rows:
+        return TableRows(inputs, Table(self._targets(codes), "y"), self._row_weights(codes, weights))
+
+    def _fit_rows(self, rows: Rows, groups: Any) -> None:
+        study = self._study(rows, groups)
+        solver = self._make_solver(study)
+        solver.solve(study.rows.weights)
+        self.model_ = solver.model
+        self._keep_solution(solver)
+        targets = study.rows.map_rows(attrgetter("Y"))
+        self.probability_slope_ = fit_slope(targets, solver.held_out(study.folds).residuals, study.rows.weights)
+
+    def decision_function(self, X: Any) -> Array:
+        """The regression's outputs, near 1 for a row's own class and -1 for the others.
+
+        The shape is (rows, classes). With two classes it is (rows,), and positive means ``classes_[1]``.
+        """
+        scores = self._outputs(X)
+        return scores[:, 0] if len(self.classes_) == 2 else scores
+
+    def predict(self, X: Any) -> Array:
+        """The class with the largest score."""
+        scores = self._outputs(X)
+        return self.classes_.take(scores[:, 0] > 0 if len(self.classes_) == 2 else scores.argmax(axis=1))
+
+    def predict_proba(self, X: Any) -> Array:
+        """Each class's probability, calibrated on out-of-sample scores: (rows, classes)."""
+        return softmax(per_class(self._outputs(X)), self.probability_slope_)

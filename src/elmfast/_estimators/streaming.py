@@ -1,0 +1,197 @@
+"""`partial_fit` for the ELMs: hold the first rows, fix the features, then follow the stream."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from elmfast._data.rows import Block, Rows, TableRows, row_slices
+from elmfast._estimators.elm_base import ELMModel
+from elmfast._estimators.parameters import is_auto, seed_from
+from elmfast._loops.deviation import robust_deviation
+from elmfast._loops.screening import Screen
+from elmfast._loops.stream import RECENT_ROWS, Anchor, Policy, Recent, Stream, measure_fading, stacked
+from elmfast._records import Record
+from elmfast._solvers.base import Solver
+from elmfast._solvers.features import FeatureSolver
+from elmfast._threads import use_threads
+from elmfast._tuning.study import Study
+from elmfast._types import Array
+
+_ENOUGH_AT_ONCE = 500  # a first batch of this many rows fixes the features, as `fit` does
+_HELD_ROWS = 2000  # otherwise they are chosen again as the rows grow, up to this many
+_GROWTH = 1.5
+_LEAST_ALPHA_SHARE = 1e-3  # of the ridge that `fit` chose
+
+
+class HeldRows(Record):
+    blocks: tuple[Array, ...]  # [X, Y, weight]
+    count: int
+    n_fitted: int  # when the features were last chosen
+    seed: int
+
+    def extended(self, block: Block) -> "HeldRows":
+        weights = np.ones(len(block.X)) if block.weights is None else block.weights
+        blocks = (*self.blocks, np.concatenate([block.X, block.Y, weights[:, None]], axis=1))
+        return HeldRows(blocks, self.count + len(weights), self.n_fitted, self.seed)
+
+    def rows(self, n_inputs: int) -> Rows:
+        table = np.concatenate(self.blocks)
+        weights = None if (table[:, -1] == 1).all() else table[:, -1].copy()
+        return TableRows.of(Block(table[:, :n_inputs], table[:, n_inputs:-1], weights))
+
+
+def _counted(block: Block) -> Block:
+    return block if block.weights is None or block.weights.all() else block.take(block.weights > 0)
+
+
+class StreamingELM(ELMModel):
+    _fit_rows: Callable[[Rows, Any], None]
+
+    forgetting: float
+    stream_: Stream
+    held_rows_: HeldRows | None
+    stream_parameters_: tuple[Any, ...]
+
+    @property
+    def output_weights_(self) -> Array:
+        """β, as (columns, outputs): one row for each node, then one for each direct link."""
+        return self.stream_.solution[:, :-1].T.copy()
+
+    @property
+    def intercept_(self) -> Array:
+        """One for each output."""
+        return self.stream_.solution[:, -1].copy()
+
+    def _stream_parameters(self) -> tuple[Any, ...]:
+        """Those that may change between two calls of `partial_fit`."""
+        return self.forgetting, self.alpha
+
+    def _policy(self) -> Policy:
+        return Policy(float(self.forgetting), None if is_auto(self.alpha) else float(self.alpha))
+
+    def _robust_weights(self) -> Array | None:
+        """Of the rows that were fitted last."""
+        return None
+
+    @abstractmethod
+    def _report(self, robust: Array, learned: Stream) -> dict[str, Any]:
+        """The estimator's own fitted attributes after a call of `partial_fit`, whose rows got these weights."""
+
+    def _make_solver(self, study: Study) -> FeatureSolver:
+        solver = super()._make_solver(study)
+        # Cross-validation without folds flatters rows that resemble their neighbours, and would undo the folds' choice.
+        share = 1.0 if is_auto(self.alpha) and study.scheme is not None else _LEAST_ALPHA_SHARE
+        self.least_alpha_ = share * float(solver.alpha)
+        return solver
+
+    def _keep_solution(self, solver: Solver) -> None:
+        assert isinstance(solver, FeatureSolver)
+        statistics, policy, n_targets = solver.statistics(solver.weights), self._policy(), solver.rows.n_targets
+        deviation = np.sqrt(np.abs(statistics.scatter.diagonal()[-n_targets:]) / statistics.weight)
+        if policy.screening != "none":
+            deviation = np.array([robust_deviation(column) for column in solver.some_left_out(RECENT_ROWS).T])
+        no_targets = np.empty((0, n_targets))
+        recent = Recent(np.empty((0, solver.rows.n_inputs)), no_targets, np.empty(0), no_targets)
+        alpha, fit_intercept = float(solver.alpha), bool(self.fit_intercept)
+        anchor = Anchor(solver.basis, statistics, fit_intercept, policy, alpha, self.least_alpha_, deviation, recent)
+        self.stream_ = Stream(anchor, stacked(solver.coefficients, solver.intercept), Screen())
+        self.held_rows_, self.stream_parameters_ = None, self._stream_parameters()
+
+    def _begin_stream(self, rows: Rows) -> None:
+        """The first call, on a draft."""
+        if rows.n_rows >= _ENOUGH_AT_ONCE:
+            self._fit_fading(rows)
+            return
+        self._fit_held(HeldRows((), 0, 0, seed_from(self.random_state)).extended(rows.load()))
+
+    def _fit_held(self, held: HeldRows) -> None:
+        """On a draft. The layer's draws stay the same each time, and so few rows may not fill the user's folds."""
+        given = self.random_state, self.cv
+        self.random_state, self.cv = held.seed, None
+        self._fit_fading(held.rows(self.n_features_in_))
+        self.random_state, self.cv = given
+        self.held_rows_ = replace(held, n_fitted=held.count) if held.count < _HELD_ROWS else None
+
+    def _fit_fading(self, rows: Rows) -> None:
+        """All the rows choose the features, and then the older ones fade."""
+        self._fit_rows(rows, None)
+        if self.forgetting == 1:
+            return
+        anchor, robust = self.stream_.anchor, self._robust_weights()
+        if robust is not None:
+            rows = rows.with_weights(robust if rows.weights is None else robust * rows.weights)
+        statistics = anchor.statistics.faded(0)
+        for block in self._blocks(rows):
+            if len((block := _counted(block)).X):
+                added = measure_fading(anchor.basis, block, self.forgetting, statistics)
+                statistics = statistics.faded(self.forgetting ** len(block.X)).merge(added)
+        anchor = replace(anchor, statistics=statistics)
+        self.stream_ = Stream(anchor, stacked(*anchor.solved[:2]), Screen())
+        self.model_ = self.stream_.model()
+
+    @staticmethod
+    def _blocks(rows: Rows) -> Iterable[Block]:
+        return map(rows.take, row_slices(rows.n_rows, rows.n_inputs + rows.n_targets))
+
+    def _continue_stream(self, rows: Rows | Block) -> None:
+        """Every later call."""
+        held = self.held_rows_
+        blocks: Iterable[Block] = (rows,) if isinstance(rows, Block) else self._blocks(rows)
+        if held is not None:
+            # Of a long batch only the first blocks are held.
+            blocks, taken = iter(blocks), []
+            while held.count < _HELD_ROWS and (block := next(blocks, None)) is not None:
+                held = held.extended(block)
+                taken.append(block)
+            if held.count >= min(_GROWTH * held.n_fitted, _HELD_ROWS):
+                self._choose_again(held, sum(len(block.X) for block in taken), blocks)
+                return
+            blocks = taken
+        self._follow(blocks, held)
+
+    def _choose_again(self, held: HeldRows, n_taken: int, rest: Iterable[Block]) -> None:
+        with self._refit() as draft:
+            draft.__dict__.update(self.__dict__)
+            draft._fit_held(held)
+            robust = draft._robust_weights()
+            draft._follow(rest, draft.held_rows_, np.ones(n_taken) if robust is None else robust[-n_taken:])
+
+    def _follow(self, blocks: Iterable[Block], held: HeldRows | None, *robust: Array) -> None:
+        """`robust` holds the weights of those of the call's rows that have been learned already."""
+        stream, parameters = self.stream_, self._stream_parameters()
+        if parameters != self.stream_parameters_:
+            self._check_parameters()
+            with use_threads(self.n_threads):
+                stream = stream.merge(Block(stream.recent.X[:0], stream.recent.Y[:0]), self._policy())[0]
+        for block in blocks:
+            stream, weights = self._learn(stream, block)
+            robust += (weights,)
+        report = self._report(robust[0] if len(robust) == 1 else np.concatenate(robust), stream)
+        self.__dict__.update(
+            report,
+            stream_=stream,
+            model_=stream.model(),
+            alpha_=stream.anchor.alpha,
+            held_rows_=held,
+            stream_parameters_=parameters,
+        )
+
+    def _learn(self, stream: Stream, block: Block) -> tuple[Stream, Array]:
+        """A few rows take a step each, while that is cheaper than solving afresh."""
+        X, Y, weights = block
+        robust, done = np.ones(len(X)), 0
+        while done < len(X) <= max(8, stream.solution.shape[1] // 8):
+            weight = 1.0 if weights is None else float(weights[done])
+            if weight:
+                if (stepped := stream.step(X[done : done + 1], Y[done : done + 1], weight)) is None:
+                    break
+                stream, robust[done] = stepped
+            done += 1
+        if done < len(X):
+            counted = slice(done, None) if weights is None else done + np.flatnonzero(weights[done:])
+            with use_threads(self.n_threads):
+                stream, robust[counted] = stream.merge(block.take(counted))
+        return stream, robust

@@ -1,0 +1,51 @@
+"""Class probabilities: a softmax of the scores, whose one slope is fitted to out-of-sample scores.
+
+One positive slope keeps the order of the scores, so the likeliest class is always the predicted one.
+"""
+
+import numpy as np
+
+from elmfast._ext.layers import evaluate
+from elmfast._types import Array
+
+_MOST_SCORES = 200_000
+_SLOPES = 1e-3, 1e3
+_STEPS = 60
+
+
+def per_class(scores: Array) -> Array:
+    """Two classes share one column, which is the second one's score."""
+    return np.hstack([-scores, scores]) if scores.shape[1] == 1 else scores
+
+
+def softmax(scores: Array, slope: float) -> Array:
+    shares = evaluate("decay", slope * (scores - scores.max(axis=1, keepdims=True)))
+    return shares / shares.sum(axis=1, keepdims=True)
+
+
+def fit_slope(targets: Array, residuals: Array, weights: Array | None) -> float:
+    """The likeliest slope for ±1 targets. Rows whose residual is NaN are left out."""
+    weights = np.ones(len(targets)) if weights is None else weights
+    rows = np.flatnonzero((weights > 0) & np.isfinite(residuals).all(axis=1))
+    if not len(rows):
+        return 1.0
+    if len(rows) * targets.shape[1] > _MOST_SCORES:
+        rows = np.random.default_rng(0).choice(rows, _MOST_SCORES // targets.shape[1] + 1, replace=False)
+    weights, truth = weights[rows] / weights[rows].sum(), per_class(targets[rows]).argmax(axis=1)
+    # A score beyond this is an extrapolation, and one such row would set the slope for all.
+    scores = per_class(np.clip(targets[rows] - residuals[rows], -3, 3))
+    # As if one more row had a label drawn at random, so that the slope is finite when no row is misclassified.
+    doubt = 1 / (len(rows) + 1)
+    wanted = weights @ ((1 - doubt) * scores[np.arange(len(rows)), truth] + doubt * scores.mean(axis=1))
+    (low, high), slope = _SLOPES, 2.0
+    for _ in range(_STEPS):  # Newton's method, kept within a bracket: the expected score rises with the slope
+        weighted = softmax(scores, slope) * scores
+        expected = weighted.sum(axis=1)
+        excess, variance = weights @ expected - wanted, weights @ ((weighted * scores).sum(axis=1) - expected**2)
+        low, high = (low, slope) if excess > 0 else (slope, high)
+        previous, slope = slope, slope - excess / max(variance, 1e-30)
+        if not low <= slope <= high:
+            slope = np.sqrt(low * high)
+        if abs(slope - previous) <= 1e-9 * slope:
+            break
+    return float(slope)
