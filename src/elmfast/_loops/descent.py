@@ -1,0 +1,58 @@
+"""The epochs of one network's training: row order, rate, decay, early stopping and divergence."""
+
+from math import cos, pi
+from typing import NamedTuple
+
+import numpy as np
+
+from elmfast._ext.training import Trainer
+from elmfast._progress import progress
+from elmfast._types import Array, Indices
+
+# Targets have about unit size, and so has the loss of a network that has learned nothing.
+_DIVERGED_LOSS = 1e6
+
+
+class Curves(NamedTuple):
+    training: Array
+    validation: Array  # empty without early stopping
+
+
+class Descent(NamedTuple):
+    epochs: int
+    rate: float
+    anneals: bool  # whether the rate falls to 0 along half a cosine
+    decay: float
+    decay_per_loss: float  # more decay, in proportion to the last epoch's loss
+    dropout: float
+    patience: int
+
+    def run(self, trainer: Trainer, rows: Indices, held_back: Indices, rng: np.random.Generator, label: str) -> Curves:
+        """With held-back rows, the trainer ends in the state that was best on them."""
+        training: list[float] = []
+        validation: list[float] = []
+        best_epoch, best_state = 0, None
+        for epoch in progress(range(self.epochs), label):
+            rate = self.rate * (1 + cos(pi * epoch / self.epochs)) / 2 if self.anneals else self.rate
+            decay = self.decay + self.decay_per_loss * min(training[-1], 0.5) if training else self.decay
+            seed = int(rng.integers(2**63)) if self.dropout else 0
+            training.append(trainer.epoch(rng.permutation(rows), rate, decay, self.dropout, seed))
+            self._check(training[-1], label, epoch)
+            if len(held_back):
+                validation.append(trainer.loss(held_back))
+                if best_state is None or validation[-1] < validation[best_epoch]:
+                    best_epoch, best_state = epoch, trainer.parameters.copy()
+                elif epoch - best_epoch >= self.patience:
+                    break
+        if best_state is not None:
+            trainer.parameters[:] = best_state
+        # No loss has seen the last step yet.
+        self._check(np.abs(trainer.parameters).max(), label, len(training) - 1)
+        return Curves(np.array(training), np.array(validation))
+
+    def _check(self, size: float, label: str, epoch: int) -> None:
+        if not size < _DIVERGED_LOSS:
+            raise ValueError(
+                f"Training diverged in epoch {epoch + 1} of {label}: lower learning_rate, which is {self.rate:g}"
+                + (", or weight_decay." if self.decay else ".")
+            )
