@@ -6,13 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from elmfast._ext.layers import evaluate
-from elmfast._loops.outliers import REJECTION, Errors, Yardstick, measure_errors, outlier_bandwidth
+from elmfast._loops.outliers import CONVINCING, REJECTION, SUSPICIOUS, Cut, Errors, Yardstick, find_cut, measure_errors, suspected_cut
 from elmfast._progress import progress
 from elmfast._solvers.base import HeldOut, Solver
 from elmfast._types import Array
 
 # In robust deviations, where no gross outliers show. Real tables have heavy tails that a narrower one would cost.
-WIDE_BANDWIDTH = 8.0
+WIDE = Cut(8.0)
 _STEPS_TO_SETTLE = 3  # after these the yardstick and the bandwidth stay, or their jitter would keep the loop going
 
 
@@ -21,10 +21,10 @@ def gaussian_weights(sizes: Array, bandwidth: float) -> Array:
         return evaluate("decay", -0.5 * np.square(sizes / bandwidth))
 
 
-def automatic_weights(errors: Errors, bandwidth: float) -> Array:
+def automatic_weights(errors: Errors, cut: Cut) -> Array:
     """A rejected row weighs exactly 0: a small share of a wild value is still a large error."""
     least = np.exp(-(REJECTION**2) / 2) * 1.001
-    return np.maximum(gaussian_weights(errors.sizes, bandwidth) - least, 0) / (1 - least)
+    return np.maximum(gaussian_weights(cut.sizes(errors), 1) - least, 0) / (1 - least)
 
 
 def combined(base: Array | None, robust: Array | None) -> Array | None:
@@ -46,7 +46,7 @@ def _convex_start(solver: Solver, Y: Array) -> Array:
         solver.approach(combined(base, 1.5 / np.maximum(sizes, 1.5) / stiffness * (sizes < 1e6)))
         held_out = solver.held_out()
     errors = measure_errors(held_out, Y, base)
-    return automatic_weights(errors, outlier_bandwidth(errors.counted(base)) or WIDE_BANDWIDTH)
+    return automatic_weights(errors, suspected_cut(errors.counted(base)) or WIDE)
 
 
 class Correntropy(NamedTuple):
@@ -59,7 +59,7 @@ class Correntropy(NamedTuple):
 
     def fit(self, solver: Solver, start: Array | None = None) -> Reweighted:
         """Leaves the solver at the solution."""
-        base, held_out, widest = solver.rows.weights, None, np.inf if self.only_gross else WIDE_BANDWIDTH
+        base, held_out, widest = solver.rows.weights, None, Cut(np.inf) if self.only_gross else WIDE
         if self.bandwidth is None:
             Y = solver.rows.map_rows(attrgetter("Y"))
             robust = _convex_start(solver, Y) if start is None else start
@@ -72,8 +72,9 @@ class Correntropy(NamedTuple):
                 held_out = solver.held_out()
                 if step <= _STEPS_TO_SETTLE:
                     yardstick = Yardstick.of(held_out, Y, base)
-                    width = outlier_bandwidth(yardstick.measure(held_out.residuals).counted(base)) or widest
-                robust = automatic_weights(yardstick.measure(held_out.residuals), width)
+                    errors = yardstick.measure(held_out.residuals).counted(base)
+                    cut = (find_cut(errors) if start is None or start.all() else suspected_cut(errors)) or widest
+                robust = automatic_weights(yardstick.measure(held_out.residuals), cut)
                 if step > _STEPS_TO_SETTLE:  # two neighbours that disagree could otherwise take turns at being dropped
                     robust = (0.7 * robust + 0.3 * previous) * (robust > 0)
                 change = np.sqrt(np.mean(np.square(robust - previous)))

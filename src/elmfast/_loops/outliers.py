@@ -20,15 +20,35 @@ CONVINCING = 6.0  # a log likelihood ratio
 SUSPICIOUS = 3.0
 _CELLS = 3  # per doubling
 _HARMLESS = 0.2  # errors below this share of the target's deviation are never gross
+_COMMON = 0.05  # a share of the rows
 _SCALE_ROWS = 50_000
+PLAINK=2.0; DEEP=1.6
 
 
 class Errors(NamedTuple):
-    sizes: Array  # (rows,) signed, in robust deviations, of each row's worst target
-    shares: Array  # (rows,) of the target's deviation
+    """Of each row's worst target."""
+
+    sizes: Array  # signed, in the robust deviations to expect at that row
+    plain_sizes: Array  # unsigned, in those of a typical row
+    shares: Array  # unsigned, of the target's deviation
+
+    def take(self, which: Array) -> "Errors":
+        return Errors(self.sizes[which], self.plain_sizes[which], self.shares[which])
 
     def counted(self, weights: Array | None) -> "Errors":
-        return self if weights is None else Errors(self.sizes[weights > 0], self.shares[weights > 0])
+        return self if weights is None else self.take(weights > 0)
+
+
+class Cut(NamedTuple):
+    """Where good rows end."""
+
+    bandwidth: float  # in robust deviations
+    plain_bandwidth: float = np.inf  # so that a row that is hard to predict cannot hide a gross error
+    strength: float = 0.0
+
+    def sizes(self, errors: Errors) -> Array:
+        """In bandwidths."""
+        return np.maximum(np.abs(errors.sizes) / self.bandwidth, errors.plain_sizes / self.plain_bandwidth)
 
 
 def _local_spread(errors: Array, predictions: Array, some: slice | Array) -> Array | float:
@@ -50,6 +70,7 @@ class Yardstick(NamedTuple):
 
     offsets: Array  # (targets,)
     units: Array  # (rows, targets): the robust deviation to expect
+    typical_units: Array  # (targets,)
     target_deviations: Array
 
     @classmethod
@@ -57,7 +78,7 @@ class Yardstick(NamedTuple):
         """Rows of weight 0 get a unit, but do not set it."""
         step = -(-len(Y) // _SCALE_ROWS)
         some = slice(None, None, step) if weights is None else np.flatnonzero(weights)[::step]
-        made = cls(np.empty(Y.shape[1]), np.empty(Y.shape), np.empty(Y.shape[1]))
+        made = cls(np.empty(Y.shape[1]), np.empty(Y.shape), np.empty(Y.shape[1]), np.empty(Y.shape[1]))
         for target, (residuals, y) in enumerate(zip(held_out.residuals.T, Y.T, strict=True)):
             made.offsets[target] = offset = core_of(residuals[some])[0]
             errors = (residuals - offset) / held_out.deviation
@@ -65,15 +86,17 @@ class Yardstick(NamedTuple):
             rounding = 1e-9 * (abs(level) + spread) + 1e-100
             deviation = max(core_of(errors[some])[1], resolution(y[some]) / 2, rounding)
             made.units[:, target] = (deviation + _local_spread(errors, y - residuals, some)) * held_out.deviation
-            usual = y[some][np.abs(residuals[some] - offset) <= 3 * NARROWEST_BANDWIDTH * made.units[some, target]]
-            made.target_deviations[target] = max(usual.std() if len(usual) else 0, rounding)
+            made.typical_units[target] = np.median(made.units[some, target])
+            usual = y[some][np.abs(residuals[some] - offset) <= 2 * NARROWEST_BANDWIDTH * made.units[some, target]]
+            made.target_deviations[target] = max(min(usual.std() if len(usual) else 0, 2 * spread or np.inf), rounding)
         return made
 
     def measure(self, residuals: Array) -> Errors:
         errors = residuals - self.offsets
         sizes = errors / self.units
         worst = np.arange(len(sizes)), np.abs(sizes).argmax(axis=1)
-        return Errors(sizes[worst], np.abs(errors[worst]) / self.target_deviations[worst[1]])
+        plain = np.abs(errors[worst])
+        return Errors(sizes[worst], plain / self.typical_units[worst[1]], plain / self.target_deviations[worst[1]])
 
 
 def measure_errors(held_out: HeldOut, Y: Array, weights: Array | None = None) -> Errors:
@@ -88,8 +111,10 @@ def _deepest_valley(sizes: Array) -> tuple[float, float]:
         return 0.0, np.inf
     ended = np.searchsorted(logs, edges)
     exposure = np.concatenate([[0], np.cumsum(logs)])[ended] + (n - ended) * edges
+    # Each band [start, cut] is set against each band [cut, end].
     cut, end = np.arange(_CELLS, len(edges))[:, None], np.arange(len(edges))
-    inner, inner_exposure = ended[cut] - ended[cut - _CELLS], exposure[cut] - exposure[cut - _CELLS]
+    start = np.maximum(cut - _CELLS * np.array([1, 2])[:, None, None], 0)
+    inner, inner_exposure = ended[cut] - ended[start], exposure[cut] - exposure[start]
     outer, outer_exposure = np.maximum(ended[end] - ended[cut], 0), np.maximum(exposure[end] - exposure[cut], 1e-9)
     inner_rate, outer_rate = inner / inner_exposure, outer / outer_exposure
     pooled = (inner + outer) / (inner_exposure + outer_exposure)
@@ -98,7 +123,7 @@ def _deepest_valley(sizes: Array) -> tuple[float, float]:
     strength = np.maximum(strength, (outer == 0) * (end - cut) * CONVINCING / (3 * _CELLS))
     # A tail that loses over 3/4 of its rows per doubling has a finite variance: it does no harm.
     is_valley = (end >= cut + 2) & (outer_rate <= inner_rate / 2) & (outer_rate * _CELLS < np.log(4))
-    strength = np.where(is_valley & (ended[end] >= n / 2), strength, 0)
+    strength = np.where(is_valley & (ended[end] >= n / 2), strength, 0).max(axis=0)
     row, last = np.unravel_index(np.argmax(strength), strength.shape)
     if strength[row, last] == 0:
         return 0.0, np.inf
@@ -115,18 +140,41 @@ def _has_two_wild_tails(errors: Errors) -> bool:
     return bool(balanced and np.minimum(errors.shares[far], 1e6) @ np.minimum(errors.shares[far], 1e6) > len(far) / 4)
 
 
-def outlier_bandwidth(errors: Errors, strength: float = CONVINCING) -> float | None:
-    """The widest bandwidth that rejects every gross outlier, in robust deviations. None if there are none."""
-    order = np.argsort(np.abs(errors.sizes))
-    sizes, bandwidth = np.abs(errors.sizes[order]), None
-    while len(sizes) > 3:
+def cut_at(errors: Errors, first: float, strength: float = 0.0) -> Cut:
+    """The widest bandwidths that reject the rows from size `first` on."""
+    bandwidth, beyond = max(first / REJECTION, NARROWEST_BANDWIDTH), errors.plain_sizes[np.abs(errors.sizes) >= first]
+    # The rarer outliers are, the more benefit of the doubt a hard row gets.
+    doubt = max(1, _COMMON * len(errors.sizes) / len(beyond))
+    return Cut(bandwidth, max(doubt * float(np.sort(beyond)[len(beyond) // 8]) / PLAINK, 1.5 * bandwidth), strength)
+
+
+def find_cut(errors: Errors, strength: float = CONVINCING) -> Cut | None:
+    """None if there are no gross outliers. They may come in several sizes: the innermost valley counts."""
+    rest, cut = errors.take(np.argsort(np.abs(errors.sizes))), None
+    while len(rest.sizes) > 3:
+        sizes = np.abs(rest.sizes)
         found, first = _deepest_valley(sizes)
-        inside = np.searchsorted(sizes, first)
-        if found < strength or np.median(errors.shares[order[inside : len(sizes)]]) < _HARMLESS:
+        if found < strength or np.median(rest.shares[sizes >= first]) < _HARMLESS:
             break
-        sizes, bandwidth = sizes[:inside], max(first / REJECTION, NARROWEST_BANDWIDTH)
-    rest = Errors(errors.sizes[order[: len(sizes)]], errors.shares[order[: len(sizes)]])
-    return NARROWEST_BANDWIDTH if _has_two_wild_tails(rest) else bandwidth
+        rest, cut = rest.take(sizes < first), cut_at(errors, first, max(found, cut.strength if cut else 0))
+        strength = CONVINCING
+    return Cut(NARROWEST_BANDWIDTH, strength=CONVINCING) if _has_two_wild_tails(rest) else cut
+
+
+def suspected_cut(errors: Errors) -> Cut | None:
+    """For errors that outliers may have blurred: a shallow valley will do, or large errors that carry much variance."""
+    first = 1.5 * NARROWEST_BANDWIDTH
+    gross = np.minimum(errors.shares[(errors.plain_sizes > first) & (errors.shares > 1.5)], 1e6)
+    heavy = gross @ gross > len(errors.shares) / 4
+    return find_cut(errors, SUSPICIOUS) or (Cut(NARROWEST_BANDWIDTH, first) if heavy else None)
+
+
+def first_cut(errors: Errors) -> Cut | None:
+    """A plain fit bends towards its outliers and hides some, so cut deep. Good rows return in the next round."""
+    cut = suspected_cut(errors)
+    if cut is None or cut.bandwidth > 2 * NARROWEST_BANDWIDTH:
+        return cut
+    return Cut(DEEP, DEEP, cut.strength)
 
 
 def shows_outliers(held_out: HeldOut, rows: Rows) -> bool:
@@ -138,4 +186,4 @@ def shows_outliers(held_out: HeldOut, rows: Rows) -> bool:
     some = np.union1d(np.arange(0, rows.n_rows, -(-rows.n_rows // _SCALE_ROWS)), extremes)
     some = some if weights is None else some[weights[some] > 0]
     deviation = np.broadcast_to(held_out.deviation, rows.n_rows)[some]
-    return outlier_bandwidth(measure_errors(HeldOut(residuals[some], deviation), rows.take(some).Y)) is not None
+    return find_cut(measure_errors(HeldOut(residuals[some], deviation), rows.take(some).Y)) is not None

@@ -9,8 +9,8 @@ from elmfast._data.rows import Block, TableRows
 from elmfast._features.basis import Basis
 from elmfast._features.inputs import InputMap, correlation_weights
 from elmfast._features.stages import Radial
-from elmfast._loops.correntropy import WIDE_BANDWIDTH, automatic_weights
-from elmfast._loops.outliers import CONVINCING, SUSPICIOUS, measure_errors, outlier_bandwidth
+from elmfast._loops.correntropy import WIDE, automatic_weights
+from elmfast._loops.outliers import CONVINCING, first_cut, measure_errors, suspected_cut
 from elmfast._solvers.base import HeldOut, residuals_of
 from elmfast._solvers.kernel import KernelSolver
 from elmfast._tuning import evidence as ev
@@ -136,31 +136,27 @@ class _Search:
         gammas = widest * kernel.ratios if request.gammas is None else request.gammas
         return KernelChoice(inputs, gammas, shares, float(weight * unit) if request.alpha is None else request.alpha)
 
-    def _weights(self, point: Point, Y: Array, strength: float) -> Array | None:
-        errors = measure_errors(point.held_out, Y)
-        bandwidth = outlier_bandwidth(errors, strength)
-        return None if bandwidth is None else automatic_weights(errors, bandwidth)
-
     def without_outliers(self, plain: Point) -> tuple[Point, Array] | None:
-        """Drop what no kernel predicts and tune again, until the same rows are dropped. None if that is no rows.
+        """Drop what no kernel predicts and tune again, until the same rows are dropped. None if they are not gross.
 
         The plain fit takes outliers for noise, which makes it smooth: a safe place to start from.
         """
-        point, accepted = plain, np.ones(len(self.curved), bool)
+        point, accepted, strength = plain, np.ones(len(self.curved), bool), 0.0
         Y = self.evidence(accepted).Y
-        for _ in range(_MOST_ROUNDS):
-            if (weights := self._weights(point, Y, SUSPICIOUS)) is None:
+        for rounds_left in reversed(range(_MOST_ROUNDS)):
+            errors = measure_errors(point.held_out, Y)
+            if (cut := first_cut(errors) if point is plain else suspected_cut(errors)) is None:
                 return None
-            changed = np.count_nonzero(accepted != (weights > 0.3))
-            if changed <= np.count_nonzero(~accepted) // 50:
+            weights, strength = automatic_weights(errors, cut), max(strength, cut.strength)
+            settled = np.count_nonzero(accepted != (weights > 0.3)) <= np.count_nonzero(~accepted) // 50
+            if settled or not rounds_left:
                 break
             # After a large change, the last optimum is a worse start than the smooth default.
             afresh = Y[weights > 0.3].var(axis=0).sum() < 0.5 * Y[accepted].var(axis=0).sum()
             accepted = weights > 0.3
             evidence = self.evidence(accepted)
             point, Y = evidence.maximise(accepted, None if afresh else point.parameters), evidence.Y
-        weights = self._weights(point, Y, CONVINCING)
-        return None if weights is None else (point, weights)
+        return (point, weights) if strength >= CONVINCING else None
 
 
 def _weights_for_all_rows(study: Study, choice: KernelChoice, sample: Sample, weights: Array) -> Array:
@@ -171,7 +167,7 @@ def _weights_for_all_rows(study: Study, choice: KernelChoice, sample: Sample, we
         pilot.solve(pilot.rows.weights)
         Y = study.rows.map_rows(lambda block: block.Y)
         errors = measure_errors(HeldOut(residuals_of(pilot.model, study.rows)), Y, study.rows.weights)
-        robust = automatic_weights(errors, outlier_bandwidth(errors.counted(study.rows.weights)) or WIDE_BANDWIDTH)
+        robust = automatic_weights(errors, suspected_cut(errors.counted(study.rows.weights)) or WIDE)
     robust[sample.indices] = weights
     return robust
 
@@ -212,5 +208,5 @@ def search_kernel(study: Study, request: KernelRequest, sample: Sample) -> Kerne
             else:
                 study.robust = np.ones(study.rows.n_rows)
                 errors = measure_errors(point.held_out, evidence.Y)
-                study.robust[search.sample.indices] = automatic_weights(errors, WIDE_BANDWIDTH)
+                study.robust[search.sample.indices] = automatic_weights(errors, WIDE)
     return choice
