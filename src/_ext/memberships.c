@@ -5,8 +5,8 @@
 #if REAL_BYTES == 8
 
 enum { STEP = BATCH * LANES, SIDE = 3 };
-/* Errors are held within this range, so that their ratios and logarithms are finite. */
-static const double LEAST_ERROR = 1e-100, MOST_ERROR = 1e200;
+/* Errors are held within this range: their ratios stay finite, and models that all fit a row to rounding share it. */
+static const double LEAST_ERROR = 1e-16, MOST_ERROR = 1e200;
 
 #define EACH_STEP(at, length) for (ptrdiff_t at = 0; at < (length); at += STEP)
 #define AT(lines, line, at, v) ((lines) + (line) * ELM_LINE + (at) + (v) * LANES)

@@ -1,5 +1,6 @@
 """Arrays are float64 with contiguous rows: columns Z, targets Y, and one weight per row, or None.
 
+Targets have a spread of about 1: a squared error below 1e-16 counts as that much.
 Moments are (models, size, size): the lower triangles of Σw·vvᵀ for v = [1, z, y].
 Coefficients are (models, targets, 1 + columns), the intercept first.
 """

@@ -9,7 +9,7 @@ from elmfast._types import Array
 
 SQUARED = 0.0  # the bandwidth that stands for the squared loss
 # Targets are scaled to a spread of 1, so a squared residual below this is rounding.
-ROUNDING = 1e-20
+ROUNDING = 1e-16
 
 
 class Solution(NamedTuple):

@@ -49,7 +49,6 @@ class Problem:
         rng: np.random.Generator,
     ) -> None:
         self.rows, self.fuzziness, self.start, self.rng = rows, fuzziness, start, rng
-        self.hint: Array | None = None
         self.summary = summarise_inputs(rows)
         self.scale = standard_scale(self.summary)
         Y = rows.map_rows(lambda block: block.Y)
@@ -77,7 +76,7 @@ class Problem:
         sample = self.sample
         search = Search(loop, varying_inputs(sample.X, self.scale), sample.weights, self.settings, self.rng)
         return (
-            search.solve(self.hint)
+            search.solve()
             if self.start is None
             else search.from_shares(self.start[sample.indices] ** self.fuzziness)
         )
@@ -86,8 +85,8 @@ class Problem:
         """The first choice of the sample's columns that no later one clearly beats, in the regimes found on `pilot`."""
         loop = self.sample_loop(pilot)
         found = self.search(loop)
-        self.hint, sizes = loop.memberships(found)
-        shares = self.hint**self.fuzziness
+        memberships, sizes = loop.memberships(found)
+        shares = memberships**self.fuzziness
         if found.bandwidth != SQUARED:
             shares *= gaussian_weights(sizes, found.bandwidth)[:, None]
         spectra = (Spectra.of(loop._replace(Z=Z).moments(shares), self.Y.shape[1]) for Z in choices)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from elmfast._loops.fuzzy import ROUNDING, SQUARED, FuzzyLoop, Solution
+from elmfast._loops.fuzzy import SQUARED, FuzzyLoop, Solution
 from elmfast._loops.fuzzy_criteria import Spectra, automatic_bandwidth, information_criterion
 from elmfast._loops.fuzzy_starts import additions, bands, exchanges, random_starts, signed_residuals
 from elmfast._progress import progress
@@ -22,6 +22,7 @@ _MOST_ROUNDS = 6
 _TOLERANCE = 1e-4
 # A challenger must win by this share of the objective. A closer one has found the same optimum.
 _MARGIN = 2e-3
+_NEGLIGIBLE = 1e-7  # as an objective per row
 # Of the largest eigenvalue. One model through several regimes sees mostly noise, and asks for too strong a ridge.
 _FIRST_ALPHA = 1e-4
 
@@ -59,13 +60,21 @@ class Search:
         # A given bandwidth is approached from above: a narrow one would hold the models where they start.
         return max(automatic_bandwidth(*self.loop.memberships(solution), self.weights), self.settings.bandwidth or 0)
 
+    def _revived(self, moments: Array) -> Array:
+        """A model with no rows becomes a copy of the largest. So does one that only shelters an outlier or two."""
+        held, n_rows = moments[:, 0, 0], len(self.weights)
+        fewest = min(2.5 / n_rows, 0.1 / len(held)) if self.robust else 1e-3 / n_rows
+        return np.where((held < fewest * held.sum())[:, None, None], moments[held.argmax()], moments)
+
     def _advance(self, moments: Array, alpha: float, steps: int) -> Solution:
+        moments = self._revived(moments)
         if not self.robust:
             return self.loop.run(moments, alpha, SQUARED, steps, _TOLERANCE)
-        solution = self.loop.run(moments, alpha, SQUARED, 1)._replace(moments=moments)
+        solution = self.loop.run(moments, alpha, SQUARED, 1)
         for _ in range(3):
-            solution = self.loop.run(solution.moments, alpha, self._bandwidth(solution), steps // 3, _TOLERANCE)
-        return solution
+            solution = self.loop.run(moments, alpha, self._bandwidth(solution), steps // 3, _TOLERANCE)
+            moments = self._revived(solution.moments)
+        return solution._replace(moments=moments)
 
     def tune(self, solution: Solution) -> Solution:
         """Let the ridge and the bandwidth follow the models until they settle."""
@@ -91,7 +100,7 @@ class Search:
         if self.robust:
             narrowest = min(solution.bandwidth for solution in solutions)
             solutions = [self.loop.run(solution.moments, solution.alpha, narrowest, 1) for solution in solutions]
-        return np.array([solution.objectives[-1] for solution in solutions]) + ROUNDING * self.weights.sum()
+        return np.array([solution.objectives[-1] for solution in solutions]) + _NEGLIGIBLE * self.weights.sum()
 
     def _best(self, solutions: list[Solution]) -> Solution:
         """The first of those that tie."""
@@ -121,7 +130,7 @@ class Search:
         kept = min(others, key=lambda rest: np.sum(self.weights * trust * errors[:, rest].min(axis=1)))
         yield from self._additions(solution.coefficients[kept], errors[:, kept], trust)
 
-    def with_models(self, n_models: int, hint: Array | None, fewer: Solution | None = None) -> Solution:
+    def with_models(self, n_models: int, fewer: Solution | None = None) -> Solution:
         """`fewer` is a solution with one model less, to grow from."""
         if n_models == 1:
             return self.single
@@ -132,8 +141,7 @@ class Search:
         layers = bands(signed_residuals(Z, Y, self.single.coefficients[0], weights), weights, n_models)
         grown = () if fewer is None else self._additions(fewer.coefficients, self.loop.errors(fewer), trust)
         drawn = random_starts(self.inputs, Y, self.weights, n_models, Z.shape[1], self.rng)
-        hinted = [hint.argmax(axis=1)] if hint is not None and hint.shape[1] == n_models else []
-        starts = chain(hinted, [layers], grown, islice(drawn, n_init))
+        starts = chain([layers], grown, islice(drawn, n_init))
         best = self.tune(self._race(starts, n_models, self._first_alpha(self.single.moments), trust))
         for _ in range(_MOST_ROUNDS):
             starts = chain(self._moves(best, trust), islice(drawn, n_init // 3))
@@ -147,19 +155,16 @@ class Search:
         errors = self.loop.errors(solution)
         return information_criterion(errors, self.weights, freedom, self.loop.Y.shape[1], self.robust)
 
-    def solve(self, hint: Array | None) -> Solution:
-        """Without a given number of models, add them until two in a row do not pay.
-
-        `hint` is the memberships from an earlier search on other columns, which enter as one more start.
-        """
+    def solve(self) -> Solution:
+        """Without a given number of models, add them until two in a row do not pay."""
         if self.settings.n_models is not None:
-            return self.with_models(self.settings.n_models, hint)
+            return self.with_models(self.settings.n_models)
         best = latest = self.single
         lowest = self._criterion(best)
         for n_models in progress(range(2, MOST_MODELS + 1), "models"):
             if n_models > len(best.coefficients) + 2:
                 break
-            latest = self.with_models(n_models, hint, latest)
+            latest = self.with_models(n_models, latest)
             if (criterion := self._criterion(latest)) < lowest:
                 best, lowest = latest, criterion
         return best
