@@ -63,7 +63,12 @@ def test_cascade_memory(record):
     X, y, settings = problem(100_000, 1)
     one, ten = (traced(lambda f=f: cascade(f, settings).fit(X, y))[0] for f in (1, 10))
     record("peak, 10 compressions over 1", ten / one, at_most=1.1, unit="×")
-    record("peak over the features and memberships", ten / (8 * len(X) * (SIZES["n_components"] + 3)), at_most=1.5, unit="×")
+    record(
+        "peak over the features and memberships",
+        ten / (8 * len(X) * (SIZES["n_components"] + 3)),
+        at_most=1.5,
+        unit="×",
+    )
 
 
 @pytest.mark.parametrize("n_rows", [2000, 100_000])
@@ -82,5 +87,7 @@ def test_fuzzy_predict_rows(race, n_rows):
     X, y, settings = problem(2000, 30)
     model, new = FuzzyCRegressor(standardize=False, **settings).fit(X, y), make_regimes(n_rows, 10, random_state=1)[0]
     coefficients, _, centers = reference.fuzzy_c_regression(X, y, settings["init"], alpha=ALPHA, max_iter=30)
-    results = race(lambda: model.predict(new), {"reference": lambda: reference.fuzzy_predict(new, coefficients, centers)})
+    results = race(
+        lambda: model.predict(new), {"reference": lambda: reference.fuzzy_predict(new, coefficients, centers)}
+    )
     np.testing.assert_allclose(results["elmfast"], results["reference"], atol=1e-7)

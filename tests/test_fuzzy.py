@@ -51,10 +51,14 @@ def test_equals_the_reference(isa, n_rows, n_inputs, n_models, degree, n_targets
     start, weights = random_start(n_rows, n_models), np.random.default_rng(1).uniform(0.2, 2, n_rows)
     shared = {"alpha": alpha, "max_iter": 8, "fuzziness": fuzziness}
     loss = {} if bandwidth is None else {"loss": "correntropy", "bandwidth": bandwidth}
-    model = FuzzyCRegressor(n_models, degree=degree, init=start, tol=0, gate="centers", standardize=False, **shared, **loss)
+    model = FuzzyCRegressor(
+        n_models, degree=degree, init=start, tol=0, gate="centers", standardize=False, **shared, **loss
+    )
     model.fit(X, y, weights)
     H = reference.polynomial_columns(X, degree)
-    coefficients, memberships, centers = reference.fuzzy_c_regression(H, y, start, weights, bandwidth=bandwidth, **shared)
+    coefficients, memberships, centers = reference.fuzzy_c_regression(
+        H, y, start, weights, bandwidth=bandwidth, **shared
+    )
     assert model.n_iter_ == 8
     assert_allclose(model.memberships_, memberships, atol=1e-7)
     assert_allclose(model.memberships(X, y), memberships, atol=1e-7)
@@ -71,7 +75,14 @@ def test_cascade_equals_the_reference(isa, n_rows, n_compressions):
     sizes, shared = {"n_hidden": 30, "n_components": 9}, {"alpha": 0.05, "max_iter": 6}
     start, new = random_start(n_rows, 2), (X[:10] + X[10:20]) / 2
     model = CascadedFuzzyCRegressor(
-        n_compressions=n_compressions, input_scale=1.5, init=start, tol=0, gate="centers", random_state=0, **sizes, **shared
+        n_compressions=n_compressions,
+        input_scale=1.5,
+        init=start,
+        tol=0,
+        gate="centers",
+        random_state=0,
+        **sizes,
+        **shared,
     ).fit(X, y)
     U, V = ((rows - X.mean(axis=0)) / X.std(axis=0) for rows in (X, new))
     weights, bias = 1.5 * model.hidden_weights_, 1.5 * model.hidden_bias_
@@ -88,7 +99,14 @@ def test_cascade_equals_the_reference(isa, n_rows, n_compressions):
 
 def test_one_compression_is_pca_also_across_blocks():
     X, y = make_regimes(30_000, 3, random_state=0)
-    settings = {"n_hidden": 40, "n_components": 5, "alpha": 1, "input_scale": 1, "standardize": False, "random_state": 0}
+    settings = {
+        "n_hidden": 40,
+        "n_components": 5,
+        "alpha": 1,
+        "input_scale": 1,
+        "standardize": False,
+        "random_state": 0,
+    }
     plain, compressed = (CascadedFuzzyCRegressor(1, n_compressions=f, **settings).fit(X, y) for f in (0, 1))
     expected = PCA(5).fit_transform(plain.hidden_layer(X))
     assert_allclose(np.abs(compressed.hidden_layer(X)), np.abs(expected), atol=1e-8)
@@ -156,7 +174,8 @@ def test_set_c(make, settings, outliers, loss, limit):
         errors.append(rmse(model.predict_models(X), curves).max())  # the lower curve must come first
         assert np.mean(model.memberships_.argmax(axis=1)[labels >= 0] == labels[labels >= 0]) == 1
         assert model.robust_weights_[labels >= 0].min() > 0.5
-        assert np.sum(model.robust_weights_[labels < 0] > 0.01) <= 2
+        far = np.abs(y[:, None] - curves).min(axis=1) > 5  # some outliers land on the other curve
+        assert np.all(model.robust_weights_[far] < 0.02)
     assert np.sum(np.array(errors) < limit) >= 19
 
 
@@ -173,7 +192,10 @@ def test_curves_are_followed_through_their_crossings(seed):
 @pytest.mark.parametrize("loss", ["squared", "correntropy"])
 @pytest.mark.parametrize(
     ("name", "lines", "tolerance"),
-    [("tonedata", [[1.905, 0.0477], [0.023, 0.991]], [0.08, 0.03]), ("nodata", [[0.565, 0.085], [1.247, -0.083]], 0.005)],
+    [
+        ("tonedata", [[1.905, 0.0477], [0.023, 0.991]], [0.08, 0.03]),
+        ("nodata", [[0.565, 0.085], [1.247, -0.083]], 0.005),
+    ],
 )
 def test_known_lines_of_real_tables(table, name, lines, tolerance, loss):
     for seed in range(3):
@@ -236,7 +258,9 @@ def test_a_spare_model_does_not_adopt_an_outlier(make, slope):
 @pytest.mark.parametrize("alpha", [0, "auto"])
 def test_a_model_without_rows_and_rows_exactly_on_a_model(gate, alpha):
     X = np.arange(20.0)[:, None]
-    model = FuzzyCRegressor(fuzziness=1.0001, alpha=alpha, gate=gate, init=np.tile([1.0, 0], (20, 1))).fit(X, 2 * X[:, 0])
+    model = FuzzyCRegressor(fuzziness=1.0001, alpha=alpha, gate=gate, init=np.tile([1.0, 0], (20, 1))).fit(
+        X, 2 * X[:, 0]
+    )
     assert_allclose(model.memberships_.sum(axis=1), 1)
     assert_allclose(model.predict_models(X)[:, 0], 2 * X[:, 0], atol=1e-6)
     assert np.isfinite(model.predict(X)).all()
@@ -253,7 +277,9 @@ def test_weights_are_repeated_rows_in_any_order(make):
 def test_a_few_heavy_rows_reach_the_sample():
     X, y, _, curves = make_two_parabolas(20_000, random_state=0, return_truth=True)
     heavy = np.arange(20_000) < 100
-    model = FuzzyCRegressor(degree=2, random_state=0).fit(X, np.where(heavy, y, 30 * np.sin(99 * y)), np.where(heavy, 1e8, 1))
+    model = FuzzyCRegressor(degree=2, random_state=0).fit(
+        X, np.where(heavy, y, 30 * np.sin(99 * y)), np.where(heavy, 1e8, 1)
+    )
     assert worst_curve_error(model, X, curves) < 0.2
 
 

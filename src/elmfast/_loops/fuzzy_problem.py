@@ -76,9 +76,7 @@ class Problem:
         sample = self.sample
         search = Search(loop, varying_inputs(sample.X, self.scale), sample.weights, self.settings, self.rng)
         return (
-            search.solve()
-            if self.start is None
-            else search.from_shares(self.start[sample.indices] ** self.fuzziness)
+            search.solve() if self.start is None else search.from_shares(self.start[sample.indices] ** self.fuzziness)
         )
 
     def smoothest_columns(self, pilot: Array, choices: Iterable[Array]) -> int:
