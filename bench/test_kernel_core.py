@@ -67,6 +67,6 @@ def test_mcc_mkelm_fit_2000_rows_by_steps(race, max_iter):
     y, _ = elmfast.datasets.add_outliers(y, random_state=0)
     loop = {"bandwidth": 0.5, "max_iter": max_iter, "tol": 0}
     ours = elmfast.RandomScaleELMRegressor(alpha=0.5, gamma_max=0.1, standardize=False, random_state=0, **loop)
-    fit = partial(reference.random_scale_elm, alpha=0.5, gammas=ours.fit(X, y).center_gammas_)
+    fit = partial(reference.random_scale_elm, alpha=0.5, gammas=ours.fit(X, y).gamma_)
     results = race(lambda: ours.fit(X, y), {"reference": (lambda: reference.correntropy_fit(fit, X, y, **loop), 3)})
     np.testing.assert_allclose(ours.predict(X[:100]), results["reference"][0](X[:100]), atol=1e-7)

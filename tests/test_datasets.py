@@ -27,6 +27,10 @@ def test_outliers_move_the_marked_rows_and_no_others(shape):
     assert_array_equal(add_outliers(y, 0.15, size=4, random_state=1)[0], spoilt)
 
 
+def test_outliers_can_lie_on_one_side():
+    assert (add_outliers(np.zeros(50), 1, upward=1)[0] > 0).all()
+
+
 def test_a_constant_target_can_be_spoilt():
     spoilt, is_outlier = add_outliers([0.1] * 10, 0.2, random_state=np.random.RandomState(0))
     assert_array_equal(np.abs(spoilt - 0.1) > 2, is_outlier)
@@ -40,6 +44,7 @@ def test_a_constant_target_can_be_spoilt():
         (lambda: make_sinc(snr=np.nan), "snr"),
         (lambda: add_outliers([1, 2], 20), "fraction"),
         (lambda: add_outliers([1, 2], size=0), "size"),
+        (lambda: add_outliers([1, 2], upward=-1), "upward"),
         (lambda: add_outliers([1, np.nan]), "y, first at row 1"),
     ],
 )

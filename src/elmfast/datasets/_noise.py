@@ -37,7 +37,9 @@ def make_sinc(n_samples: int = 200, *, snr: float | None = 20.0, random_state: S
     return X, y
 
 
-def add_outliers(y: Any, fraction: float = 0.1, *, size: float = 5.0, random_state: Seed = None) -> tuple[Array, Array]:
+def add_outliers(
+    y: Any, fraction: float = 0.1, *, size: float = 6.5, upward: float = 0.5, random_state: Seed = None
+) -> tuple[Array, Array]:
     """Spoil some rows of a target, as wrong lab values would.
 
     Parameters
@@ -49,6 +51,8 @@ def add_outliers(y: Any, fraction: float = 0.1, *, size: float = 5.0, random_sta
     size : float
         Each spoilt value moves up or down by 0.5 to 1.5 times this many standard deviations of its target
         (this many units, if the target is constant).
+    upward : float
+        The chance that a spoilt value moves up. Outliers on one side also bias a squared-loss fit.
     random_state : int, NumPy generator or None
 
     Returns
@@ -59,6 +63,8 @@ def add_outliers(y: Any, fraction: float = 0.1, *, size: float = 5.0, random_sta
     """
     if not 0 <= fraction <= 1:
         raise ValueError(f"fraction must be a number in [0, 1]; got {fraction!r}.")
+    if not 0 <= upward <= 1:
+        raise ValueError(f"upward must be a number in [0, 1]; got {upward!r}.")
     if not 0 < size < np.inf:
         raise ValueError(f"size must be a positive number; got {size!r}.")
     table, rng = Table(y, "y", allow_1d=True), np.random.default_rng(random_state)
@@ -66,5 +72,5 @@ def add_outliers(y: Any, fraction: float = 0.1, *, size: float = 5.0, random_sta
     is_outlier = rng.permutation(len(Y)) < round(fraction * len(Y))
     shape = Y[is_outlier].shape
     unit = np.where(np.ptp(Y, axis=0) > 0, Y.std(axis=0), 1)
-    Y[is_outlier] += size * unit * rng.choice([-1, 1], shape) * rng.uniform(0.5, 1.5, shape)
+    Y[is_outlier] += size * unit * np.where(rng.random(shape) < upward, 1, -1) * rng.uniform(0.5, 1.5, shape)
     return Y[:, 0] if table.is_1d else Y, is_outlier

@@ -1,0 +1,84 @@
+"""The public functions that work on arrays alone. They import no scikit-learn."""
+
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from elmfast._data.tables import Table
+from elmfast._ext.layers import radial_layer
+from elmfast._loops.correntropy import gaussian_weights
+from elmfast._loops.deviation import robust_deviation
+from elmfast._memory import require_memory
+from elmfast._threads import use_threads
+from elmfast._types import Array
+
+
+def _per_scale(values: Any, name: str) -> Array:
+    try:
+        array = np.array(values, np.float64, ndmin=1)
+    except (TypeError, ValueError):
+        array = np.empty(0)
+    if array.ndim != 1 or array.size == 0 or not np.isfinite(array).all():
+        raise ValueError(f"{name} must be a finite number or a sequence of them; got {values!r}.")
+    return array
+
+
+def gaussian_gram(X: Any, Z: Any = None, *, gamma: Any, weights: Any = None) -> Array:
+    """The Gaussian kernel matrix at one scale or several: Σ_r weights[r]·exp(-gamma[r]·‖x - z‖²).
+
+    Parameters
+    ----------
+    X : array-like of shape (n, inputs)
+    Z : array-like of shape (m, inputs), default X
+    gamma : float or sequence of float
+        The scales, each at least 0.
+    weights : sequence of float, default 1/R for R scales
+
+    Returns
+    -------
+    float64 array of shape (n, m)
+        Terms below the smallest normal number, 2.2e-308, are 0.
+    """
+    gammas = _per_scale(gamma, "gamma")
+    if gammas.min() < 0:
+        raise ValueError(f"gamma must be at least 0; got {gamma!r}.")
+    amplitudes = np.full(len(gammas), 1 / len(gammas)) if weights is None else _per_scale(weights, "weights")
+    if len(amplitudes) != len(gammas):
+        raise ValueError(f"weights must have one value for each of the {len(gammas)} scales in gamma; got {weights!r}.")
+    left = Table(X, "X")
+    right = left if Z is None or Z is X else Table(Z, "Z")
+    if left.shape[1] != right.shape[1]:
+        raise ValueError(f"X has {left.shape[1]} columns and Z has {right.shape[1]}.")
+    if left.labels is not None and right.labels is not None and list(left.labels) != list(right.labels):
+        raise ValueError("X and Z must have the same column names, in the same order.")
+    require_memory(8 * left.shape[0] * right.shape[0], "Pass X in blocks of rows")
+    rows = left.read(slice(None))
+    centers = rows if right is left else right.read(slice(None))
+    with use_threads(None):
+        gram = radial_layer(centers, "gaussian", gammas, amplitudes).columns(rows)
+    if right is left:
+        np.fill_diagonal(gram, amplitudes.sum())  # a row's distance to itself comes out near 0, not at it
+    return gram
+
+
+def correntropy_weights(residuals: Any, bandwidth: float | str = "auto") -> Array:
+    """Each row's weight under the correntropy loss: exp(-r²/2σ²).
+
+    Parameters
+    ----------
+    residuals : array-like of shape (rows,) or (rows, targets)
+        With several targets, r is the norm of the row.
+    bandwidth : float or "auto"
+        σ, in the residuals' units. "auto" is three robust deviations of the residuals.
+
+    Returns
+    -------
+    float64 array of shape (rows,)
+    """
+    automatic = isinstance(bandwidth, str) and bandwidth == "auto"
+    if not (automatic or (isinstance(bandwidth, Real) and 0 < float(bandwidth) < np.inf)):
+        raise ValueError(f"bandwidth must be 'auto' or a positive number; got {bandwidth!r}.")
+    values = Table(residuals, "residuals", allow_1d=True).read(slice(None))
+    sizes = values[:, 0] if values.shape[1] == 1 else np.linalg.norm(values, axis=1)
+    return gaussian_weights(sizes, 3 * robust_deviation(sizes) if automatic else float(bandwidth))
