@@ -1,5 +1,6 @@
 """What both classifiers share: classes as ±1 targets of a regression, and calibrated probabilities."""
 
+from functools import partial
 from operator import attrgetter
 from typing import Any, ClassVar, Self
 
@@ -8,10 +9,11 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import column_or_1d
 
-from elmfast._data.rows import Rows, TableRows
-from elmfast._data.tables import Table, in_memory, read_sample_weight, read_vector
+from elmfast._data.rows import Rows
+from elmfast._data.tables import in_memory, read_sample_weight, read_vector
 from elmfast._estimators.parameters import NON_NEGATIVE, NONE, Rule, one_of
 from elmfast._estimators.solved import SolvedModel
+from elmfast._features.stages import Stage
 from elmfast._memory import require_memory
 from elmfast._probabilities import fit_slope, per_class, softmax
 from elmfast._types import Array, Indices
@@ -46,6 +48,20 @@ def distinct_classes(labels: Array) -> Array:
     return classes
 
 
+def _decisions(model: Stage, X: Array) -> Array:
+    scores = model(X)
+    return scores[:, 0] if scores.shape[1] == 1 else scores
+
+
+def _likeliest(model: Stage, classes: Array, X: Array) -> Array:
+    scores = model(X)
+    return classes.take(scores[:, 0] > 0 if scores.shape[1] == 1 else scores.argmax(axis=1))
+
+
+def _probabilities(model: Stage, slope: float, X: Array) -> Array:
+    return softmax(per_class(model(X)), slope)
+
+
 class SolvedClassifier(ClassifierMixin, SolvedModel):
     _own_rules: ClassVar[dict[str, Rule]] = {"class_weight": NONE | one_of("balanced") | _WEIGHT_PER_CLASS}
 
@@ -62,15 +78,14 @@ class SolvedClassifier(ClassifierMixin, SolvedModel):
 
     def _first_rows(self, X: Any, y: Any, sample_weight: Any, classes: Any = None) -> Rows:
         """Settle the inputs, the classes and their weights."""
-        labels, inputs = read_labels(y), Table(X, "X")
-        self._remember_inputs(X, inputs.shape[1])
+        labels = read_labels(y)
         self.classes_ = distinct_classes(labels if classes is None else read_labels(classes))
-        codes, weights = self._encode(labels), read_sample_weight(sample_weight, len(labels))
+        codes, weights = self._encode(labels), read_sample_weight(in_memory(sample_weight), len(labels))
         self.class_weight_ = self._weigh_classes(np.bincount(codes, weights, len(self.classes_)))
-        rows = self._rows_of(inputs, codes, weights)
-        if rows.weights is not None and not rows.weights.any():
+        weights = self._row_weights(codes, weights)
+        if weights is not None and not weights.any():
             raise ValueError("class_weight and sample_weight leave a weight of zero for every row.")
-        return rows
+        return self._training_rows(X, self._targets(codes), weights)
 
     def _encode(self, labels: Array) -> Indices:
         try:
@@ -105,9 +120,6 @@ class SolvedClassifier(ClassifierMixin, SolvedModel):
             return weights
         return self.class_weight_[codes] * (1.0 if weights is None else weights)
 
-    def _rows_of(self, inputs: Table, codes: Indices, weights: Array | None) -> Rows:
-        return TableRows(inputs, Table(self._targets(codes), "y"), self._row_weights(codes, weights))
-
     def _fit_rows(self, rows: Rows, groups: Any) -> None:
         study = self._study(rows, groups)
         solver = self._make_solver(study)
@@ -122,14 +134,15 @@ class SolvedClassifier(ClassifierMixin, SolvedModel):
 
         The shape is (rows, classes). With two classes it is (rows,), and positive means ``classes_[1]``.
         """
-        scores = self._outputs(X)
-        return scores[:, 0] if len(self.classes_) == 2 else scores
+        self._require_fitted()
+        return self._apply(partial(_decisions, self.model_), X)
 
     def predict(self, X: Any) -> Array:
         """The class with the largest score."""
-        scores = self._outputs(X)
-        return self.classes_.take(scores[:, 0] > 0 if len(self.classes_) == 2 else scores.argmax(axis=1))
+        self._require_fitted()
+        return self._apply(partial(_likeliest, self.model_, self.classes_), X)
 
     def predict_proba(self, X: Any) -> Array:
         """Each class's probability, calibrated on out-of-sample scores: (rows, classes)."""
-        return softmax(per_class(self._outputs(X)), self.probability_slope_)
+        self._require_fitted()
+        return self._apply(partial(_probabilities, self.model_, self.probability_slope_), X)

@@ -4,8 +4,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from elmfast._data.rows import Block
-from elmfast._data.tables import read_sample_weight
+from elmfast._data.rows import Block, TableRows
+from elmfast._data.tables import Table, read_sample_weight
 from elmfast._estimators.classifier import SolvedClassifier, distinct_classes, read_labels
 from elmfast._estimators.streaming import StreamingELM
 from elmfast._loops.recalibration import FEWEST_TO_CALIBRATE
@@ -105,11 +105,11 @@ class ELMClassifier(StreamingELM, SolvedClassifier):
         if not (np.array_equal(named, self.classes_) or np.array_equal(distinct_classes(named), self.classes_)):
             raise ValueError(f"classes={classes!r} is not the same as before: {self.classes_!r}.")
         codes = self._encode(read_labels(y))
-        weights = read_sample_weight(sample_weight, len(codes))
+        Y, weights = self._targets(codes), self._row_weights(codes, read_sample_weight(sample_weight, len(codes)))
         if self._is_plain(X) and len(X) == len(codes):
-            self._continue_stream(Block(X, self._targets(codes), self._row_weights(codes, weights)))
+            self._continue_stream(Block(X, Y, weights))
         else:
-            self._continue_stream(self._rows_of(self._input_table(X), codes, weights))
+            self._continue_stream(TableRows(self._input_table(X), Table(Y, "y"), weights))
         return self
 
     def _report(self, robust: Array, learned: Stream) -> dict[str, Any]:

@@ -35,6 +35,13 @@ class Cholesky:
     def inverse_diagonal(self) -> Array:
         return linalg.inverse_diagonal(self.lower)
 
+    def smallest_eigenvalue(self) -> float:
+        """An estimate from above, by inverse iteration. It is seldom out by more than a factor of 2."""
+        vector = np.sin(np.arange(1.0, len(self.lower) + 1) ** 2)[None]
+        for _ in range(3):
+            vector = self.solve(vector / np.sqrt(np.square(vector).sum()))
+        return float(1 / np.sqrt(np.square(vector).sum()))
+
 
 class Whitener:
     """W itself, (rank, size)."""

@@ -73,7 +73,7 @@ def _solve_if_accurate(
         # The errors of its short sums are independent, so they average out over the rows and over the columns.
         rounding += 40 * _EPSILON_32 * float(statistics.scatter[:p, :p].trace()) / np.sqrt(p * (statistics.count + 128))
     factor, least = try_cholesky(add_to_diagonal(matrix, alpha)), rounding / _TOLERANCES[precision]
-    if factor is None or not (alpha >= least or least * factor.inverse_diagonal().sum() <= 1):
+    if factor is None or not (alpha >= least or factor.smallest_eigenvalue() >= least):
         return None
     return _solve_normal(statistics, p, factor, fit_intercept)
 
