@@ -3,6 +3,7 @@
 They share no code with the fast path, and serve as the tests' oracle and the benchmarks' baseline.
 """
 
+from elmfast.reference.autoencoder import encode, network_gradient, stacked_autoencoder, train_network
 from elmfast.reference.elm import correlation_weights, elm, elm_classifier, hidden_layer
 from elmfast.reference.fuzzy import (
     cascaded_hidden_space,
@@ -29,13 +30,17 @@ __all__ = [
     "correntropy_weights",
     "elm",
     "elm_classifier",
+    "encode",
     "fuzzy_c_regression",
     "fuzzy_memberships",
     "fuzzy_predict",
     "gaussian_gram",
     "hidden_layer",
     "kernel_elm",
+    "network_gradient",
     "polynomial_columns",
     "random_scale_elm",
+    "stacked_autoencoder",
+    "train_network",
     "wavelet_gram",
 ]
