@@ -11,10 +11,9 @@ PACKAGE = Path(__file__).parents[1] / "src" / "elmfast"
 LAYERS = [
     {"_types", "_records", "_memory", "_progress", "_ext", "_threads"},
     {"_data"},
-    {"_features"},
-    {"_solvers"},
+    {"_features", "_solvers"},
     {"_loops", "_tuning"},
-    {"_intervals", "_functions", "_pinv", "_config", "datasets"},
+    {"_intervals", "_probabilities", "_functions", "_pinv", "_config", "datasets"},
     {"_estimators"},
     {"_saving", "_onnx", "plot"},
     {"reference"},

@@ -72,12 +72,11 @@ class Trial:
 def main() -> None:
     argparse.ArgumentParser(prog="python -m elmfast", description=__doc__).parse_args()
     elmfast.show_config()
-    tables = (
-        ("Diabetes", *load_diabetes(return_X_y=True), 0.0),
-        ("Friedman's function", *make_friedman1(1600, 8, noise=0.5, random_state=0), 0.2),
-    )
-    for table in tables:
-        trial = Trial(*table)
+    for title, (X, y), outliers in (
+        ("Diabetes", load_diabetes(return_X_y=True), 0.0),
+        ("Friedman's function", make_friedman1(1600, 8, noise=0.5, random_state=0), 0.2),
+    ):
+        trial = Trial(title, X, y, outliers)
         trial.compare_defaults()
         trial.compare_with_reference()
 
