@@ -7,7 +7,7 @@ from elmfast import CascadedFuzzyCRegressor, FuzzyCRegressor
 from elmfast.datasets import make_two_parabolas
 
 SET_C_SEEDS = 20
-FERMENTATION_SEEDS = 5
+FERMENTATION_SEEDS = 3
 TRAINING_ROWS = 3470  # three batches; the fourth is the test
 VARIANTS = {"FCR": None, "HS-FCR": 0, "CHS-FCR, 1 compression": 1, "CHS-FCR, 5 compressions": 5}
 

@@ -11,6 +11,7 @@ from elmfast._data.rows import Rows, row_slices
 from elmfast._ext import linalg
 from elmfast._features.space import Space, principal_axes
 from elmfast._features.stages import Dense, Expansion, Stage, chain
+from elmfast._progress import progress
 from elmfast._solvers.statistics import Columns
 from elmfast._types import Array
 
@@ -47,7 +48,7 @@ def cascaded_space(rows: Rows, inputs: Stage, nodes: Dense, n_hidden: int, n_com
     """The first layer takes `n_hidden` of the nodes, and each later one the next `n_hidden - n_components`."""
     Z = np.empty((rows.n_rows, n_components))
     coefficients, bias = np.empty((0, 0)), np.empty(0)
-    for end in range(n_hidden, nodes.n_nodes + 1, n_hidden - n_components):
+    for end in progress(range(n_hidden, nodes.n_nodes + 1, n_hidden - n_components), "compressions"):
         new = slice(len(coefficients), end)
         fresh = Dense(nodes.weights[:, new], nodes.bias[new], nodes.activation)
         mean, axes = _compress(rows, inputs, fresh, Z, len(bias))

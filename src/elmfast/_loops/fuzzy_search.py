@@ -110,9 +110,10 @@ class Search:
     def _race(self, starts: Iterable[Indices], n_models: int, alpha: float, trust: Array) -> Solution:
         one_hot = np.eye(n_models + 1, n_models)
         heats = [
-            self._advance(self.loop.moments(one_hot[labels] * trust[:, None]), alpha, _HEAT_STEPS) for labels in starts
+            self._advance(self.loop.moments(one_hot[labels] * trust[:, None]), alpha, _HEAT_STEPS)
+            for labels in progress(starts, "starts")
         ]
-        finalists = []
+        finalists: list[Solution] = []
         while heats and len(finalists) < _FINALISTS:
             finalists.append(self._best(heats))
             heats = [heat for heat in heats if heat is not finalists[-1]]

@@ -92,7 +92,7 @@ def fuzzy_c_regression(
 
 
 def fuzzy_predict(H: Array, coefficients: Array, centers: Array, *, fuzziness: float = 2.0) -> Array:
-    """Mix the models by u^m, with u from the squared distances to the centres (eq. 19). The paper omits the division."""
+    """Mix the models by u^m, with u from the squared distances to the centres (eq. 19). The paper does not divide."""
     distances = np.column_stack([((H - center) ** 2).sum(axis=1) for center in centers])
     shares = fuzzy_memberships(distances, fuzziness) ** fuzziness
     outputs = np.stack([model[0] + H @ model[1:] for model in coefficients], axis=1)
