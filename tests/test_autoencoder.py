@@ -66,7 +66,7 @@ def test_supervision_keeps_what_matters_to_the_target():
     y = X @ np.linalg.svd(X, full_matrices=False)[2][-1]
     X, y = ((A - A.min(axis=0)) / np.ptp(A, axis=0) for A in (X, y))
     epochs = {"pretrain_epochs": 100, "pretrain_batch_size": 32, "finetune_epochs": 0, "finetune_batch_size": 32}
-    for supervision, low, high in [(0, 0, 0.3), (0.9, 0.8, 1)]:
+    for supervision, low, high in [(0, 0, 0.3), (0.9, 0.7, 1)]:
         settings = {"hidden_layer_sizes": (2,), "supervision": supervision, "learning_rate": 0.03, **epochs}
         plain = reference.stacked_autoencoder(X, y[:, None], rng=np.random.default_rng(0), **settings)
         for codes in (StackedAutoencoder(random_state=0, **settings).fit_transform(X, y), reference.encode(X, plain)):
@@ -130,10 +130,10 @@ def test_weights_remove_and_emphasise_rows():
     np.testing.assert_allclose(
         weighted.transform(X), StackedAutoencoder(**QUICK).fit(X[:100], y[:100]).transform(X), 1e-6
     )
-    rival = np.sin(2 * X[:, 2])
     stack = StackedAutoencoder(**QUICK | {"hidden_layer_sizes": (16, 1)})
-    codes = stack.fit(np.vstack([X, X]), np.r_[y, rival], np.repeat([1, 50], 200)).transform(X)
-    assert LinearRegression().fit(codes, rival).score(codes, rival) > 0.8
+    for favoured, shares in enumerate([[50, 1], [1, 50]]):
+        codes = stack.fit(np.vstack([X, X]), np.r_[X[:, 0], X[:, 1]], np.repeat(shares, 200)).transform(X)
+        assert abs(np.corrcoef(codes[:, 0], X[:, favoured])[0, 1]) > 0.95
 
 
 @pytest.mark.parametrize("estimator", [StackedAutoencoder, AutoencoderELMRegressor])

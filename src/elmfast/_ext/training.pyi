@@ -33,4 +33,4 @@ class Trainer:
         """The mean of weight times loss, without dropout."""
 
     def epoch(self, rows: Indices, rate: float, decay: float = 0, dropout: float = 0, seed: int = 0) -> float:
-        """Step through the rows in this order, with a penalty of decay·‖weights‖²/2. Return the mean loss on the way."""
+        """Step through the rows in order, with a penalty of decay·‖weights‖²/2. Return the mean loss on the way."""

@@ -19,7 +19,7 @@ _Layer = tuple[Array, Array]
 
 
 class _Habits(NamedTuple):
-    """What suits an activation. A sigmoid is a tanh of half the slope and half the height, so its weights are larger."""
+    """What suits an activation. A sigmoid is a tanh of twice the width and half the height: its weights are larger."""
 
     input_gain: float  # of the initial weights, on standardised inputs
     code_gain: float  # and on codes

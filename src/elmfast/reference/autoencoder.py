@@ -86,7 +86,7 @@ def train_network(
     dropout: float = 0.0,
     rng: np.random.Generator | None = None,
 ) -> tuple[list[Layer], list[float]]:
-    """One epoch for each order of the rows, on the loss plus weight_decay·‖weights‖²/2. Returns the epochs' losses too."""
+    """One epoch for each order of the rows, on the loss plus weight_decay·‖weights‖²/2. Also returns their losses."""
     w = np.ones(len(X)) if sample_weight is None else sample_weight
     layers = [(weights.copy(), bias.copy()) for weights, bias in layers]
     parameters = [array for layer in layers for array in layer]
