@@ -1,0 +1,68 @@
+"""Export to ONNX."""
+
+import json
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from elmfast._estimators.base import Estimator
+from elmfast._estimators.classifier import SolvedClassifier
+from elmfast._estimators.regressor import Regressor
+from elmfast._onnx.graph import Graph, Value, integers
+from elmfast._onnx.stages import translate
+from elmfast._saving.stages import Widths
+from elmfast._types import Array
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
+
+def _label_table(classes: Array) -> Array:
+    """The classes in a type that ONNX has: bool, int64, float64 or string."""
+    labels = np.array(classes.tolist()) if classes.dtype == object else classes
+    if labels.dtype.kind in "bif" or (labels.dtype.kind == "u" and labels.max() < 2**63):
+        return labels.astype({"b": bool, "f": np.float64}.get(labels.dtype.kind, np.int64))
+    return labels.astype(str).astype(object)
+
+
+def _add_classes(graph: Graph, scores: Value, model: SolvedClassifier) -> None:
+    labels = _label_table(model.classes_)
+    is_binary = len(labels) == 2
+    per_class = graph("Concat", graph("Neg", scores), scores, axis=1) if is_binary else scores
+    graph.add_output("label", graph("Gather", labels, graph("ArgMax", per_class, axis=1, keepdims=0)), (), labels.dtype)
+    probabilities = graph("Softmax", graph("Mul", per_class, model.probability_slope_), axis=1)
+    graph.add_output("probabilities", probabilities, (len(labels),))
+    _add_columns(graph, "scores", scores, None if is_binary else len(labels))
+
+
+def _add_columns(graph: Graph, name: str, value: Value, n_columns: int | None) -> None:
+    """None drops the axis of a single column."""
+    if n_columns is None:
+        graph.add_output(name, graph("Squeeze", value, integers(1)), ())
+    else:
+        graph.add_output(name, value, (n_columns,))
+
+
+def to_onnx(model: Any) -> "ModelProto":
+    """A fitted estimator as an ONNX graph, from raw units to raw units. It needs the extra ``onnx``.
+
+    Returns
+    -------
+    onnx.ModelProto
+        Its input is ``X``, float64 of shape (rows, inputs). A regressor's output is ``prediction``; a classifier's
+        are ``label``, ``probabilities`` and ``scores``; `StackedAutoencoder`'s is ``codes``. Each has the shape that
+        the matching method returns. The metadata entry ``feature_names`` holds the columns' order, as JSON.
+    """
+    if not isinstance(model, Estimator):
+        raise TypeError(f"to_onnx takes an elmfast estimator, not a {type(model).__name__}.")
+    model._require_fitted()
+    graph, n_outputs = Graph(), Widths().after(model.model_, model.n_features_in_)
+    outputs = translate(model.model_, graph, graph.add_input("X", model.n_features_in_))
+    if isinstance(model, SolvedClassifier):
+        _add_classes(graph, outputs, model)
+    elif isinstance(model, Regressor):
+        _add_columns(graph, "prediction", outputs, None if model.target_is_1d_ else n_outputs)
+    else:
+        _add_columns(graph, "codes", outputs, n_outputs)
+    names = getattr(model, "feature_names_in_", None)
+    return graph.finish(type(model).__name__, {} if names is None else {"feature_names": json.dumps(names.tolist())})

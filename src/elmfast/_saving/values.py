@@ -1,0 +1,156 @@
+"""Values to JSON and back. Arrays go to one run of bytes, in the order in which the JSON names them."""
+
+import math
+import re
+import zlib
+from dataclasses import fields
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from elmfast._records import Record
+from elmfast._saving.registry import make_record, record_types
+from elmfast._types import Array
+
+_ALIGNMENT = 64
+_PAGE = 2048
+_NUMERIC = re.compile(r"\|[biu]1|<[iuf][248]|<[mM]8\[\w{1,2}\]")
+_PRECISIONS = {"float32": np.float32, "float64": np.float64}
+_SCALARS = (type(None), bool, int, float, str)
+
+
+def checksum(data: Array) -> int:
+    """The CRC-32 of the column and row sums of the data's 64-bit words, a page to a row.
+
+    It notices any damage to three words or fewer, at several times the speed of a CRC of all the bytes.
+    """
+    if len(data) % _PAGE:
+        raise ValueError("its data is not a whole number of pages")
+    words = data.view("<u8").reshape(-1, _PAGE // 8)
+    return zlib.crc32(np.add.reduce(words, 1), zlib.crc32(np.add.reduce(words, 0)))
+
+
+class Encoder:
+    """An array or a record that occurs twice is written once, and is one object again after loading."""
+
+    def __init__(self) -> None:
+        self.pieces: list[Array] = []
+        self.numbers: dict[int, int] = {}
+        self.written: list[Any] = []  # keeps their ids unique
+
+    def data(self) -> Array:
+        return np.concatenate([*self.pieces, np.zeros(-sum(map(len, self.pieces)) % _PAGE, np.uint8)])
+
+    def encode_each(self, values: dict[str, Any]) -> dict[str, Any]:
+        encoded = {}
+        for name, value in values.items():
+            try:
+                encoded[name] = self.encode(value)
+            except TypeError as error:
+                raise TypeError(f"{name}: {error}") from None
+        return encoded
+
+    def encode(self, value: Any) -> Any:
+        if isinstance(value, np.number | np.bool_ | np.str_):
+            value = value.item()
+        if isinstance(value, float) and not math.isfinite(value):
+            return {"float": str(value)}
+        if isinstance(value, _SCALARS):
+            return value
+        if isinstance(value, list | range):
+            return [self.encode(item) for item in value]
+        if isinstance(value, tuple):
+            return {"tuple": [self.encode(item) for item in value]}
+        if isinstance(value, dict):
+            return {"dict": [[self.encode(key), self.encode(item)] for key, item in value.items()]}
+        if isinstance(value, type | np.dtype) and np.dtype(value).name in _PRECISIONS:
+            return {"dtype": np.dtype(value).name}
+        if id(value) in self.numbers:
+            return {"same": self.numbers[id(value)]}
+        if record_types().get(type(value).__name__) is type(value):
+            state = {field.name: getattr(value, field.name) for field in fields(value)}
+            encoded: Any = {"record": [type(value).__name__, self.encode_each(state)]}
+        elif hasattr(value, "__array__"):
+            encoded = self._array(np.asarray(value))
+        else:
+            raise TypeError(f"the model format has no place for a {type(value).__name__}")
+        self.numbers[id(value)] = len(self.written)
+        self.written.append(value)
+        return encoded
+
+    def _array(self, array: Array) -> Any:
+        if array.dtype.kind in "OU" and array.ndim == 1:
+            return {"labels": ["str" if array.dtype.kind == "U" else "object", self.encode(array.tolist())]}
+        array = array.astype(array.dtype.newbyteorder("<"), copy=False)
+        if not _NUMERIC.fullmatch(array.dtype.str):
+            raise TypeError(f"the model format has no place for an array of {array.dtype}")
+        # BLAS rounds by the layout, so the layout is kept.
+        order: Any = "F" if np.isfortran(array) else "C"
+        self.pieces += [array.ravel(order).view(np.uint8), np.zeros(-array.nbytes % _ALIGNMENT, np.uint8)]
+        return {"array": [array.dtype.str, array.shape, order]}
+
+
+@cache
+def _numeric_type(code: str) -> np.dtype:
+    if not _NUMERIC.fullmatch(code):
+        raise ValueError(f"arrays of type {code!r} are not allowed")
+    return np.dtype(code)
+
+
+class Decoder:
+    def __init__(self, data: Array) -> None:
+        self.data, self.position = data, 0
+        self.read: list[Array | Record] = []
+
+    def finish(self) -> None:
+        if self.position + -self.position % _PAGE != len(self.data):
+            raise ValueError("its data has another size than its header describes")
+
+    def decode_each(self, encoded: dict[str, Any]) -> dict[str, Any]:
+        return {name: value if type(value) in _SCALARS else self.decode(value) for name, value in encoded.items()}
+
+    def decode(self, encoded: Any) -> Any:
+        if type(encoded) is not dict:
+            return [self.decode(item) for item in encoded] if type(encoded) is list else encoded
+        ((kind, content),) = encoded.items()
+        if kind == "array":
+            return self._numbered(self._array(*content))
+        if kind == "record":
+            name, state = content
+            return self._numbered(make_record(name, self.decode_each(state)))
+        if kind == "same":
+            return self.read[content]
+        if kind == "tuple":
+            return tuple(self.decode(content))
+        if kind == "labels":
+            return self._numbered(self._labels(*content))
+        if kind == "dict":
+            return dict(self.decode(content))
+        if kind == "float":
+            return float(content)
+        if kind == "dtype":
+            return _PRECISIONS[content]
+        raise ValueError(f"it holds a value of the unknown kind {kind!r}")
+
+    def _numbered(self, value: Array | Record) -> Array | Record:
+        self.read.append(value)
+        return value
+
+    def _array(self, code: str, shape: list[int], order: Any) -> Array:
+        dtype = _numeric_type(code)
+        if len(shape) > 4 or not all(type(length) is int and length >= 0 for length in shape):
+            raise ValueError(f"{shape} is not the shape of an array")
+        start, size = self.position, math.prod(shape) * dtype.itemsize
+        self.position += size + -size % _ALIGNMENT
+        if self.position > len(self.data):
+            raise ValueError(f"an array of shape {tuple(shape)} needs more bytes than the file has")
+        return np.ndarray(shape, dtype, self.data, start, order=order)
+
+    def _labels(self, kind: str, encoded: list[Any]) -> Array:
+        labels = self.decode(encoded)
+        if kind == "str" and len(labels) * max(map(len, labels), default=0) > 1 << 24:
+            raise ValueError("its labels are too long")
+        if not all(isinstance(label, str if kind == "str" else _SCALARS) for label in labels):
+            raise ValueError("a label is not a string or a number")
+        return np.array(labels, {"str": str, "object": object}[kind])

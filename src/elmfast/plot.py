@@ -1,0 +1,161 @@
+"""Figures of a fitted model. They need the extra ``plot``. Each draws on `ax`, or on a new figure, and returns it."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+
+from elmfast._data.tables import Table
+from elmfast._extras import import_extra
+from elmfast._types import Array
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+__all__ = ["input_weights", "memberships", "predictions", "regimes", "rejected_rows", "training_curves"]
+
+_REJECTED = 0.1  # a correntropy weight
+
+
+def _axes(ax: "Axes | None") -> "Axes":
+    return import_extra("matplotlib.pyplot", "plot").subplots(layout="constrained")[1] if ax is None else ax
+
+
+def _needed(model: Any, name: str) -> Any:
+    check_is_fitted(model)
+    if not hasattr(model, name):
+        raise TypeError(f"This figure needs a model with {name}, which {type(model).__name__} does not have.")
+    return getattr(model, name)
+
+
+def _target_column(y: Any, target: int, n_rows: int | None = None) -> Array:
+    table = Table(y, "y", allow_1d=True)
+    if n_rows not in (None, table.shape[0]):
+        raise ValueError(f"y must have one row for each of the {n_rows} rows; got {table.shape[0]}.")
+    if target not in range(table.shape[1]):
+        raise ValueError(f"target must be a column number of y, below {table.shape[1]}; got {target!r}.")
+    return table.read(slice(None))[:, target]
+
+
+def _name(values: Any, otherwise: str) -> str:
+    return str(getattr(values, "name", None) or otherwise)
+
+
+def _input_names(model: Any) -> list[str]:
+    return list(getattr(model, "feature_names_in_", [f"input {k}" for k in range(model.n_features_in_)]))
+
+
+def _positions(x: Any, n_rows: int) -> Array:
+    positions = np.arange(n_rows) if x is None else np.ravel(x)
+    if len(positions) != n_rows:
+        raise ValueError(f"x must have one value for each of the {n_rows} rows; got {len(positions)}.")
+    return positions
+
+
+def predictions(
+    model: Any, X: Any, y: Any, *, coverage: float | None = 0.9, target: int = 0, ax: "Axes | None" = None
+) -> "Axes":
+    """Predicted against measured values, with a bar for each interval if the model is calibrated.
+
+    `coverage=None` leaves the intervals out. `target` picks one of several targets.
+    """
+    predicted = _target_column(_needed(model, "predict")(X), target)
+    measured, ax = _target_column(y, target, len(predicted)), _axes(ax)
+    inside = np.ones(len(measured), bool)
+    if coverage is not None and getattr(model, "calibration_", None) is not None:
+        lower, upper = (_target_column(bound, target) for bound in model.predict_interval(X, coverage))
+        inside = (lower <= measured) & (measured <= upper)
+        label = f"{coverage:.0%} interval, holding {inside.mean():.0%}"
+        ax.vlines(measured, lower, upper, color="C0", alpha=0.25, linewidth=1, label=label)
+    error = np.sqrt(np.mean((predicted - measured) ** 2))
+    ax.plot(measured[inside], predicted[inside], ".", color="C0", label=f"prediction, RMSE {error:.3g}")
+    if not inside.all():
+        ax.plot(measured[~inside], predicted[~inside], ".", color="C3", label="outside its interval")
+    ax.axline((measured[0], measured[0]), slope=1, color="0.4", linewidth=1, linestyle="--")
+    ax.set(xlabel=f"measured {_name(y, 'value')}", ylabel=f"predicted {_name(y, 'value')}")
+    ax.legend(loc="upper left")
+    return ax
+
+
+def rejected_rows(model: Any, y: Any, *, x: Any = None, target: int = 0, ax: "Axes | None" = None) -> "Axes":
+    """The training targets y, with a cross on each row whose correntropy weight is below 0.1.
+
+    `x` places the rows, by a time or an input; the default is the row number.
+    """
+    rejected = _needed(model, "robust_weights_") < _REJECTED
+    measured, positions, ax = _target_column(y, target, len(rejected)), _positions(x, len(rejected)), _axes(ax)
+    ax.plot(positions[~rejected], measured[~rejected], ".", color="C0", alpha=0.6, label=f"kept ({np.sum(~rejected)})")
+    ax.plot(positions[rejected], measured[rejected], "x", color="C3", label=f"rejected ({rejected.sum()})")
+    ax.set(xlabel=_name(x, "row" if x is None else "x"), ylabel=_name(y, "target"))
+    ax.legend()
+    return ax
+
+
+def input_weights(model: Any, *, top: int = 20, ax: "Axes | None" = None) -> "Axes":
+    """The `top` largest of `variable_weights_`. An autoencoder's weigh its codes, not its inputs."""
+    weights = _needed(model, "variable_weights_")
+    if top < 1:
+        raise ValueError(f"top must be at least 1; got {top!r}.")
+    on_codes = hasattr(model, "hidden_layer_sizes_")
+    names = [f"code {k}" for k in range(len(weights))] if on_codes else _input_names(model)
+    shown, ax = np.argsort(-weights, kind="stable")[:top][::-1], _axes(ax)
+    ax.barh(range(len(shown)), weights[shown], tick_label=[names[k] for k in shown])
+    ax.set(xlabel="weight")
+    return ax
+
+
+def regimes(model: Any, X: Any, y: Any, *, feature: int | str = 0, target: int = 0, ax: "Axes | None" = None) -> "Axes":
+    """y against one input, each row in the colour of the fuzzy model that it belongs to most.
+
+    `feature` is the input's number or name. With a single input, each model's curve is drawn too.
+    """
+    owner = _needed(model, "memberships")(X, y).argmax(axis=1)
+    names = _input_names(model)
+    if feature not in (*names, *range(len(names))):
+        raise ValueError(f"feature must be the name of an input, or a number below {len(names)}; got {feature!r}.")
+    column = names.index(feature) if isinstance(feature, str) else feature
+    x, measured, ax = Table(X, "X").read(slice(None))[:, column], _target_column(y, target), _axes(ax)
+    curves, order = np.atleast_3d(model.predict_models(X))[:, :, target], np.argsort(x)
+    for number in range(model.n_models_):
+        ax.plot(x[owner == number], measured[owner == number], ".", color=f"C{number}", label=f"model {number}")
+    ax.set(xlabel=names[column], ylabel=_name(y, "target"), ylim=ax.get_ylim())  # a curve may run far from its rows
+    for number in range(model.n_models_ if len(names) == 1 else 0):
+        ax.plot(x[order], curves[order, number], color=f"C{number}", linewidth=1)
+    ax.legend()
+    return ax
+
+
+def memberships(model: Any, X: Any = None, y: Any = None, *, x: Any = None, ax: "Axes | None" = None) -> "Axes":
+    """Stacked fuzzy memberships: `model.memberships(X, y)`, or the training rows' without X.
+
+    `x` places the rows, by a time or an input; the default is the row number.
+    """
+    shares = _needed(model, "memberships_") if X is None else _needed(model, "memberships")(X, y)
+    positions, ax = _positions(x, len(shares)), _axes(ax)
+    order = np.argsort(positions, kind="stable")
+    numbers = range(shares.shape[1])
+    labels, colors = [f"model {number}" for number in numbers], [f"C{number}" for number in numbers]
+    ax.stackplot(positions[order], shares[order].T, labels=labels, colors=colors, step="mid", linewidth=0)
+    ax.margins(0)
+    ax.set(xlabel=_name(x, "row" if x is None else "x"), ylabel="membership")
+    ax.legend(loc="upper right")
+    return ax
+
+
+def training_curves(model: Any, *, ax: "Axes | None" = None) -> "Axes":
+    """An autoencoder's loss in each epoch of each phase, or a fuzzy model's objective at each step."""
+    if hasattr(model, "objective_"):
+        curves, unit, quantity = {"objective": model.objective_}, "step", "objective"
+    else:
+        layers = enumerate(_needed(model, "pretrain_loss_curves_"), 1)
+        curves, unit, quantity = {f"pre-training, layer {number}": curve for number, curve in layers}, "epoch", "loss"
+        curves |= {"fine-tuning": model.loss_curve_, "fine-tuning, held-back rows": model.validation_loss_curve_}
+    curves, ax = {label: curve for label, curve in curves.items() if len(curve)}, _axes(ax)
+    for label, curve in curves.items():
+        ax.plot(np.arange(1, len(curve) + 1), curve, label=label, marker="." if len(curve) < 30 else None)
+    positive = all(curve.min() > 0 for curve in curves.values())
+    ax.set(xlabel=unit, ylabel=quantity, yscale="log" if positive and len(curves) > 1 else "linear")
+    ax.locator_params("x", integer=True)
+    if len(curves) > 1:
+        ax.legend()
+    return ax

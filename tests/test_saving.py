@@ -1,0 +1,375 @@
+import contextlib
+import copy
+import io
+import json
+import os
+import pickle
+import tracemalloc
+import warnings
+import zipfile
+from functools import cache
+
+import joblib
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.base import clone
+from sklearn.exceptions import NotFittedError
+from sklearn.model_selection import KFold
+from sklearn.pipeline import make_pipeline
+
+import elmfast
+from elmfast import load, save
+from elmfast._features.stages import Stage
+from elmfast._saving import _describe
+from elmfast._saving.registry import estimator_types, record_types
+from elmfast._saving.stages import STAGE_CHECKS
+from elmfast._saving.values import checksum
+from saved.write import FOLDER, SMALL, answers, fit_small, plant_rows, small, target_for
+
+fitted = cache(fit_small)
+X_NEW, Y_NEW = plant_rows(70, seed=1)
+each_estimator = pytest.mark.parametrize("name", SMALL)
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "model.npz"
+
+
+def reloaded(model, path):
+    save(model, path)
+    return load(path)
+
+
+def assert_same_answers(first, second, X=X_NEW):
+    expected, found = answers(first, X), answers(second, X)
+    assert found.keys() == expected.keys()
+    for method, values in expected.items():
+        np.testing.assert_array_equal(found[method], values, err_msg=method, strict=True)
+
+
+def opened(path):
+    with np.load(path, allow_pickle=False) as archive:
+        return json.loads(archive["header"].tobytes()), archive["data"]
+
+
+def rewrite(path, header, data, writer=np.savez):
+    writer(path, header=np.frombuffer(json.dumps(header).encode(), np.uint8), data=data)
+
+
+def test_every_estimator_and_stage_is_covered():
+    assert SMALL.keys() == estimator_types().keys()
+    assert {kind for kind in record_types().values() if issubclass(kind, Stage)} == {Stage, *STAGE_CHECKS}
+
+
+@each_estimator
+def test_a_loaded_model_answers_bit_for_bit(name, path):
+    model = fitted(name)
+    loaded = reloaded(model, path)
+    assert type(loaded) is type(model)
+    assert vars(loaded).keys() == vars(model).keys()
+    assert loaded.get_params() == model.get_params()
+    assert_same_answers(model, loaded)
+    assert_same_answers(model, loaded, X_NEW[:1])
+    with pytest.raises(ValueError, match="feature names"):
+        answers(loaded, X_NEW.iloc[:, ::-1])
+    first = path.read_bytes()
+    save(loaded, path)
+    assert path.read_bytes() == first
+
+
+@each_estimator
+def test_files_of_format_1_still_load(name):
+    expected = json.loads((FOLDER / "expected.json").read_text())
+    model = load(FOLDER / f"{name}.npz")
+    found = answers(model, pd.DataFrame(expected["X"]))
+    for method, values in expected[name].items():
+        if found[method].dtype.kind == "f":
+            np.testing.assert_allclose(found[method], values, rtol=1e-7, atol=1e-7, err_msg=method)
+        else:
+            assert found[method].tolist() == values, method
+    if hasattr(model, "partial_fit"):
+        assert model.partial_fit(X_NEW, target_for(model, Y_NEW)).score(X_NEW, target_for(model, Y_NEW)) > 0.3
+
+
+@each_estimator
+def test_pickle_and_joblib(name, path):
+    model = fitted(name)
+    unused = len(pickle.dumps(model))
+    assert_same_answers(model, pickle.loads(pickle.dumps(model)))
+    assert len(pickle.dumps(model)) <= unused + 64  # what predicting caches is not kept
+    joblib.dump(model, path)
+    assert_same_answers(model, joblib.load(path, mmap_mode="r"))
+
+
+@pytest.mark.parametrize("name", ["ELMRegressor", "VariableWeightedELMRegressor", "ELMClassifier"])
+@pytest.mark.parametrize("parameters", [{}, {"alpha": 0, "input_scale": 1.0}, {"dtype": np.float32}], ids=str)
+@pytest.mark.parametrize("first_rows", [1, 600])
+def test_a_stream_goes_on_after_loading(name, parameters, first_rows, path):
+    model, (X, y) = small(name, **parameters), plant_rows(first_rows + 160, seed=2)
+    X, y = X.to_numpy(), target_for(model, y)
+    classes = {"classes": np.unique(y)} if name == "ELMClassifier" else {}
+    twin = model.partial_fit(X[:first_rows], y[:first_rows], **classes)
+    for start, stop in [(0, 1), (1, 3), (3, 150), (150, 151)]:
+        twin = reloaded(twin, path)
+        for each in (model, twin):
+            each.partial_fit(X[first_rows:][start:stop], y[first_rows:][start:stop])
+        np.testing.assert_array_equal(twin.model_(X.copy(order="C")), model.model_(X.copy(order="C")))
+
+
+@pytest.mark.parametrize("name", [name for name in SMALL if name.endswith("Regressor")])
+@pytest.mark.parametrize("n_rows", [1, 40])
+def test_several_targets_and_a_stuck_sensor(name, n_rows, path):
+    X, y = plant_rows(n_rows, seed=3)
+    model = small(name).fit(X.assign(feed=0.1), np.column_stack([y, np.ones(n_rows)]))
+    assert_same_answers(model, reloaded(model, path))
+
+
+@pytest.mark.parametrize(
+    "classes",
+    [[False, True], [-1, 7], np.array([1, 2], np.uint8), [0.0, 2.0], ["é", "上"], np.array(["a", "b"], object)],
+    ids=str,
+)
+def test_labels_keep_their_type(classes, path):
+    labels = np.asarray(classes)[(Y_NEW > 90).astype(int)]
+    model = small("ELMClassifier", class_weight={classes[0]: 2.0, classes[1]: np.float64(1)}).fit(X_NEW, labels)
+    loaded = reloaded(model, path)
+    assert loaded.class_weight == model.class_weight
+    assert_same_answers(model, loaded)
+
+
+def test_parameters_that_are_sequences_or_types(path):
+    folds = list(KFold(3).split(X_NEW))
+    weights = pd.Series([1.0, 2.0, 0.0])
+    model = small("ELMRegressor", variable_weights=weights, cv=folds, dtype=np.dtype("float32"), alpha=np.float32(0.5))
+    loaded = reloaded(model.fit(X_NEW, Y_NEW), path)
+    assert_same_answers(model, clone(loaded).fit(X_NEW, Y_NEW))
+
+
+@pytest.mark.parametrize("make", [np.random.RandomState, np.random.default_rng])
+def test_a_generator_becomes_a_seed_and_is_left_alone(make, path):
+    model = small("ELMRegressor", random_state=make(0)).fit(X_NEW, Y_NEW)
+    untouched = copy.deepcopy(model.random_state)
+    loaded = reloaded(model, path)
+    assert isinstance(loaded.random_state, int)
+    assert model.random_state.random() == untouched.random()
+    assert_same_answers(model, loaded)
+
+
+def test_a_splitter_must_be_given_again_before_a_new_fit(path):
+    model = small("ELMRegressor", cv=KFold(3)).fit(X_NEW, Y_NEW)
+    loaded = reloaded(reloaded(model, path), path)
+    assert_same_answers(model.partial_fit(X_NEW, Y_NEW), loaded.partial_fit(X_NEW, Y_NEW))
+    with pytest.raises(ValueError, match=r"KFold.*set_params\(cv="):
+        clone(loaded).fit(X_NEW, Y_NEW)
+    assert_same_answers(model.fit(X_NEW, Y_NEW), loaded.set_params(cv=KFold(3)).fit(X_NEW, Y_NEW))
+
+
+def test_set_output_is_kept(path):
+    model = copy.deepcopy(fitted("StackedAutoencoder")).set_output(transform="pandas")
+    pd.testing.assert_frame_equal(reloaded(model, path).transform(X_NEW), model.transform(X_NEW))
+
+
+@pytest.mark.parametrize("name", ["ELMRegressor", "KernelELMRegressor"])
+def test_a_file_does_not_grow_with_the_training_rows(name, path):
+    model = small(
+        name, alpha=0.1, **({"input_scale": 1.0} if name == "ELMRegressor" else {"gamma": 1, "n_centers": 30})
+    )
+    sizes = []
+    for n_rows in (2000, 20_000):
+        save(model.fit(*plant_rows(n_rows, seed=0)), path)
+        sizes.append(path.stat().st_size)
+    assert sizes[1] < sizes[0] + 100 < 50_000
+
+
+def test_save_refuses_what_it_cannot_write_and_keeps_the_old_file(path):
+    class Custom(elmfast.ELMRegressor):
+        pass
+
+    model = fitted("ELMRegressor")
+    save(model, path)
+    before = path.read_bytes()
+    annotated = copy.copy(model)
+    annotated.note_ = object()
+    for wrong, error, message in [
+        (small("ELMRegressor"), NotFittedError, "not fitted"),
+        (make_pipeline(model), TypeError, "Pipeline"),
+        (Custom(), TypeError, "Custom"),
+        (annotated, TypeError, "note_"),
+        (copy.copy(model).set_params(alpha=-1), ValueError, "alpha"),
+    ]:
+        with pytest.raises(error, match=message):
+            save(wrong, path)
+    assert path.read_bytes() == before
+    with pytest.raises(FileNotFoundError, match=r"absent.model\.npz"):
+        save(model, path.parent / "absent" / "model.npz")
+
+
+@pytest.mark.parametrize("failure", [OSError(28, "No space left on device"), KeyboardInterrupt()], ids=type)
+def test_an_interrupted_save_leaves_only_the_old_file(failure, path, monkeypatch):
+    def fail(_):
+        raise failure
+
+    save(fitted("ELMRegressor"), path)
+    monkeypatch.setattr(os, "fsync", fail)
+    with pytest.raises(type(failure)):
+        save(fitted("KernelELMRegressor"), path)
+    assert list(path.parent.iterdir()) == [path]
+    assert type(load(path)) is elmfast.ELMRegressor
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs symbolic links and modes")
+def test_saving_keeps_a_link_and_the_mode(path):
+    path.touch(0o600)
+    link = path.with_name("current")
+    link.symlink_to(path)
+    save(fitted("ELMRegressor"), str(link))
+    assert link.is_symlink()
+    assert path.stat().st_mode & 0o777 == 0o600
+    assert_same_answers(fitted("ELMRegressor"), load(path))
+
+
+def test_files_of_other_kinds(path):
+    with pytest.raises(FileNotFoundError):
+        load(path)
+    arrays, objects = io.BytesIO(), io.BytesIO()
+    np.savez(arrays, weights=np.ones(3))
+    np.savez(objects, header=np.array([{}]), data=np.array([{}]))
+    for content in (b"", b"a,b\n1,2\n", pickle.dumps(fitted("ELMRegressor")), arrays.getvalue(), objects.getvalue()):
+        path.write_bytes(content)
+        with pytest.raises(ValueError, match=r"Cannot load .*model\.npz.* not an "):
+            load(path)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ('"format": 1', '"format": 2', "version 2.*newer elmfast"),
+        ('"ELMRegressor"', '"save"', "'save'"),
+        ('"Scale"', '"Popen"', "'Popen'"),
+        ('"<f8"', '"|O"', "not allowed"),
+        ('"<f8"', '"<i8"', "wrong type"),
+        ("[3, 12]", "[12, 3]", "shape"),
+        ("[3, 12]", "[3000000000, 12000000000]", "more bytes"),
+        ("[3, 12]", "[-3, -12]", "not the shape"),
+        ('"n_features_in_": 3', '"n_features_in_": 4', "4 inputs"),
+        ('"sigmoid", "dtype"', '"decay", "dtype"', "Dense.activation"),
+        ('"loss_"', '"__class__"', "fitted attribute"),
+        ('"loss_"', '"predict"', "fitted attribute"),
+        ('"loss_"', '"other_"', "no loss_"),
+        ('"n_threads": null', '"n_threads": -1', "n_threads"),
+        ('"output": null', '"output": ' + "[" * 100_000, "damaged"),
+    ],
+    ids=lambda text: text[:24],
+)
+def test_an_altered_header(old, new, message, path):
+    save(fitted("ELMRegressor"), path)
+    header, data = opened(path)
+    assert old in json.dumps(header)
+    np.savez(path, header=np.frombuffer(json.dumps(header).replace(old, new).encode(), np.uint8), data=data)
+    with pytest.raises(ValueError, match=message):
+        load(path)
+
+
+def test_altered_data(path):
+    save(fitted("KernelELMRegressor"), path)
+    header, data = opened(path)
+    rewrite(path, header, data)
+    assert_same_answers(fitted("KernelELMRegressor"), load(path))
+    missing = np.full(len(data) // 8, np.nan).view(np.uint8)
+    for changed_header, changed, message in [
+        (header, np.roll(data, 8), "checksum"),
+        (header, data[:-8], "pages"),
+        (header, data.view(np.float64), "not an array of bytes"),
+        (header | {"checksum": checksum(missing)}, missing, "NaN"),
+        (header | {"checksum": checksum(np.tile(data, 2))}, np.tile(data, 2), "another size"),
+    ]:
+        rewrite(path, changed_header, changed)
+        with pytest.raises(ValueError, match=message):
+            load(path)
+
+
+def test_oversized_files_are_refused_before_they_are_read(path):
+    save(fitted("KernelELMRegressor"), path)
+    header, data = opened(path)
+    compressed, claiming, long_header = (path.with_name(f"{name}.npz") for name in "abc")
+    rewrite(compressed, header, np.zeros(1 << 24, np.uint8), np.savez_compressed)
+    rewrite(long_header, header | {"padding": " " * (1 << 24)}, data)
+    with zipfile.ZipFile(path) as source, zipfile.ZipFile(claiming, "w") as target:
+        for name in source.namelist():
+            target.writestr(name, source.read(name))
+        target.getinfo("data.npy").file_size = 1 << 40
+    for file, message in [(compressed, "compressed"), (claiming, "more bytes"), (long_header, "header is larger")]:
+        tracemalloc.start()
+        with pytest.raises(ValueError, match=message):
+            load(file)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        assert peak < 1 << 20
+
+
+def test_shared_stages_cannot_stand_for_endless_work(path):
+    stage = {"record": ["Chain", {}]}
+    for number in range(60):
+        stage = {"record": ["Chain", {"stages": {"tuple": [stage, {"same": number}]}}]}
+    data = np.empty(0, np.uint8)
+    header = {"format": 1, "estimator": "ELMRegressor", "output": None, "parameters": {}, "checksum": checksum(data)}
+    rewrite(path, header | {"fitted": {"n_features_in_": 1, "model_": stage}}, data)
+    with pytest.raises(ValueError, match="10,000 stages"):
+        load(path)
+
+
+def test_damaged_bytes_are_refused_or_harmless(path):
+    model, rng = fitted("FuzzyCRegressor"), np.random.default_rng(0)
+    save(model, path)
+    whole = path.read_bytes()
+    for length in rng.integers(len(whole), size=50):
+        path.write_bytes(whole[:length])
+        with pytest.raises(ValueError, match="Cannot load"):
+            load(path)
+    refused = 0
+    for position in [*range(200), *rng.integers(len(whole), size=200), *range(-150, 0)]:
+        damaged = bytearray(whole)
+        damaged[position] ^= 1 << rng.integers(8)
+        path.write_bytes(damaged)
+        try:
+            loaded = load(path)
+        except ValueError:
+            refused += 1
+        else:
+            assert _describe(loaded)[0] == _describe(model)[0]
+    assert refused > 400
+
+
+def places(node):
+    """Every (container, key) in a JSON value."""
+    for key in node.keys() if isinstance(node, dict) else range(len(node)) if isinstance(node, list) else ():
+        yield node, key
+        yield from places(node[key])
+
+
+@each_estimator
+def test_a_mutated_header_is_refused_or_gives_a_working_model(name, monkeypatch):
+    text, data = _describe(fitted(name))
+    rng, refused = np.random.default_rng(0), 0
+    odd_values = [None, True, 0, 1, -1, 2, 10**30, 0.5, {"float": "nan"}, "x", "F", "<i8", [], {"tuple": []}]
+    for _ in range(int(os.environ.get("ELMFAST_FUZZ_ROUNDS", 100))):
+        header = json.loads(text)
+        spots = list(places(header["fitted"]))
+        (node, key), (donor, donor_key) = (spots[index] for index in rng.integers(len(spots), size=2))
+        choices = [odd_values[rng.integers(len(odd_values))], copy.deepcopy(donor[donor_key])]
+        node[key] = [*choices, {"same": int(rng.integers(20))}][rng.integers(3)]
+        if rng.random() < 0.1:
+            del node[key]
+        monkeypatch.setattr("elmfast._saving.read_archive", lambda _, h=header: (json.dumps(h).encode(), data))
+        try:
+            model = load("mutated")
+        except ValueError:
+            refused += 1
+            continue
+        with warnings.catch_warnings(action="ignore"), contextlib.suppress(ValueError):
+            answers(model, X_NEW.to_numpy()[:3])
+            if hasattr(model, "partial_fit"):
+                model.partial_fit(X_NEW.to_numpy()[:1], target_for(model, Y_NEW[:1]))
+    assert refused > 50
