@@ -8,11 +8,12 @@ import numpy as np
 from sklearn.model_selection import GroupKFold, check_cv
 
 from elmfast._data.rows import Rows
+from elmfast._data.tables import in_memory
 from elmfast._estimators.base import Estimator
 from elmfast._estimators.parameters import check_parameter, is_auto, number
 from elmfast._estimators.regressor import Regressor
 from elmfast._intervals import Calibration, Domain, calibration_of, fold_distances, landmark_count
-from elmfast._loops.correntropy import Correntropy, Reweighted
+from elmfast._loops.correntropy import ACCEPTED, Correntropy, Reweighted
 from elmfast._loops.outliers import shows_outliers
 from elmfast._solvers.base import HeldOut, Solver
 from elmfast._tuning.patches import evenly
@@ -25,7 +26,7 @@ _RETUNINGS = 3
 
 
 def _group_codes(groups: Any, n_rows: int) -> Indices:
-    labels = np.asarray(groups)
+    labels = np.asarray(in_memory(groups))
     if labels.shape != (n_rows,):
         raise ValueError(f"groups must have one label for each of the {n_rows} rows, but its shape is {labels.shape}.")
     names, codes = np.unique(labels.astype(str) if labels.dtype == object else labels, return_inverse=True)
@@ -125,8 +126,8 @@ class SolvedRegressor(SolvedModel, Regressor):
         retunings = _RETUNINGS if study.robust is None and self._tunes() else 0
         reweighted = loop.fit(solver, study.robust)
         for _ in range(retunings):
-            known = 0 if study.robust is None else np.count_nonzero(study.robust < 0.1)
-            if np.count_nonzero(reweighted.weights < 0.1) <= 1.1 * known:
+            known = 0 if study.robust is None else np.count_nonzero(study.robust < ACCEPTED)
+            if np.count_nonzero(reweighted.weights < ACCEPTED) <= 1.1 * known:
                 break
             study.robust = reweighted.weights
             solver.__dict__.clear()  # frees its matrices, which the caller still refers to
@@ -152,7 +153,7 @@ class SolvedRegressor(SolvedModel, Regressor):
         )
         rows = rows[np.isfinite(held_out.residuals[rows, 0])]
         if study.robust is not None:
-            rows = rows[study.robust[rows] >= 0.01 * study.robust[rows].max()]
+            rows = rows[study.robust[rows] >= ACCEPTED * study.robust[rows].max()]
         rows = rows[evenly(len(rows), _CALIBRATION_ROWS)]
         X, Y, _ = study.rows.take(rows)
         distances = fold_distances(self.domain_, landmark_rows, X, rows, study.folds)

@@ -1,6 +1,7 @@
 """The stages between raw units and a model's nodes."""
 
 from functools import partial
+from operator import add
 
 import numpy as np
 
@@ -62,5 +63,5 @@ def correlation_weights(rows: Rows) -> Array:
     """|ρ| of each input with the target (the mean over several targets), scaled to sum to 1."""
     inputs = standard_scale(summarise_inputs(rows))
     targets = standard_scale(rows.map_merge(_summarise_targets, Summary.merge))
-    strength = np.abs(rows.map_merge(partial(_cross_sums, inputs, targets), np.add)).mean(axis=1)
+    strength = np.abs(rows.map_merge(partial(_cross_sums, inputs, targets), add)).mean(axis=1)
     return strength / strength.sum() if strength.any() else np.full(rows.n_inputs, 1 / rows.n_inputs)

@@ -1,18 +1,28 @@
 """The half-quadratic loop: solve, weigh each row by exp(-r²/2σ²), and solve again."""
 
+from collections.abc import Callable
 from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
 
 from elmfast._ext.layers import evaluate
-from elmfast._loops.outliers import CONVINCING, REJECTION, SUSPICIOUS, Cut, Errors, Yardstick, find_cut, measure_errors, suspected_cut
+from elmfast._loops.outliers import (
+    REJECTION,
+    Cut,
+    Errors,
+    Yardstick,
+    find_cut,
+    measure_errors,
+    suspected_cut,
+)
 from elmfast._progress import progress
 from elmfast._solvers.base import HeldOut, Solver
 from elmfast._types import Array
 
 # In robust deviations, where no gross outliers show. Real tables have heavy tails that a narrower one would cost.
 WIDE = Cut(8.0)
+ACCEPTED = 0.3  # a row of lower weight takes no part in the tuning or the intervals
 _STEPS_TO_SETTLE = 3  # after these the yardstick and the bandwidth stay, or their jitter would keep the loop going
 
 
@@ -49,43 +59,67 @@ def _convex_start(solver: Solver, Y: Array) -> Array:
     return automatic_weights(errors, suspected_cut(errors.counted(base)) or WIDE)
 
 
-class Correntropy(NamedTuple):
-    """With a bandwidth, in the target's units, the loop is the literal one. None works on leave-one-out errors."""
+class _LiteralJudge:
+    """The paper's weights, on the training residuals."""
 
-    bandwidth: float | None
+    held_out = None
+
+    def __init__(self, bandwidth: float) -> None:
+        self.bandwidth = bandwidth
+
+    def __call__(self, solver: Solver, previous: Array) -> tuple[Array, float]:
+        robust = gaussian_weights(np.linalg.norm(solver.residuals(), axis=1), self.bandwidth)
+        return robust, np.abs(robust - previous).max()
+
+
+class _HeldOutJudge:
+    """Weights from leave-one-out errors: a flexible model passes through an outlier, and hides it from the others."""
+
+    def __init__(self, Y: Array, find: Callable[[Errors], Cut | None], widest: Cut) -> None:
+        self.Y, self.find, self.widest, self.calls = Y, find, widest, 0
+        self.held_out: HeldOut | None = None
+
+    def __call__(self, solver: Solver, previous: Array) -> tuple[Array, float]:
+        self.calls += 1
+        self.held_out, settled = solver.held_out(), self.calls > _STEPS_TO_SETTLE
+        if not settled:
+            self.yardstick = Yardstick.of(self.held_out, self.Y, solver.rows.weights)
+        errors = self.yardstick.measure(self.held_out.residuals)
+        if not settled:
+            self.cut = self.find(errors.counted(solver.rows.weights)) or self.widest
+        robust = automatic_weights(errors, self.cut)
+        if settled:  # two neighbours that disagree could otherwise take turns at being dropped
+            robust = (0.7 * robust + 0.3 * previous) * (robust > 0)
+        return robust, np.sqrt(np.mean(np.square(robust - previous)))
+
+
+class Correntropy(NamedTuple):
+    bandwidth: float | None  # in the target's units; None is automatic
     max_iter: int
     tol: float
     only_gross: bool = False  # leave all weights at 1 unless there are gross outliers
 
     def fit(self, solver: Solver, start: Array | None = None) -> Reweighted:
-        """Leaves the solver at the solution."""
-        base, held_out, widest = solver.rows.weights, None, Cut(np.inf) if self.only_gross else WIDE
+        """Leaves the solver at the solution. A numeric bandwidth ignores `start`, and begins unweighted."""
+        base = solver.rows.weights
+        judge: _LiteralJudge | _HeldOutJudge
         if self.bandwidth is None:
             Y = solver.rows.map_rows(attrgetter("Y"))
             robust = _convex_start(solver, Y) if start is None else start
+            find = find_cut if start is None or start.all() else suspected_cut
+            judge = _HeldOutJudge(Y, find, Cut(np.inf) if self.only_gross else WIDE)
         else:
-            robust = np.ones(solver.rows.n_rows)
+            robust, judge = np.ones(solver.rows.n_rows), _LiteralJudge(self.bandwidth)
         solver.approach(combined(base, robust))
-        for step in progress(range(1, self.max_iter + 1), "reweighting"):
-            previous = robust
-            if self.bandwidth is None:
-                held_out = solver.held_out()
-                if step <= _STEPS_TO_SETTLE:
-                    yardstick = Yardstick.of(held_out, Y, base)
-                    errors = yardstick.measure(held_out.residuals).counted(base)
-                    cut = (find_cut(errors) if start is None or start.all() else suspected_cut(errors)) or widest
-                robust = automatic_weights(yardstick.measure(held_out.residuals), cut)
-                if step > _STEPS_TO_SETTLE:  # two neighbours that disagree could otherwise take turns at being dropped
-                    robust = (0.7 * robust + 0.3 * previous) * (robust > 0)
-                change = np.sqrt(np.mean(np.square(robust - previous)))
-            else:
-                robust = gaussian_weights(np.linalg.norm(solver.residuals(), axis=1), self.bandwidth)
-                change = np.abs(robust - previous).max()
+        n_iter = 0
+        for _ in progress(range(self.max_iter), "reweighting"):
+            robust, change = judge(solver, robust)
             weights = robust if base is None else base * robust
             if not weights.any():
                 raise ValueError(f"bandwidth={self.bandwidth} rejects every row: it is in the target's units.")
             solver.approach(weights)
+            n_iter += 1
             if change <= self.tol:
                 break
         solver.finish()
-        return Reweighted(robust, step, held_out)
+        return Reweighted(robust, n_iter, judge.held_out)

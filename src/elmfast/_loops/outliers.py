@@ -22,7 +22,7 @@ _CELLS = 3  # per doubling
 _HARMLESS = 0.2  # errors below this share of the target's deviation are never gross
 _COMMON = 0.05  # a share of the rows
 _SCALE_ROWS = 50_000
-PLAINK=2.0; DEEP=1.6
+_DEEP_BANDWIDTH = 1.6
 
 
 class Errors(NamedTuple):
@@ -140,12 +140,12 @@ def _has_two_wild_tails(errors: Errors) -> bool:
     return bool(balanced and np.minimum(errors.shares[far], 1e6) @ np.minimum(errors.shares[far], 1e6) > len(far) / 4)
 
 
-def cut_at(errors: Errors, first: float, strength: float = 0.0) -> Cut:
+def _cut_at(errors: Errors, first: float, strength: float = 0.0) -> Cut:
     """The widest bandwidths that reject the rows from size `first` on."""
     bandwidth, beyond = max(first / REJECTION, NARROWEST_BANDWIDTH), errors.plain_sizes[np.abs(errors.sizes) >= first]
     # The rarer outliers are, the more benefit of the doubt a hard row gets.
     doubt = max(1, _COMMON * len(errors.sizes) / len(beyond))
-    return Cut(bandwidth, max(doubt * float(np.sort(beyond)[len(beyond) // 8]) / PLAINK, 1.5 * bandwidth), strength)
+    return Cut(bandwidth, max(doubt * float(np.sort(beyond)[len(beyond) // 8]) / 2, 1.5 * bandwidth), strength)
 
 
 def find_cut(errors: Errors, strength: float = CONVINCING) -> Cut | None:
@@ -156,7 +156,7 @@ def find_cut(errors: Errors, strength: float = CONVINCING) -> Cut | None:
         found, first = _deepest_valley(sizes)
         if found < strength or np.median(rest.shares[sizes >= first]) < _HARMLESS:
             break
-        rest, cut = rest.take(sizes < first), cut_at(errors, first, max(found, cut.strength if cut else 0))
+        rest, cut = rest.take(sizes < first), _cut_at(errors, first, max(found, cut.strength if cut else 0))
         strength = CONVINCING
     return Cut(NARROWEST_BANDWIDTH, strength=CONVINCING) if _has_two_wild_tails(rest) else cut
 
@@ -174,7 +174,7 @@ def first_cut(errors: Errors) -> Cut | None:
     cut = suspected_cut(errors)
     if cut is None or cut.bandwidth > 2 * NARROWEST_BANDWIDTH:
         return cut
-    return Cut(DEEP, DEEP, cut.strength)
+    return Cut(_DEEP_BANDWIDTH, _DEEP_BANDWIDTH, cut.strength)
 
 
 def shows_outliers(held_out: HeldOut, rows: Rows) -> bool:

@@ -10,17 +10,16 @@ from elmfast._progress import progress
 from elmfast._solvers.base import HeldOut
 from elmfast._tuning.likelihood import Covariance, Terms, patch_terms
 from elmfast._tuning.squashing import Squashing
-from elmfast._types import Array, Indices
+from elmfast._types import Array
 
 _LONGEST_STEP = 2.0  # in any log parameter
 _LARGEST_AMPLITUDE = 1e8  # over the noise: beyond it, rounding shows in the predictions
-TAU = 1.5
-KTAU = 1.5
-G0 = 0.1
-ATAU = 4.0
-STOP = 0.3
-MTAU = 2.0
-EVALS = [0]
+_WORTH_A_STEP = 1.0  # in log likelihood: a smaller gain is within the parameters' own uncertainty
+_MOST_STEPS = 25
+# The prior's deviations, in natural logarithms.
+_INPUT_DOUBT = 1.5  # of one input's metric about the mean, and of a knee
+_SCALE_DOUBT = 2.0
+_AMPLITUDE_DOUBT = 4.0
 
 
 class Family(NamedTuple):
@@ -56,7 +55,7 @@ class Kernel(NamedTuple):
 class Evidence:
     """`curved` feeds the Gaussians, `straight` the linear term. The noise level is profiled out per target."""
 
-    def __init__(self, curved: Array, straight: Array, Y: Array, patches: list[Indices], family: Family) -> None:
+    def __init__(self, curved: Array, straight: Array, Y: Array, patches: list[slice], family: Family) -> None:
         self.curved, self.straight, self.Y, self.patches, self.family = curved, straight, Y, patches, family
         n_metric = curved.shape[1] if family.metric_freedom == "each" else 1
         sizes = [n_metric, len(family.squashing.columns), len(family.ratios), family.linear]
@@ -71,11 +70,11 @@ class Evidence:
 
     def _prior(self) -> Array:
         """The precision of a weak normal prior about the start. It pulls the inputs' weights to their mean."""
-        prior = np.eye(len(self.start)) / ATAU**2
+        prior = np.eye(len(self.start)) / _AMPLITUDE_DOUBT**2
         n, d = len(self.Y), len(self.metric)
-        pull = max(1, 10 * d / n) / TAU**2
-        prior[:d, :d] = pull * (np.eye(d) - 1 / d) + 1 / (d * MTAU) ** 2
-        prior[self.knees, self.knees] = max(1, 10 * len(self.knees) / n) / KTAU**2
+        pull = max(1, 10 * d / n) / _INPUT_DOUBT**2
+        prior[:d, :d] = pull * (np.eye(d) - 1 / d) + 1 / (d * _SCALE_DOUBT) ** 2
+        prior[self.knees, self.knees] = max(1, 10 * len(self.knees) / n) / _INPUT_DOUBT**2
         return prior
 
     def _free_directions(self) -> Array:
@@ -103,7 +102,6 @@ class Evidence:
         return Covariance(curved, straight, kernel.ratios, kernel.amplitudes, kernel.linear, bent, bends, each)
 
     def evaluate(self, parameters: Array, accepted: Array) -> Point | None:
-        EVALS[0] += 1
         counted = self.Y[accepted]
         center = counted.mean(axis=0) * self.family.fit_intercept
         spread = np.abs(counted - center).max(axis=0)
@@ -115,11 +113,7 @@ class Evidence:
         patches = [terms for terms in parallel_map(of_patch, self.patches) if terms is not None]
         if len(patches) < len(self.patches):
             return None
-        total = Terms(
-            *map(sum, zip(*(terms[:5] for terms in patches), strict=True)), np.empty_like(Y), np.empty(len(Y))
-        )
-        for rows, terms in zip(self.patches, patches, strict=True):
-            total.predictions[rows], total.variance[rows] = terms.predictions, terms.variance
+        total = Terms.joined(patches)
         freedom, n_targets = max(1, len(counted) - len(patches) * self.family.fit_intercept), Y.shape[1]
         noise = np.maximum(total.misfit / freedom, 1e-30)
         slopes = total.slopes / noise[:, None]
@@ -143,15 +137,15 @@ class Evidence:
         step /= max(1, np.abs(step).max() / _LONGEST_STEP)
         return np.minimum(step, room)
 
-    def maximise(self, accepted: Array, parameters: Array | None = None, most_steps: int = 25) -> Point:
+    def maximise(self, accepted: Array, parameters: Array | None = None) -> Point:
         point = self.evaluate(self.start if parameters is None else parameters, accepted)
         if point is None:
             raise ValueError("The inputs are too large to tune on: leave standardize=True.")
-        damping = DAMP
-        for _ in progress(range(most_steps), "tuning"):
+        damping = 0.3
+        for _ in progress(range(_MOST_STEPS), "tuning"):
             step = self._step(point, damping)
             expected = -step @ (point.gradient + point.curvature @ step / 2)
-            if 0 <= expected < STOP:
+            if 0 <= expected < _WORTH_A_STEP:
                 break
             trial = self.evaluate(point.parameters + step, accepted)
             gain = -1 if trial is None else point.cost - trial.cost
@@ -159,6 +153,3 @@ class Evidence:
             if trial is not None and gain > 0:
                 point = trial
         return point
-
-
-DAMP = 0.3

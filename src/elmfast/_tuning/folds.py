@@ -65,7 +65,7 @@ def is_time_ordered(X: Array, Y: Array) -> bool:
         return False
     columns, d = np.hstack([X, Y]), X.shape[1]
     free = ~_sort_keys(columns)
-    lags = np.unique((len(X) * np.array([0.02, 0.033, 0.05])).astype(int) + [3, 4, 6])
+    lags = [3 + len(X) // 50, 4 + len(X) // 30, 6 + len(X) // 20]  # several, as one may be a period
     near = np.abs(np.diff(columns, axis=0)).mean(axis=0)
     far = np.mean([np.abs(columns[lag:] - columns[:-lag]).mean(axis=0) for lag in lags], axis=0)
     persistent = free & (near < 0.6 * far)

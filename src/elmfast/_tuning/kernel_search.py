@@ -1,6 +1,8 @@
 """Settle a kernel's scales, weights, ridge and input map. Every model that tunes a scale starts from here."""
 
 from dataclasses import replace
+from itertools import pairwise
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -9,20 +11,20 @@ from elmfast._data.rows import Block, TableRows
 from elmfast._features.basis import Basis
 from elmfast._features.inputs import InputMap, correlation_weights
 from elmfast._features.stages import Radial
-from elmfast._loops.correntropy import WIDE, automatic_weights
-from elmfast._loops.outliers import CONVINCING, first_cut, measure_errors, suspected_cut
+from elmfast._loops.correntropy import ACCEPTED, WIDE, automatic_weights
+from elmfast._loops.outliers import measure_errors, suspected_cut
 from elmfast._solvers.base import HeldOut, residuals_of
 from elmfast._solvers.kernel import KernelSolver
-from elmfast._tuning import evidence as ev
-from elmfast._tuning.evidence import Evidence, Family, Kernel, Point
+from elmfast._tuning.evidence import Evidence, Family, Kernel
+from elmfast._tuning.outlier_rounds import tune_without_outliers
 from elmfast._tuning.patches import split_into_patches
 from elmfast._tuning.squashing import Squashing
 from elmfast._tuning.study import Sample, Study
-from elmfast._types import Array
+from elmfast._types import Array, Indices
 
 _RATIOS = np.array([1.0, 8.0, 64.0])  # powers of two: one exp serves them all
+_START_GAMMA = 0.1  # at a unit total variance: a smooth start
 _MOST_TARGETS = 4
-_MOST_ROUNDS = 6
 _PILOT_ROWS = 1500
 
 
@@ -73,20 +75,21 @@ def _main_targets(Y: Array, accepted: Array) -> Array:
     counted = Y[accepted]
     scaled = (Y - counted.mean(axis=0)) / np.where(np.ptp(counted, axis=0) > 0, counted.std(axis=0), np.inf)
     values, vectors = np.linalg.eigh(scaled[accepted].T @ scaled[accepted])
-    leading = slice(-min(_MOST_TARGETS, max(1, np.count_nonzero(values > 1e-9 * values[-1]))), None)
+    leading = slice(-min(_MOST_TARGETS, max(1, int(np.sum(values > 1e-9 * values[-1])))), None)
     return scaled @ vectors[:, leading]
 
 
 class _Search:
-    def __init__(self, study: Study, request: KernelRequest, sample: Sample) -> None:
-        self.study, self.request = study, request
+    """Translates a request into a family of kernels on the live inputs, and the best of them back."""
+
+    def __init__(self, study: Study, request: KernelRequest, sample: Sample, live: Indices) -> None:
+        self.study, self.request, self.live = study, request, live
         self.inputs = given_inputs(study, request)
         weights = np.ones(study.rows.n_inputs) if self.inputs.variable_weights is None else self.inputs.variable_weights
-        self.live = np.flatnonzero((np.ptp(sample.block.X, axis=0) > 0) & study.summary.varies & (weights > 0))
         unweighted = replace(self.inputs, variable_weights=None).stage(sample.block.X)[:, self.live]
         patches = split_into_patches(unweighted / unweighted.std(axis=0))
         covered = np.concatenate(patches)
-        self.patches = np.split(np.arange(len(covered)), np.cumsum([len(rows) for rows in patches])[:-1])
+        self.patches = [slice(*ends) for ends in pairwise(np.cumsum([0, *map(len, patches)]))]
         self.sample, self.curved = sample.take(covered), np.ascontiguousarray(unweighted[covered])
         self.straight = np.ascontiguousarray(study.scale(self.sample.block.X)[:, self.live])
         self.family = self._family(weights[self.live] ** 2)
@@ -102,7 +105,7 @@ class _Search:
             metric = 1 / variances
         if request.gammas is None:
             ratios = _RATIOS if request.shares is None else _RATIOS[1] ** np.arange(len(request.shares))
-            metric, freedom = metric * ev.G0 / (metric @ variances), "size"
+            metric, freedom = metric * _START_GAMMA / (metric @ variances), "size"
         else:
             ratios = request.gammas / request.gammas.min()
             metric, freedom = request.gammas.min() * (np.ones(d) if learns_each else metric), "none"
@@ -114,8 +117,9 @@ class _Search:
         targets = _main_targets(self.sample.block.Y, accepted)
         return Evidence(self.curved, self.straight, targets, self.patches, self.family)
 
-    def choice(self, kernel: Kernel, weight: float) -> KernelChoice:
-        """In the user's terms, for rows of this mean weight."""
+    def choice(self, kernel: Kernel) -> KernelChoice:
+        """In the user's terms. The likelihood counts each distinct row once, so the ridge grows with their weights."""
+        weight = 1.0 if self.sample.block.weights is None else self.sample.block.weights.mean()
         request, inputs, d = self.request, self.inputs, self.study.rows.n_inputs
         if self.family.metric_freedom == "each":
             widest = kernel.metric.mean() if request.gammas is None else request.gammas.min()
@@ -136,41 +140,6 @@ class _Search:
         gammas = widest * kernel.ratios if request.gammas is None else request.gammas
         return KernelChoice(inputs, gammas, shares, float(weight * unit) if request.alpha is None else request.alpha)
 
-    def without_outliers(self, plain: Point) -> tuple[Point, Array] | None:
-        """Drop what no kernel predicts and tune again, until the same rows are dropped. None if they are not gross.
-
-        The plain fit takes outliers for noise, which makes it smooth: a safe place to start from.
-        """
-        point, accepted, strength = plain, np.ones(len(self.curved), bool), 0.0
-        Y = self.evidence(accepted).Y
-        for rounds_left in reversed(range(_MOST_ROUNDS)):
-            errors = measure_errors(point.held_out, Y)
-            if (cut := first_cut(errors) if point is plain else suspected_cut(errors)) is None:
-                return None
-            weights, strength = automatic_weights(errors, cut), max(strength, cut.strength)
-            settled = np.count_nonzero(accepted != (weights > 0.3)) <= np.count_nonzero(~accepted) // 50
-            if settled or not rounds_left:
-                break
-            # After a large change, the last optimum is a worse start than the smooth default.
-            afresh = Y[weights > 0.3].var(axis=0).sum() < 0.5 * Y[accepted].var(axis=0).sum()
-            accepted = weights > 0.3
-            evidence = self.evidence(accepted)
-            point, Y = evidence.maximise(accepted, None if afresh else point.parameters), evidence.Y
-        return (point, weights) if strength >= CONVINCING else None
-
-
-def _weights_for_all_rows(study: Study, choice: KernelChoice, sample: Sample, weights: Array) -> Array:
-    """Rows that the search did not see are judged by a pilot model of some that it accepted."""
-    robust = np.ones(study.rows.n_rows)
-    if len(sample.indices) < study.rows.n_rows:
-        pilot = choice.solver(sample.take(weights > 0.3).at_most(_PILOT_ROWS).block, study.fit_intercept)
-        pilot.solve(pilot.rows.weights)
-        Y = study.rows.map_rows(lambda block: block.Y)
-        errors = measure_errors(HeldOut(residuals_of(pilot.model, study.rows)), Y, study.rows.weights)
-        robust = automatic_weights(errors, suspected_cut(errors.counted(study.rows.weights)) or WIDE)
-    robust[sample.indices] = weights
-    return robust
-
 
 def fallback_choice(study: Study, request: KernelRequest) -> KernelChoice:
     """For a request with nothing left open, or rows too few or too alike to learn from."""
@@ -181,32 +150,43 @@ def fallback_choice(study: Study, request: KernelRequest) -> KernelChoice:
     return KernelChoice(given_inputs(study, request), gammas, shares, 1.0 if request.alpha is None else request.alpha)
 
 
-def search_kernel(study: Study, request: KernelRequest, sample: Sample) -> KernelChoice:
-    """Also settles `study.robust` and, as far as the sample can, `study.loss`."""
+def _judge_other_rows(study: Study, choice: KernelChoice, trusted: Sample) -> Array:
+    """Rows that the search did not see are judged by a pilot model of some that it accepted."""
+    pilot = choice.solver(trusted.at_most(_PILOT_ROWS).block, study.fit_intercept)
+    pilot.solve(pilot.rows.weights)
+    rows = study.rows
+    errors = measure_errors(HeldOut(residuals_of(pilot.model, rows)), rows.map_rows(attrgetter("Y")), rows.weights)
+    return automatic_weights(errors, suspected_cut(errors.counted(rows.weights)) or WIDE)
+
+
+def search_kernel(study: Study, request: KernelRequest, sample: Sample, find_outliers: bool) -> KernelChoice:
+    """With `find_outliers`, also settles `study.robust` and `study.loss` as far as the sample can."""
     if study.robust is not None:
-        sample = sample.take(study.robust[sample.indices] > 0.1)
-    varying = np.ptp(sample.block.X, axis=0) * study.summary.varies
-    if (
-        len(sample.indices) < 3
-        or not (varying * (1 if isinstance(request.variable_weights, str) else request.variable_weights)).any()
-    ):
+        sample = sample.take(study.robust[sample.indices] > ACCEPTED)
+    used = 1 if isinstance(request.variable_weights, str) else request.variable_weights
+    live = np.flatnonzero(np.ptp(sample.block.X, axis=0) * study.summary.varies * used)
+    if len(sample.indices) < 3 or not len(live):
         return fallback_choice(study, request)
-    search = _Search(study, request, sample)
-    everything = np.ones(len(search.curved), bool)
+    search = _Search(study, request, sample, live)
+    sample, everything = search.sample, np.ones(len(search.curved), bool)
     evidence = search.evidence(everything)
     point = evidence.maximise(everything)
-    row_weights = search.sample.block.weights
-    mean_weight = 1.0 if row_weights is None else row_weights.mean()
-    cleaned = search.without_outliers(point) if study.loss != "squared" and study.robust is None else None
-    choice = search.choice(evidence.kernel((point if cleaned is None else cleaned[0]).parameters), mean_weight)
+    cleaned = tune_without_outliers(search.evidence, point) if find_outliers else None
+    choice = search.choice(evidence.kernel((point if cleaned is None else cleaned[0]).parameters))
+    saw_all_rows = len(sample.indices) == study.n_counted
     if cleaned is not None:
-        study.loss, study.robust = "correntropy", _weights_for_all_rows(study, choice, search.sample, cleaned[1])
-    elif study.robust is None and study.loss != "squared" and study.rows.n_targets <= _MOST_TARGETS:
-        if len(search.curved) == len(study.spread_rows(len(search.curved) + 1)):
-            if study.loss == "auto":
-                study.loss = "squared"
-            else:
-                study.robust = np.ones(study.rows.n_rows)
-                errors = measure_errors(point.held_out, evidence.Y)
-                study.robust[search.sample.indices] = automatic_weights(errors, WIDE)
+        weights = cleaned[1]
+        robust = (
+            np.ones(study.rows.n_rows)
+            if saw_all_rows
+            else _judge_other_rows(study, choice, sample.take(weights > ACCEPTED))
+        )
+        robust[sample.indices] = weights
+        study.loss, study.robust = "correntropy", robust
+    elif find_outliers and saw_all_rows and study.rows.n_targets <= _MOST_TARGETS:
+        if study.loss == "auto":
+            study.loss = "squared"
+        else:
+            study.robust = np.ones(study.rows.n_rows)
+            study.robust[sample.indices] = automatic_weights(measure_errors(point.held_out, evidence.Y), WIDE)
     return choice

@@ -12,7 +12,6 @@ import numpy as np
 from elmfast._ext import linalg
 from elmfast._ext.evidence import ROW_PADDING, differentiate_kernel
 from elmfast._ext.layers import radial_layer
-from elmfast._solvers.factor import add_to_diagonal
 from elmfast._types import Array, Indices
 
 _STRIP_ROWS = 96
@@ -44,16 +43,22 @@ class Terms(NamedTuple):
     predictions: Array  # (rows, targets), leave-one-out
     variance: Array  # (rows,) of the predictions' errors
 
+    @classmethod
+    def joined(cls, patches: list["Terms"]) -> "Terms":
+        *summed, predictions, variances = zip(*patches, strict=True)
+        return cls._make([*map(sum, summed), np.concatenate(predictions), np.concatenate(variances)])
 
-def _precision(cov: Covariance, rows: Indices, noise: Array, fit_intercept: bool) -> tuple[Array, float] | None:
+
+def _precision(cov: Covariance, rows: slice, noise: Array, fit_intercept: bool) -> tuple[Array, float] | None:
     """P in padded rows, and the log determinant. None if A is numerically singular."""
-    n, v = len(rows), cov.curved[rows]
+    n, v = len(noise), cov.curved[rows]
     padded = np.empty((n, -(-n // ROW_PADDING) * ROW_PADDING + 8))[:, :-8]  # an odd stride spreads over the cache
     padded[:, n:] = 0
     A = radial_layer(v, "gaussian", cov.ratios, cov.amplitudes).columns(v, padded[:, :n], lower_only=True)
     if cov.straight is not None:
         linalg.syrk(cov.straight[rows], A, cov.linear)
-    if not linalg.cholesky(add_to_diagonal(A, noise)):
+    np.einsum("ii->i", A)[:] += noise
+    if not linalg.cholesky(A):
         return None
     log_determinant = 2 * np.log(A.diagonal()).sum() - np.log(noise).sum()
     if fit_intercept:
@@ -84,7 +89,7 @@ def _kernel_products(cov: Covariance, v: Array, P: Array, duals: Array, probes: 
     return weighted_v, slope_probes, sums
 
 
-def _derivatives(cov: Covariance, rows: Indices, padded: Array, duals: Array) -> tuple[Array, Array]:
+def _derivatives(cov: Covariance, rows: slice, padded: Array, duals: Array) -> tuple[Array, Array]:
     """tr(PȦ) as (parameters,), and Ȧa as (rows, targets, parameters).
 
     Moving input k along b changes K by -2D∘(vᵢ-vⱼ)(bᵢ-bⱼ), whose products expand into matrix products with D.
@@ -114,9 +119,9 @@ def _derivatives(cov: Covariance, rows: Indices, padded: Array, duals: Array) ->
     return np.concatenate(all_traces), np.concatenate(all_pulls, axis=2)
 
 
-def patch_terms(cov: Covariance, Y: Array, accepted: Array, fit_intercept: bool, rows: Indices) -> Terms | None:
+def patch_terms(cov: Covariance, Y: Array, accepted: Array, fit_intercept: bool, rows: slice) -> Terms | None:
     """Y is 0 in the rows that are not accepted."""
-    n, Y = len(rows), Y[rows]
+    Y, n = Y[rows], rows.stop - rows.start
     noise = np.where(accepted[rows], 1.0, _REJECTED_NOISE)
     if (inverted := _precision(cov, rows, noise, fit_intercept)) is None:
         return None

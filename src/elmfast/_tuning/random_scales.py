@@ -27,7 +27,9 @@ def choose_random_scales(
     """The choice's one gamma is gamma_max."""
     inputs, start = given_inputs(study, request), gamma_max
     if start is None or request.learns_inputs:
-        kernel = choose_kernel(study, request._replace(alpha=None, gammas=gamma_max and np.array([gamma_max / 2])))
+        kernel = choose_kernel(
+            study, request._replace(alpha=None, gammas=np.array([gamma_max / 2]) if gamma_max else None)
+        )
         inputs, start = kernel.inputs, start or 4 * float(np.exp(kernel.shares @ np.log(kernel.gammas)))
     if gamma_max is not None and request.alpha is not None:
         return KernelChoice(inputs, np.array([gamma_max]), np.ones(1), request.alpha)

@@ -7,8 +7,8 @@ import numpy as np
 from elmfast._ext.layers import evaluate
 from elmfast._types import Array, Indices
 
-SKEW = 0.5
-KNEE = 2.0
+_SKEWED = 0.5  # beyond the skewness's own sampling error
+_HEAVY_TAILED = 6.0  # the kurtosis of a Laplace distribution
 
 
 class Squashing(NamedTuple):
@@ -30,14 +30,14 @@ class Squashing(NamedTuple):
         variance = np.maximum(squares.mean(axis=0), 1e-100)
         skewness, kurtosis = (squares * centered).mean(axis=0) / variance**1.5, (squares**2).mean(axis=0) / variance**2
         many_values = np.count_nonzero(np.diff(ordered, axis=0), axis=0) > 1
-        chosen = many_values & ((np.abs(skewness) > SKEW + 2 * np.sqrt(6 / len(U))) | (kurtosis > 6))
+        chosen = many_values & ((np.abs(skewness) > _SKEWED + 2 * np.sqrt(6 / len(U))) | (kurtosis > _HEAVY_TAILED))
         short_end = np.where(skewness > 0, low, high)
         one_tailed = np.abs(short_end - median) < np.minimum((high - low) / 2.5, 3 * (upper - lower) + 1e-9)
         locations = np.where(one_tailed, short_end, median)
         offsets = np.abs(U - locations)[:, chosen]
         # The geometric mean is the size of the bulk, whatever the tail holds.
         moved = offsets > 0
-        knees = KNEE * np.exp(np.log(offsets, out=np.zeros_like(offsets), where=moved).sum(axis=0) / moved.sum(axis=0))
+        knees = 2 * np.exp(np.log(offsets, out=np.zeros_like(offsets), where=moved).sum(axis=0) / moved.sum(axis=0))
         return cls(np.flatnonzero(chosen), locations[chosen], knees)
 
     def apply(self, U: Array) -> tuple[Array, Array, Array]:

@@ -9,7 +9,7 @@ import numpy as np
 from elmfast._data.rows import Block, Rows, TableRows
 from elmfast._data.summary import summarise_inputs
 from elmfast._features.inputs import standard_scale
-from elmfast._loops.correntropy import combined
+from elmfast._loops.correntropy import ACCEPTED, combined
 from elmfast._solvers.base import Folds
 from elmfast._tuning.folds import Scheme, as_listed, by_group, is_time_ordered, time_blocks
 from elmfast._tuning.patches import evenly
@@ -63,6 +63,11 @@ class Study:
         """The rows' own weights, less the outliers found so far."""
         return combined(self.rows.weights, self.robust)
 
+    @property
+    def n_counted(self) -> int:
+        weights = self.weights
+        return self.rows.n_rows if weights is None else int(np.count_nonzero(weights))
+
     def _counted(self, indices: Indices) -> Indices:
         weights = self.rows.weights
         if weights is None:
@@ -82,19 +87,26 @@ class Study:
         indices = self.spread_rows(min(self._most_rows, 1 << 16))
         block = self.rows.take(indices)
         distinct = find_distinct(block, self.scale)
-        in_time = self.scheme is not None and self.holdout.splits is None
-        return Sample(indices, block).take(distinct.first if in_time else distinct.first[np.argsort(distinct.rank)])
+        return Sample(indices, block).take(
+            distinct.first if self.in_time else distinct.first[np.argsort(distinct.rank)]
+        )
 
     def trusted(self, count: int) -> Sample:
         """At most `count` rows of the sample, without the outliers found so far."""
         sample = self.sample
-        return (sample if self.robust is None else sample.take(self.robust[sample.indices] > 0.1)).at_most(count)
+        return (sample if self.robust is None else sample.take(self.robust[sample.indices] > ACCEPTED)).at_most(count)
 
     @cached_property
     def _stretch(self) -> Block:
         """Consecutive rows that count."""
         start = max(0, self.rows.n_rows - _ORDER_ROWS) // 2
         return self.rows.take(self._counted(np.arange(start, min(start + _ORDER_ROWS, self.rows.n_rows))))
+
+    @cached_property
+    def in_time(self) -> bool:
+        """Whether the rows are a record whose future is to be predicted. Shuffled folds say that it is not."""
+        blocked = all(np.all(np.diff(test) == 1) for _, test in self.holdout.splits or ())
+        return blocked and is_time_ordered(self._stretch.X[:, self.summary.varies], self._stretch.Y)
 
     @cached_property
     def runs(self) -> Indices | None:
@@ -106,7 +118,7 @@ class Study:
     def discard(self, unwanted: Array) -> None:
         """Give rows weight 0, and forget all that was derived with them."""
         self.rows = self.rows.with_weights(combined(self.rows.weights, 1.0 - unwanted))
-        for name in ("sample", "_stretch", "scheme", "folds"):
+        for name in ("sample", "_stretch", "in_time", "scheme", "folds"):
             self.__dict__.pop(name, None)
         self.runs = None
 
@@ -123,7 +135,7 @@ class Study:
             labels = np.empty(self.rows.n_rows, np.intp)
             labels[self._merged(np.arange(len(groups)))] = groups
             return by_group(labels)
-        if is_time_ordered(self._stretch.X[:, self.summary.varies], self._stretch.Y):
+        if self.in_time:
             return time_blocks(self.rows.n_rows)
         return None if self.runs is None else by_group(self.runs)
 
