@@ -112,7 +112,7 @@ cdef double *numbers_of(array, ptrdiff_t length) except NULL:
 
 
 cdef class Innovation:
-    cdef readonly double leverage, whitened_squares
+    cdef readonly double leverage, whitened_squares, residual_squares
     cdef readonly cnp.ndarray residuals
     cdef cnp.ndarray lower, mean, solution, direction
     cdef double intercept_root
@@ -133,10 +133,12 @@ cdef class Innovation:
         cdef double *y = vector_of(targets, b.rows)
         cdef double *u = vector_of(whitened, p + 1)
         cdef double *k = vector_of(self.direction, p + 1)
+        cdef double *r = vector_of(self.residuals, b.rows)
         cdef double *row
         for t in range(b.rows):
             row = <double *>b.data + t * b.stride
-            vector_of(self.residuals, b.rows)[t] = y[t] - row[p] - dot(row, h, p)
+            r[t] = y[t] - row[p] - dot(row, h, p)
+        self.residual_squares = dot(r, r, b.rows)
         for j in range(p):
             u[j] = h[j] - center[j]
         u[p] = intercept_root

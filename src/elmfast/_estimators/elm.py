@@ -144,10 +144,10 @@ class ELMRegressor(StreamingELM, SolvedRegressor):
     def _robust_weights(self) -> Array | None:
         return self.row_weights_
 
-    def _report(self, robust: Array, learned: Stream) -> dict[str, Any]:
+    def _report(self, robust: list[float], learned: Stream) -> dict[str, Any]:
         before, after = self.stream_.anchor, learned.anchor
-        screened = after.policy.screening != "none"
-        report: dict[str, Any] = {"n_samples_fit_": len(robust), "row_weights_": robust if screened else None}
+        weights = None if after.policy.screening == "none" else np.array(robust)
+        report: dict[str, Any] = {"n_samples_fit_": len(robust), "row_weights_": weights}
         if after.n_learned > before.n_learned:
             report["domain_"] = followed_domain(self.domain_, before, after)
             report["calibration_"] = self.calibration_ and followed_calibration(self.calibration_, after)

@@ -11,7 +11,7 @@ from elmfast._estimators.streaming import StreamingELM
 from elmfast._loops.recalibration import FEWEST_TO_CALIBRATE
 from elmfast._loops.stream import Stream
 from elmfast._probabilities import fit_slope
-from elmfast._types import Array, Seed
+from elmfast._types import Seed
 
 
 class ELMClassifier(StreamingELM, SolvedClassifier):
@@ -112,7 +112,7 @@ class ELMClassifier(StreamingELM, SolvedClassifier):
             self._continue_stream(TableRows(self._input_table(X), Table(Y, "y"), weights))
         return self
 
-    def _report(self, robust: Array, learned: Stream) -> dict[str, Any]:
+    def _report(self, robust: list[float], learned: Stream) -> dict[str, Any]:
         recent = learned.anchor.recent
         if learned.anchor is self.stream_.anchor or len(recent.X) < FEWEST_TO_CALIBRATE:
             return {}

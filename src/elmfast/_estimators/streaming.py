@@ -23,6 +23,7 @@ from elmfast._types import Array
 _ENOUGH_AT_ONCE = 500  # a first batch of this many rows fixes the features, as `fit` does
 _HELD_ROWS = 2000  # otherwise they are chosen again as the rows grow, up to this many
 _GROWTH = 1.5
+_FEW_ROWS = 8
 _LEAST_ALPHA_SHARE = 1e-3  # of the ridge that `fit` chose
 
 
@@ -77,7 +78,7 @@ class StreamingELM(ELMModel):
         return None
 
     @abstractmethod
-    def _report(self, robust: Array, learned: Stream) -> dict[str, Any]:
+    def _report(self, robust: list[float], learned: Stream) -> dict[str, Any]:
         """The estimator's own fitted attributes after a call of `partial_fit`, whose rows got these weights."""
 
     def _make_solver(self, study: Study) -> FeatureSolver:
@@ -138,28 +139,25 @@ class StreamingELM(ELMModel):
 
     def _continue_stream(self, rows: Rows | Block) -> None:
         """Every later call."""
-        held = self.held_rows_
         blocks: Iterable[Block] = (rows,) if isinstance(rows, Block) else self._blocks(rows)
-        if held is not None:
-            # Of a long batch only the first blocks are held.
-            blocks, taken = iter(blocks), []
-            while held.count < _HELD_ROWS and (block := next(blocks, None)) is not None:
-                held = held.extended(block)
-                taken.append(block)
-            if held.count >= min(_GROWTH * held.n_fitted, _HELD_ROWS):
-                self._choose_again(held, sum(len(block.X) for block in taken), blocks)
-                return
-            blocks = taken
-        self._follow(blocks, held)
-
-    def _choose_again(self, held: HeldRows, n_taken: int, rest: Iterable[Block]) -> None:
+        if (held := self.held_rows_) is None:
+            self._follow(blocks, None, [])
+            return
+        # Of a long batch only the first blocks are held.
+        rest, taken = iter(blocks), []
+        while held.count < _HELD_ROWS and (block := next(rest, None)) is not None:
+            held = held.extended(block)
+            taken.append(block)
+        if held.count < min(_GROWTH * held.n_fitted, _HELD_ROWS):
+            self._follow(taken, held, [])
+            return
         with self._refit() as draft:
             draft.__dict__.update(self.__dict__)
             draft._fit_held(held)
-            robust = draft._robust_weights()
-            draft._follow(rest, draft.held_rows_, np.ones(n_taken) if robust is None else robust[-n_taken:])
+            n_taken, robust = sum(len(block.X) for block in taken), draft._robust_weights()
+            draft._follow(rest, draft.held_rows_, [1.0] * n_taken if robust is None else robust[-n_taken:].tolist())
 
-    def _follow(self, blocks: Iterable[Block], held: HeldRows | None, *robust: Array) -> None:
+    def _follow(self, blocks: Iterable[Block], held: HeldRows | None, robust: list[float]) -> None:
         """`robust` holds the weights of those of the call's rows that have been learned already."""
         stream, parameters = self.stream_, self._stream_parameters()
         if parameters != self.stream_parameters_:
@@ -167,31 +165,27 @@ class StreamingELM(ELMModel):
             with use_threads(self.n_threads):
                 stream = stream.merge(Block(stream.recent.X[:0], stream.recent.Y[:0]), self._policy())[0]
         for block in blocks:
-            stream, weights = self._learn(stream, block)
-            robust += (weights,)
-        report = self._report(robust[0] if len(robust) == 1 else np.concatenate(robust), stream)
-        self.__dict__.update(
-            report,
-            stream_=stream,
-            model_=stream.model(),
-            alpha_=stream.anchor.alpha,
-            held_rows_=held,
-            stream_parameters_=parameters,
-        )
+            stream = self._learn(stream, block, robust)
+        state = self._report(robust, stream)
+        state["stream_"], state["model_"], state["alpha_"] = stream, stream.model(), stream.anchor.alpha
+        state["held_rows_"], state["stream_parameters_"] = held, parameters
+        self.__dict__.update(state)
 
-    def _learn(self, stream: Stream, block: Block) -> tuple[Stream, Array]:
-        """A few rows take a step each, while that is cheaper than solving afresh."""
+    def _learn(self, stream: Stream, block: Block, robust: list[float]) -> Stream:
+        """Appends the rows' weights to `robust`. A few rows take a step each, which is cheaper than solving afresh."""
         X, Y, weights = block
-        robust, done = np.ones(len(X)), 0
-        while done < len(X) <= max(8, stream.solution.shape[1] // 8):
+        n_rows, done = len(X), 0
+        while done < n_rows and (n_rows <= _FEW_ROWS or _FEW_ROWS * n_rows <= stream.solution.shape[1]):
             weight = 1.0 if weights is None else float(weights[done])
-            if weight:
-                if (stepped := stream.step(X[done : done + 1], Y[done : done + 1], weight)) is None:
-                    break
-                stream, robust[done] = stepped
-            done += 1
-        if done < len(X):
+            stepped = stream.step(X[done : done + 1], Y[done : done + 1], weight) if weight else (stream, 1.0)
+            if stepped is None:
+                break
+            stream, done = stepped[0], done + 1
+            robust.append(stepped[1])
+        if done < n_rows:
             counted = slice(done, None) if weights is None else done + np.flatnonzero(weights[done:])
+            merged = np.ones(n_rows)
             with use_threads(self.n_threads):
-                stream, robust[counted] = stream.merge(block.take(counted))
-        return stream, robust
+                stream, merged[counted] = stream.merge(block.take(counted))
+            robust += merged[done:].tolist()
+        return stream

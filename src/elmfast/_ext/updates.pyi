@@ -17,6 +17,7 @@ class Innovation:
     """
 
     residuals: Array  # (1, targets), before the update
+    residual_squares: float
     leverage: float
     whitened_squares: float  # ‖u‖²; the update's relative error is about eps·weight·‖u‖²
 

@@ -32,6 +32,7 @@ FEWEST_RESIDUALS = 32  # that say anything about the errors' size
 _PERIOD = 128  # rows between anchors, at least; wide layers take half their width
 _LEAST_RIDGE_SHARE = 0.25  # forgetting fades the ridge too, until the next anchor restores it
 _LARGEST_STEP = 1e7  # weight·‖u‖², beyond which a rank-one step keeps too few digits
+_SQUARABLE = 1e280  # a larger residual is left to `merge`, which can refuse it
 _RETUNING_ROWS = 512
 # Lab values come late, so a prediction is made some rows ahead of the model. Residuals are taken up to this far ahead.
 _LEAD = 32
@@ -148,7 +149,7 @@ class Stream(Record):
 
     def model(self, solution: Array | None = None) -> Stage:
         solution = self.solution if solution is None else solution
-        return self.anchor.basis.model(solution[:, :-1].T, solution[:, -1].copy())
+        return self.anchor.basis.model(solution[:, :-1].T, solution[:, -1])
 
     def step(self, x: Array, y: Array, weight: float) -> tuple["Stream", float] | None:
         """Learn one row, and give its robust weight too. None when it is time for `merge`."""
@@ -159,7 +160,7 @@ class Stream(Record):
         news = Innovation(*anchor.whitening, self.gains, self.solution, anchor.basis.columns(x), y)
         # Raising each new row's weight is the same as fading all the others.
         raised = weight / policy.forgetting ** (age + 1)
-        if not raised * news.whitened_squares < _LARGEST_STEP:
+        if not (raised * news.whitened_squares < _LARGEST_STEP and raised * news.residual_squares < _SQUARABLE):
             return None
         if policy.screening != "none":
             size = hypot(*(news.residuals[0] / anchor.bandwidths).tolist())

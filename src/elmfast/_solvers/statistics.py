@@ -86,9 +86,10 @@ class Columns:
 
     def rough_mean(self, weights: Array | None) -> Array:
         """Sums about a point among the rows lose no digits to the intercept."""
-        counted = np.arange(self.n_rows) if weights is None else np.flatnonzero(weights >= weights.mean() / 2)
+        counted = range(self.n_rows) if weights is None else np.flatnonzero(weights >= weights.mean() / 2)
         some = counted[:: -(-len(counted) // 12)]
-        return self.fill(some, np.empty((len(some), self.width)), np.zeros(self.width)).sum(axis=0) / len(some)
+        which = slice(None, None, some.step) if isinstance(some, range) else some
+        return np.add.reduce(self.fill(which, np.empty((len(some), self.width)), np.zeros(self.width))) / len(some)
 
 
 def sum_rows(
