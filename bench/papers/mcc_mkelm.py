@@ -45,8 +45,9 @@ def mean_and_error(values, form):
 
 
 def gain(ours, theirs):
-    """1 - our mean error over theirs, with the standard error of the paired differences."""
-    return mean_and_error((np.asarray(theirs) - ours) / np.mean(theirs), "+.1%")
+    """1 - our mean error over theirs, with the standard error of a ratio of paired means."""
+    ratio = ours.mean() / theirs.mean()
+    return mean_and_error(1 - ratio - (ours - ratio * theirs) / theirs.mean(), "+.1%")
 
 
 def run_table(name):
