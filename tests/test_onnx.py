@@ -4,13 +4,13 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
+from saved.write import SMALL, fit_small, plant_rows, small
 from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import Ridge
 
 import elmfast
 from elmfast._onnx.stages import translate
 from elmfast._saving.stages import STAGE_CHECKS
-from saved.write import SMALL, fit_small, plant_rows, small
 
 REGRESSORS = [name for name in SMALL if name.endswith("Regressor")]
 X, Y = plant_rows(120, seed=0)

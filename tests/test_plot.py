@@ -2,10 +2,10 @@ import matplotlib
 import matplotlib.pyplot as plt
 import numpy as np
 import pytest
+from saved.write import fit_small, plant_rows, small
 from sklearn.exceptions import NotFittedError
 
 from elmfast import FuzzyCRegressor, KernelELMRegressor, plot
-from saved.write import fit_small, plant_rows, small
 
 matplotlib.use("agg")
 X, Y = plant_rows(80, seed=0)

@@ -13,6 +13,7 @@ import joblib
 import numpy as np
 import pandas as pd
 import pytest
+from saved.write import FOLDER, SMALL, answers, fit_small, plant_rows, small, target_for
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import KFold
@@ -25,7 +26,6 @@ from elmfast._saving import _describe
 from elmfast._saving.registry import estimator_types, record_types
 from elmfast._saving.stages import STAGE_CHECKS
 from elmfast._saving.values import checksum
-from saved.write import FOLDER, SMALL, answers, fit_small, plant_rows, small, target_for
 
 fitted = cache(fit_small)
 X_NEW, Y_NEW = plant_rows(70, seed=1)
@@ -101,6 +101,13 @@ def test_pickle_and_joblib(name, path):
     assert len(pickle.dumps(model)) <= unused + 64  # what predicting caches is not kept
     joblib.dump(model, path)
     assert_same_answers(model, joblib.load(path, mmap_mode="r"))
+
+
+def test_pickles_whose_buffers_arrive_unaligned():
+    model, buffers = fitted("KernelELMRegressor"), []
+    pickled = pickle.dumps(model, protocol=5, buffer_callback=buffers.append)
+    shifted = [memoryview(b"\0" + buffer.raw().tobytes())[1:] for buffer in buffers]
+    assert_same_answers(model, pickle.loads(pickled, buffers=shifted))
 
 
 @pytest.mark.parametrize("name", ["ELMRegressor", "VariableWeightedELMRegressor", "ELMClassifier"])

@@ -1,7 +1,15 @@
 """The one kind of object that a fitted model holds besides arrays, numbers, strings and tuples."""
 
-from dataclasses import dataclass, fields
-from typing import Any, dataclass_transform
+from dataclasses import Field, dataclass, fields
+from typing import Any, ClassVar, dataclass_transform
+
+import numpy as np
+
+
+def _aligned(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return tuple(map(_aligned, value))
+    return value.copy("K") if isinstance(value, np.ndarray) and not value.flags.aligned else value
 
 
 @dataclass_transform(frozen_default=True, eq_default=False)
@@ -11,8 +19,14 @@ class Record:
     Class and field names are part of the model format.
     """
 
+    __dataclass_fields__: ClassVar[dict[str, Field[Any]]]
+
     def __init_subclass__(cls) -> None:
         dataclass(frozen=True, eq=False)(cls)
 
     def __getstate__(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # Dask unpickles arrays where they lie in its messages, and compiled code needs them aligned.
+        self.__dict__.update({name: _aligned(value) for name, value in state.items()})

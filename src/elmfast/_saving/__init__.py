@@ -65,7 +65,7 @@ def _rebuild(text: bytes, data: Array) -> Any:
     for name in fitted:
         if not _is_fitted_name(name):
             raise ValueError(f"{name!r} is not the name of a fitted attribute")
-    vars(model).update(fitted)
+    model.__dict__.update(fitted)
     if header["output"] is not None:
         model.set_output(transform=header["output"])
     check_estimator_state(model)

@@ -53,12 +53,12 @@ def _read_member(file: BufferedReader, member: zipfile.ZipInfo, file_size: int) 
     signature, name_length, extra_length = _MEMBER_START.unpack(file.read(_MEMBER_START.size))
     file.seek(name_length + extra_length, os.SEEK_CUR)
     content = np.empty(size, np.uint8)
-    if signature != b"PK\3\4" or file.readinto(content) != size:
+    if signature != b"PK\3\4" or file.readinto(content.data) != size:
         raise ValueError(f"{name} is damaged")
     # The header holds the data's checksum.
-    if name == "header.npy" and zlib.crc32(content) != member.CRC:
+    if name == "header.npy" and zlib.crc32(content.data) != member.CRC:
         raise ValueError(f"{name} is damaged: its checksum does not match")
-    magic, length = _NPY_START.unpack_from(content)
+    magic, length = _NPY_START.unpack_from(content.data)
     start = _NPY_START.size + length
     description = b"{'descr': '|u1', 'fortran_order': False, 'shape': (%d,), }" % (size - start)
     if magic != b"\x93NUMPY\1\0" or start % 16 or content[_NPY_START.size : start].tobytes().rstrip() != description:

@@ -43,7 +43,8 @@ def _classes_of(annotation: Any) -> tuple[type, ...]:
 
 
 @cache
-def _field_classes(kind: type[Record]) -> dict[str, tuple[type, ...]]:
+def _field_classes(name: str) -> dict[str, tuple[type, ...]]:
+    kind = record_types()[name]
     annotations = get_type_hints(kind)
     return {field.name: _classes_of(annotations[field.name]) for field in fields(kind)}
 
@@ -53,7 +54,7 @@ def make_record(name: str, state: dict[str, Any]) -> Record:
     kind = record_types().get(name)
     if kind is None:
         raise ValueError(f"it holds a {name!r}, which this version of elmfast does not know")
-    classes = _field_classes(kind)
+    classes = _field_classes(name)
     for field, value in state.items():
         if not isinstance(value, classes.get(field, ())):
             raise ValueError(f"{name}.{field} cannot be a {type(value).__name__}")

@@ -3,7 +3,6 @@
 import math
 import re
 import zlib
-from dataclasses import fields
 from functools import cache
 from typing import Any
 
@@ -69,7 +68,7 @@ class Encoder:
         if id(value) in self.numbers:
             return {"same": self.numbers[id(value)]}
         if record_types().get(type(value).__name__) is type(value):
-            state = {field.name: getattr(value, field.name) for field in fields(value)}
+            state = value.__getstate__()
             encoded: Any = {"record": [type(value).__name__, self.encode_each(state)]}
         elif hasattr(value, "__array__"):
             encoded = self._array(np.asarray(value))
