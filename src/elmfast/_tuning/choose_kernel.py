@@ -9,7 +9,7 @@ from elmfast._ext.runtime import parallel_map
 from elmfast._solvers.base import Folds
 from elmfast._tuning.folds import by_group
 from elmfast._tuning.kernel_search import KernelChoice, KernelRequest, search_kernel
-from elmfast._tuning.patches import PATCH_ROWS
+from elmfast._tuning.patches import PATCH_ROWS, evenly
 from elmfast._tuning.study import Sample, Study
 from elmfast._types import Array
 
@@ -29,13 +29,14 @@ def _squared_errors(choice: KernelChoice, sample: Sample, weights: Array, folds:
 def _discard_stale_rows(study: Study, request: KernelRequest, runs: Array) -> None:
     """A carried value is true only where its run starts, if a model of the starts does worse on the other rows."""
     starts = np.concatenate([[True], np.diff(runs) > 0])
-    whole = study.sample
-    first, later = whole.take(starts[whole.indices]), whole.take(~starts[whole.indices])
-    if min(len(first.indices), len(later.indices)) < 8:
+    counted = study.spread_rows(len(runs))
+    first, later = (
+        rows[evenly(len(rows), PATCH_ROWS)] for rows in (counted[starts[counted]], counted[~starts[counted]])
+    )
+    if min(len(first), len(later)) < 8:
         return
-    first = first.at_most(PATCH_ROWS)
-    choice = search_kernel(study, request, first, find_outliers=False)
-    both = whole.take(np.isin(whole.indices, np.concatenate([first.indices, later.at_most(PATCH_ROWS).indices])))
+    choice = search_kernel(study, request, study.sample_at(first), find_outliers=False)
+    both = study.sample_at(np.union1d(first, later))
     is_start = starts[both.indices]
     errors = _squared_errors(choice, both, 1.0 * is_start, by_group(runs)(both.indices), study.fit_intercept)
     sizes = np.sqrt(errors / both.block.Y.var(axis=0).clip(1e-300)).mean(axis=1).clip(max=2)
@@ -80,6 +81,4 @@ def choose_kernel(study: Study, request: KernelRequest) -> KernelChoice:
         return choice
     checked = study.trusted(PATCH_ROWS if study.in_time else _CHECKED_ROWS)
     choice = _shrink_on_folds(study, request, choice, checked)
-    # The rows between those of a thinned record repeat them, and must not outvote the ridge.
-    growth = study.n_counted / len(checked.indices) if study.in_time else 1.0
-    return choice._replace(alpha=choice.alpha * growth)
+    return choice._replace(alpha=choice.alpha * study.ridge_growth(checked))

@@ -13,6 +13,7 @@ from elmfast._tuning.ridge import Scored, alpha_by_gcv, score_basis
 from elmfast._tuning.study import Study
 
 _SEARCH_ROWS = 4096
+_RECORD_ROWS = 1024
 _SCALE_STEPS = 6  # each way from the start
 _SCALED_WIDTH = 256  # wider layers keep the scale found at this width
 _WORTH_DOUBLING = 0.02  # the least fall in the log squared error
@@ -22,11 +23,6 @@ class LayerChoice(NamedTuple):
     scale: float
     width: int
     alpha: float  # for all of the study's rows
-
-
-def _total_weight(study: Study) -> float:
-    weights = study.weights
-    return float(study.rows.n_rows if weights is None else weights.sum())
 
 
 def widths_for(study: Study, widest: int = 1024) -> list[int]:
@@ -41,7 +37,7 @@ def search_layer(
     study: Study, basis_at: Callable[[float, int], Basis], scale: float, step: float, widths: Sequence[int]
 ) -> LayerChoice:
     """Walk the scale by factors of `step` (1 leaves it alone), and take ever wider layers while that pays."""
-    sample = study.trusted(_SEARCH_ROWS)
+    sample = study.trusted(_RECORD_ROWS if study.in_time else _SEARCH_ROWS)
     folds = study.folds_of(sample)
 
     @cache
@@ -64,10 +60,7 @@ def search_layer(
             steps, width = moved, wider
         if not gain > _WORTH_DOUBLING:
             break
-    alpha, weights = score(steps, width).alpha, sample.block.weights
-    # Dependent rows add little news, so their ridge grows with their number. Independent ones keep it.
-    growth = _total_weight(study) / (len(sample.indices) if weights is None else weights.sum()) if folds else 1
-    return LayerChoice(scale * step**steps, width, float(alpha * growth))
+    return LayerChoice(scale * step**steps, width, score(steps, width).alpha * study.ridge_growth(sample))
 
 
 def choose_ridge(study: Study, solver: FeatureSolver) -> float:

@@ -13,7 +13,8 @@ from elmfast._solvers.factor import spectrum
 from elmfast._solvers.statistics import Statistics, measure_basis
 from elmfast._types import Array
 
-_CANDIDATES = 10 ** np.arange(1, -11.1, -1 / 3)  # times the columns' total scatter; the first of equals wins
+_CANDIDATES = 10 ** np.arange(1, -11.1, -1 / 3)  # times the columns' total scatter
+_AS_GOOD = 0.01  # in log squared error. Of such ridges the largest wins: it is the safest on unusual rows
 _FLOAT32_FLOOR = 1e-7  # smaller ridges would fit the rounding errors
 
 
@@ -37,7 +38,7 @@ class RidgePath:
         """From (alphas, targets) mean squared errors."""
         floor = 1e-20 * self.total / self.statistics.weight + 1e-300
         errors = np.log(np.maximum(squared_errors, floor)).mean(axis=1)
-        index = np.argmax(errors <= errors.min() + 1e-6)
+        index = np.argmax(errors <= errors.min() + _AS_GOOD)
         return Scored(float(self.alphas[index]), float(errors[index]))
 
     def generalised_errors(self) -> Array:

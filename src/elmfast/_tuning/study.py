@@ -18,6 +18,7 @@ from elmfast._types import Array, Indices
 
 _LOADED_VALUES = 1 << 20  # tables up to this size are searched for repeats whole; of larger ones, a sample
 _ORDER_ROWS = 4000
+_GOLDEN_RATIO = (1 + 5**0.5) / 2
 _NEGLIGIBLE = 0.02  # of the mean weight: such rows do not steer the tuning
 
 
@@ -81,44 +82,61 @@ class Study:
         counted = self._counted(np.arange(self.rows.n_rows))
         return counted[evenly(len(counted), count)]
 
+    def sample_at(self, indices: Indices) -> Sample:
+        return Sample(indices, self.rows.take(indices))
+
+    def _middle(self, indices: Indices | range) -> Block:
+        """A stretch of consecutive rows that count."""
+        start = max(0, len(indices) - _ORDER_ROWS) // 2
+        return self.rows.take(self._counted(np.asarray(indices[start : start + _ORDER_ROWS])))
+
+    @cached_property
+    def runs(self) -> Indices | None:
+        """Each row's run of equal targets, if the targets look carried forward and the user named no groups."""
+        if self.holdout.groups is not None or not holds_values(self._middle(range(self.rows.n_rows)).Y):
+            return None
+        return np.cumsum(run_starts(self.rows.map_rows(attrgetter("Y")))) - 1
+
+    @cached_property
+    def _representatives(self) -> Indices | None:
+        """One row of each run, at varying places in it: a run holds one lab value, however long it is."""
+        if self.runs is None:
+            return None
+        rows = self._counted(np.arange(self.rows.n_rows))
+        _, starts, lengths = np.unique(self.runs[rows], return_index=True, return_counts=True)
+        return rows[starts + (np.arange(len(starts)) * _GOLDEN_RATIO % 1 * lengths).astype(np.intp)]
+
+    @cached_property
+    def in_time(self) -> bool:
+        """Whether the rows are a record whose future is to be predicted. Shuffled folds say that it is not."""
+        if not all(np.all(np.diff(test) == 1) for _, test in self.holdout.splits or ()):
+            return False
+        X, Y, _ = self._middle(range(self.rows.n_rows) if self._representatives is None else self._representatives)
+        return is_time_ordered(X[:, self.summary.varies], Y)
+
     @cached_property
     def sample(self) -> Sample:
         """Distinct rows. Independent ones are ordered by their values, so the table's own order cannot matter."""
-        indices = self.spread_rows(min(self._most_rows, 1 << 16))
-        block = self.rows.take(indices)
-        distinct = find_distinct(block, self.scale)
-        return Sample(indices, block).take(
-            distinct.first if self.in_time else distinct.first[np.argsort(distinct.rank)]
-        )
+        count, chosen = min(self._most_rows, 1 << 16), self._representatives
+        sample = self.sample_at(self.spread_rows(count) if chosen is None else chosen[evenly(len(chosen), count)])
+        distinct = find_distinct(sample.block, self.scale)
+        return sample.take(distinct.first if self.in_time else distinct.first[np.argsort(distinct.rank)])
 
     def trusted(self, count: int) -> Sample:
         """At most `count` rows of the sample, without the outliers found so far."""
         sample = self.sample
         return (sample if self.robust is None else sample.take(self.robust[sample.indices] > ACCEPTED)).at_most(count)
 
-    @cached_property
-    def _stretch(self) -> Block:
-        """Consecutive rows that count."""
-        start = max(0, self.rows.n_rows - _ORDER_ROWS) // 2
-        return self.rows.take(self._counted(np.arange(start, min(start + _ORDER_ROWS, self.rows.n_rows))))
-
-    @cached_property
-    def in_time(self) -> bool:
-        """Whether the rows are a record whose future is to be predicted. Shuffled folds say that it is not."""
-        blocked = all(np.all(np.diff(test) == 1) for _, test in self.holdout.splits or ())
-        return blocked and is_time_ordered(self._stretch.X[:, self.summary.varies], self._stretch.Y)
-
-    @cached_property
-    def runs(self) -> Indices | None:
-        """Each row's run of equal targets, if the targets look carried forward and the user named no folds."""
-        if self.holdout.splits is not None or self.holdout.groups is not None or not holds_values(self._stretch.Y):
-            return None
-        return np.cumsum(run_starts(self.rows.map_rows(attrgetter("Y")))) - 1
+    def ridge_growth(self, sample: Sample) -> float:
+        """From a ridge for the sample to one for all rows. Rows that repeat the sample's must not outvote it."""
+        if self.in_time:
+            return self.n_counted / len(sample.indices)
+        return 1.0 if self.runs is None else len(self.runs) / (self.runs[-1] + 1)
 
     def discard(self, unwanted: Array) -> None:
         """Give rows weight 0, and forget all that was derived with them."""
         self.rows = self.rows.with_weights(combined(self.rows.weights, 1.0 - unwanted))
-        for name in ("sample", "_stretch", "in_time", "scheme", "folds"):
+        for name in ("_representatives", "in_time", "sample", "scheme", "folds"):
             self.__dict__.pop(name, None)
         self.runs = None
 
