@@ -11,6 +11,7 @@ from elmfast._data.rows import Rows
 from elmfast._data.tables import Table
 from elmfast._estimators.parameters import AUTO, Rule, generator_from, is_auto, number, numbers, one_of, whole_number
 from elmfast._estimators.regressor import Regressor
+from elmfast._estimators.requests import given
 from elmfast._ext.fuzzy import share_out
 from elmfast._ext.layers import rescale
 from elmfast._features.mixture import Mixture, Proximity
@@ -75,13 +76,8 @@ class FuzzyModel(Regressor):
         return rescale(start, row_scale=1 / np.where(totals > 0, totals, 1))
 
     def _problem(self, rows: Rows) -> Problem:
-        robust = self.loss == "correntropy"
-        settings = Settings(
-            None if is_auto(self.n_models) else int(self.n_models),
-            None if is_auto(self.alpha) else float(self.alpha),
-            SQUARED if not robust else None if is_auto(self.bandwidth) else float(self.bandwidth),
-            int(self.n_init),
-        )
+        bandwidth = given(self.bandwidth) if self.loss == "correntropy" else SQUARED
+        settings = Settings(given(self.n_models), given(self.alpha), bandwidth, self.n_init)
         require_memory(
             8 * rows.n_rows * (2 * (settings.n_models or MOST_MODELS) + rows.n_targets + 2), "Lower n_models"
         )
@@ -104,12 +100,16 @@ class FuzzyModel(Regressor):
 
     def _report(self, problem: Problem, loop: FuzzyLoop, solution: Solution) -> None:
         self.memberships_, sizes = loop.memberships(solution)
-        self.n_models_, self.n_iter_, self.alpha_ = len(solution.coefficients), len(solution.objectives), solution.alpha
+        self.n_models_, self.n_iter_, self.alpha_ = (
+            len(solution.coefficients),
+            len(solution.objectives),
+            float(solution.alpha),
+        )
         self.fuzziness_, self.gate_, self.loss_ = loop.fuzziness, self.gate, self.loss
         self.target_scale_, unit = problem.target_unit, float(problem.target_unit[0])
         self.objective_ = np.array(solution.objectives) * unit**2
         robust = solution.bandwidth != SQUARED
-        self.bandwidth_ = solution.bandwidth * unit if robust else None
+        self.bandwidth_ = float(solution.bandwidth) * unit if robust else None
         self.row_weights_ = gaussian_weights(sizes, solution.bandwidth) if robust else None
 
     def _make_gate(self, problem: Problem, space: Space, loop: FuzzyLoop, solution: Solution) -> Stage:

@@ -63,7 +63,7 @@ def weighted_quantile(values: Array, weights: Array, share: float) -> float:
     return float(values[order[np.searchsorted(reached, (share - 1e-9) * reached[-1])]])
 
 
-def robust_deviation(sizes: Array, weights: Array, least: float = _LEAST_DEVIATION) -> float:
+def weighted_deviation(sizes: Array, weights: Array, least: float = _LEAST_DEVIATION) -> float:
     """From the median of absolute residuals, or from a higher quantile where most of them are exactly 0."""
     for share in (0.5, 0.75, 0.9):
         size = weighted_quantile(sizes, weights, share)
@@ -77,13 +77,13 @@ def automatic_bandwidth(memberships: Array, sizes: Array, weights: Array) -> flo
     n_models, nearest = memberships.shape[1], memberships.argmax(axis=1)
     held = np.bincount(nearest, weights, n_models)
     groups = (nearest == model for model in np.flatnonzero(held >= 0.5 * held.mean()))
-    return _DEVIATIONS_PER_BANDWIDTH * max(robust_deviation(sizes[rows], weights[rows]) for rows in groups)
+    return _DEVIATIONS_PER_BANDWIDTH * max(weighted_deviation(sizes[rows], weights[rows]) for rows in groups)
 
 
 def _mixture_likelihood(errors: Array, weights: Array, n_targets: int, tails: float, outliers: bool) -> float:
     """The log-likelihood under Student's t with `tails` degrees of freedom, after EM on the shares and variances."""
     n_models, least = len(errors), errors.min(axis=0)
-    pooled = robust_deviation(np.sqrt(least), weights) ** 2 if outliers else np.average(least, weights=weights)
+    pooled = weighted_deviation(np.sqrt(least), weights) ** 2 if outliers else np.average(least, weights=weights)
     pooled = max(pooled / n_targets, ROUNDING)
     variances, shares = np.full((n_models, 1), pooled), np.ones((n_models + outliers, 1))
     scores = np.full((len(shares), len(weights)), -n_targets * np.log(_OUTLIER_RANGE))

@@ -12,7 +12,7 @@ from elmfast._features.inputs import standard_scale
 from elmfast._features.stages import Stage
 from elmfast._loops.correntropy import gaussian_weights
 from elmfast._loops.fuzzy import SQUARED, FuzzyLoop, Solution
-from elmfast._loops.fuzzy_criteria import Spectra, robust_deviation, weighted_quantile
+from elmfast._loops.fuzzy_criteria import Spectra, weighted_deviation, weighted_quantile
 from elmfast._loops.fuzzy_sample import Sample, varying_inputs
 from elmfast._loops.fuzzy_search import MOST_MODELS, Search, Settings
 from elmfast._loops.gate import Evidence, learn_gate
@@ -33,7 +33,7 @@ def _center_and_spread(Y: Array, weights: Array | None, robust: bool) -> tuple[A
         return summary.mean, np.where(summary.varies, summary.deviation, 0)
     weights = np.ones(len(Y)) if weights is None else weights
     center = np.array([weighted_quantile(y, weights, 0.5) for y in Y.T])
-    return center, np.array([robust_deviation(sizes, weights, 0) for sizes in np.abs(Y - center).T])
+    return center, np.array([weighted_deviation(sizes, weights, 0) for sizes in np.abs(Y - center).T])
 
 
 class Problem:
@@ -61,7 +61,7 @@ class Problem:
         self.settings = settings._replace(bandwidth=settings.bandwidth and settings.bandwidth / self.target_unit[0])
 
     def _draw(self, size: int) -> Sample:
-        return Sample.draw(self.rows, self.scale, self.Y, size, self.rng)
+        return Sample.draw(self.rows, self.scale, size, self.rng)
 
     @cached_property
     def sample(self) -> Sample:

@@ -6,6 +6,7 @@ import numpy as np
 
 from elmfast._data.rows import Rows
 from elmfast._features.stages import Scale
+from elmfast._tuning.repeats import find_distinct
 from elmfast._types import Array, Indices
 
 
@@ -18,7 +19,7 @@ class Sample(NamedTuple):
     share: float  # of the rows of positive weight, before repeats were merged
 
     @classmethod
-    def draw(cls, rows: Rows, scale: Scale, Y: Array, size: int, rng: np.random.Generator) -> "Sample":
+    def draw(cls, rows: Rows, scale: Scale, size: int, rng: np.random.Generator) -> "Sample":
         """Up to `size` rows, nothing is drawn, and neither the rows' order nor their repeats change the result."""
         weights = np.ones(rows.n_rows) if rows.weights is None else rows.weights
         indices = np.flatnonzero(weights)
@@ -29,11 +30,11 @@ class Sample(NamedTuple):
             ranked = np.argpartition(priorities, -size - 1)
             taken = np.sort(ranked[-size:])
             indices, weights = indices[taken], np.maximum(weights[taken], priorities[ranked[-size - 1]])
-        X = rows.take(indices).X
-        values = np.hstack([varying_inputs(X, scale), Y[indices]])
-        keys = np.einsum("ij,j->i", values, np.sin(np.arange(1.0, values.shape[1] + 1) ** 1.5))
-        _, first, copy_of = np.unique(keys, return_index=True, return_inverse=True)
-        return cls(indices[first], X[first], np.bincount(copy_of, weights), share)
+        block = rows.take(indices)
+        distinct = find_distinct(block, scale)
+        by_value = np.argsort(distinct.rank)
+        first = distinct.first[by_value]
+        return cls(indices[first], block.X[first], np.bincount(distinct.of_row, weights)[by_value], share)
 
 
 def varying_inputs(X: Array, scale: Scale) -> Array:

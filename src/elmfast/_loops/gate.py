@@ -107,11 +107,13 @@ def _column_choices(evidence: Evidence, summary: Summary, scale: Scale) -> list[
 def learn_gate(few: Evidence, many: Evidence | None, summary: Summary, scale: Scale) -> Stage:
     """Raw rows to (rows, models) scores. The form is chosen on `few` rows, and then refined on `many`."""
     n_models, ridge = few.likelihoods.shape[1], float(len(few.X))
-    gates = [
+    choices = [
         _sharpen(Gate(columns, np.zeros((n_models, 1 + width)), ridge, np.inf), few)
         for columns, width in _column_choices(few, summary, scale)
     ]
-    gate = min(gates, key=lambda gate: gate.cost)
+    # Curved borders predict worse unless they are clearly needed: they must go half of the way to a perfect gate.
+    flat, curved, perfect = choices[0], choices[-1], -np.sum(few.weights * np.log(few.likelihoods.max(axis=1)))
+    gate = curved if curved.cost < (flat.cost + perfect) / 2 else flat
     if many is not None:
         gate = _sharpen(gate, many)
     weights, bias = np.ascontiguousarray(gate.coefficients[:, 1:].T), gate.coefficients[:, 0].copy()
