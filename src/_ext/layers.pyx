@@ -21,6 +21,8 @@ cdef enum:
     TILE_BYTES = 1024  # across: a whole number of panels on every instruction set
     FEW_TARGETS = 4  # more go through gemm
     STRIP_BYTES = 1 << 18  # whole rows of a layer that stay in the second-level cache
+    # Between workers. A prefetcher runs many strides past the end of a tile, and would take lines of the next one.
+    GAP_BYTES = 1 << 17
     BAND_ROWS = 192  # a whole number of tiles down, and of panels across
     MOST_BANDS = 16
     MOST_LANES = 32
@@ -59,17 +61,6 @@ cdef struct sweep:
 
 cdef char *aligned(cnp.ndarray buffer) noexcept:
     return <char *>round_up(<ptrdiff_t>cnp.PyArray_DATA(buffer), 64)
-
-
-cdef inline double entry(matrix m, ptrdiff_t i, ptrdiff_t j) noexcept nogil:
-    return (<double *>m.data)[i * m.stride + j] if m.item_size == 8 else (<float *>m.data)[i * m.stride + j]
-
-
-cdef inline void set_entry(matrix m, ptrdiff_t i, ptrdiff_t j, double value) noexcept nogil:
-    if m.item_size == 8:
-        (<double *>m.data)[i * m.stride + j] = value
-    else:
-        (<float *>m.data)[i * m.stride + j] = <float>value
 
 
 cdef inline void prepare_row(layer *nodes, const double *x, char *row) noexcept nogil:
@@ -220,7 +211,10 @@ cdef void copy_transposed(matrix source, matrix out) noexcept nogil:
     cdef ptrdiff_t i, j
     for j in range(source.columns):
         for i in range(source.rows):
-            set_entry(out, j, i, entry(source, i, j))
+            if out.item_size == 8:
+                (<double *>out.data)[j * out.stride + i] = (<double *>source.data)[i * source.stride + j]
+            else:
+                (<float *>out.data)[j * out.stride + i] = (<float *>source.data)[i * source.stride + j]
 
 
 cdef void back_project_rows(void *context, ptrdiff_t index, int worker) noexcept nogil:
@@ -325,8 +319,8 @@ cdef class Layer:
         s.strip_rows = strip_rows
         s.sums_offset = s.tile_offset + ELM_SLACK + max(rows * TILE_BYTES,
                                                         strip_rows * round_up(nodes.n_nodes, 64) * item_size)
-        s.scratch_stride = s.sums_offset + round_up(rows * n_targets * item_size, 64)
-        cdef cnp.ndarray scratch = new_matrix(1, threads[0] * s.scratch_stride // 8 + 8)
+        s.scratch_stride = s.sums_offset + round_up(rows * n_targets * item_size, 64) + GAP_BYTES
+        cdef cnp.ndarray scratch = new_matrix(1, (threads[0] * s.scratch_stride - GAP_BYTES) // 8 + 8)
         s.scratch = aligned(scratch)
         return scratch
 

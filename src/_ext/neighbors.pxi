@@ -58,9 +58,9 @@ cdef struct whitening:
     const double *root
     double alpha
     ptrdiff_t n_links
+    const elm_tiles *factor_tiles
     matrix factor, whitener, whitened
-    # Each worker's gathered panels, its gathered rows of the factor and their products.
-    matrix panels, gathered, products
+    matrix panels  # a row for each worker
 
 
 cdef matrix local_kernel(whitening *w, const cnp.npy_intp *members, int worker) noexcept nogil:
@@ -83,19 +83,18 @@ cdef void whiten_row(whitening *w, ptrdiff_t row, int worker) noexcept nogil:
     cdef const cnp.npy_intp *members = w.members + row * NEIGHBORHOOD
     cdef ptrdiff_t last = NEIGHBORHOOD - 1, rank = w.factor.columns, a, b
     cdef matrix local = local_kernel(w, members, worker)
-    cdef matrix gathered = part(w.gathered, worker * NEIGHBORHOOD, NEIGHBORHOOD, 0, rank)
-    cdef matrix products = part(w.products, worker * NEIGHBORHOOD, NEIGHBORHOOD, 0, NEIGHBORHOOD)
     cdef double *entries = <double *>local.data
     cdef double *whitener = <double *>w.whitener.data + row * NEIGHBORHOOD
     cdef double[NEIGHBORHOOD] root
+    cdef const void *factor_rows[NEIGHBORHOOD]
     for a in range(NEIGHBORHOOD):
-        memcpy(part(gathered, a, 1, 0, 1).data, part(w.factor, members[a], 1, 0, 1).data, rank * gathered.item_size)
+        factor_rows[a] = part(w.factor, members[a], 1, 0, 1).data
         root[a] = w.root[members[a]] if a == last or members[a] != members[last] else 0
         whitener[a] = a == last
-    blas.syrk(1, part(gathered, 0, NEIGHBORHOOD, w.n_links, rank), False, 0, products)
+    w.factor_tiles.subtract_gram(factor_rows, NEIGHBORHOOD, w.n_links, rank, entries, local.stride)
     for a in range(NEIGHBORHOOD):
         for b in range(a + 1):
-            entries[a * local.stride + b] = root[a] * root[b] * (entries[a * local.stride + b] - entry(products, a, b))
+            entries[a * local.stride + b] *= root[a] * root[b]
         entries[a * local.stride + a] = max(entries[a * local.stride + a], 0) + w.alpha
     cdef double variance = entries[last * local.stride + last]
     if blas.potrf(local):
@@ -103,8 +102,8 @@ cdef void whiten_row(whitening *w, ptrdiff_t row, int worker) noexcept nogil:
     else:  # the factor's rounding exceeds the ridge here
         whitener[last] = 1 / sqrt(variance)
     for a in range(NEIGHBORHOOD):
-        set_entry(products, 0, a, whitener[a] * root[a])
-    blas.gemv(1, gathered, True, products.data, 0, part(w.whitened, row, 1, 0, 1).data)
+        root[a] *= whitener[a]
+    w.factor_tiles.combine(factor_rows, NEIGHBORHOOD, root, rank, part(w.whitened, row, 1, 0, 1).data)
 
 
 cdef void whiten_rows(void *context, ptrdiff_t index, int worker) noexcept nogil:
@@ -129,10 +128,9 @@ def whiten_locally(Layer kernel not None, cnp.ndarray centers, members, cnp.ndar
     w.members, w.root = <cnp.npy_intp *>cnp.PyArray_DATA(indices), vector_of(root, n)
     w.alpha, w.n_links = alpha, n_links
     whitener, whitened = new_matrix(rows, NEIGHBORHOOD), new_matrix(rows, w.factor.columns, w.factor.item_size)
-    panels = new_matrix(threads, NEIGHBORHOOD // kernel.nodes.tiles.panel_width * kernel.nodes.panel_stride)
-    gathered = new_matrix(threads * NEIGHBORHOOD, w.factor.columns, w.factor.item_size)
-    products = new_matrix(threads * NEIGHBORHOOD, NEIGHBORHOOD, w.factor.item_size)
-    w.whitener, w.whitened = matrix_of(whitener), matrix_of(whitened)
-    w.panels, w.gathered, w.products = matrix_of(panels), matrix_of(gathered), matrix_of(products)
+    cdef ptrdiff_t panel_rows = kernel.nodes.panel_stride // kernel.nodes.tiles.panel_width
+    panels = new_matrix(threads, NEIGHBORHOOD * panel_rows + GAP_BYTES // 8)
+    w.whitener, w.whitened, w.panels = matrix_of(whitener), matrix_of(whitened), matrix_of(panels)
+    w.factor_tiles = tiles_tables[runtime.isa][<bint>(w.factor.item_size == 4)]
     run(whiten_rows, &w, count_blocks(rows, NEIGHBORHOODS_PER_TASK), threads)
     return whitener, whitened

@@ -188,6 +188,37 @@ static void spread(const void *tile, ptrdiff_t rows, ptrdiff_t width, const void
         spread_vectors(2, (const real *)tile + j, rows, width, factors, factor_stride, (real *)out + j);
 }
 
+INLINE void dot_products(const real *const *down, const real *const *across, ptrdiff_t start, ptrdiff_t end,
+                         double *out, ptrdiff_t out_stride) {
+    vec sum[4][2] = {0};
+    ptrdiff_t k = start;
+    for (; k + LANES <= end; k += LANES)
+        EACH(i, 4) EACH(j, 2) sum[i][j] += load(down[i] + k) * load(across[j] + k);
+    EACH(i, 4) EACH(j, 2) {
+        real total = vsum(sum[i][j]);
+        for (ptrdiff_t rest = k; rest < end; rest++) total += down[i][rest] * across[j][rest];
+        out[i * out_stride + j] -= total;
+    }
+}
+
+static void subtract_gram(const void *const *rows, ptrdiff_t count, ptrdiff_t start, ptrdiff_t end, double *out,
+                          ptrdiff_t out_stride) {
+    for (ptrdiff_t i = 0; i < count; i += 4)
+        for (ptrdiff_t j = 0; j < i + 4; j += 2) {
+            const real *down[] = {rows[i], rows[i + 1], rows[i + 2], rows[i + 3]}, *across[] = {rows[j], rows[j + 1]};
+            dot_products(down, across, start, end, out + i * out_stride + j, out_stride);
+        }
+}
+
+static void combine(const void *const *rows, ptrdiff_t count, const double *factors, ptrdiff_t length, void *out) {
+    real *restrict sum = memset(out, 0, length * sizeof(real));
+    for (ptrdiff_t i = 0; i < count; i += 4) {
+        const real *row[] = {rows[i], rows[i + 1], rows[i + 2], rows[i + 3]};
+        const real factor[] = {(real)factors[i], (real)factors[i + 1], (real)factors[i + 2], (real)factors[i + 3]};
+        for (ptrdiff_t k = 0; k < length; k++) EACH(r, 4) sum[k] += factor[r] * row[r][k];
+    }
+}
+
 static void largest(const void *tile, ptrdiff_t rows, ptrdiff_t width, ptrdiff_t columns, double *out) {
     const real *row = tile;
     for (ptrdiff_t i = 0; i < rows; i++, row += width) {
@@ -232,6 +263,8 @@ const elm_tiles TABLE(tiles) = {
     .wavelets = wavelets,
     .reduce = reduce,
     .spread = spread,
+    .subtract_gram = subtract_gram,
+    .combine = combine,
     .largest = largest,
     .store = store_tile,
 };

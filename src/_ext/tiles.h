@@ -54,6 +54,11 @@ typedef struct {
     /* out[:width] += sum over i of factors[i * factor_stride] * tile[i] */
     void (*spread)(const void *tile, ptrdiff_t rows, ptrdiff_t width, const void *factors, ptrdiff_t factor_stride,
                    void *out);
+    /* For scattered rows, whose count is a multiple of 4: out[i][j] -= rows[i][start:end] . rows[j][start:end] in the
+     * lower triangle, and out = sum over i of factors[i] * rows[i]. */
+    void (*subtract_gram)(const void *const *rows, ptrdiff_t count, ptrdiff_t start, ptrdiff_t end, double *out,
+                          ptrdiff_t out_stride);
+    void (*combine)(const void *const *rows, ptrdiff_t count, const double *factors, ptrdiff_t length, void *out);
     /* out[i] = max(out[i], tile[i][:columns]) */
     void (*largest)(const void *tile, ptrdiff_t rows, ptrdiff_t width, ptrdiff_t columns, double *out);
     void (*store)(const void *tile, ptrdiff_t rows, ptrdiff_t width, ptrdiff_t columns, const elm_destination *to);

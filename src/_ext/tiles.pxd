@@ -41,6 +41,8 @@ cdef extern from "tiles.h" nogil:
                       const elm_scale *, int) noexcept nogil
         void reduce(const void *, ptrdiff_t, ptrdiff_t, const void *, void *, ptrdiff_t) noexcept nogil
         void spread(const void *, ptrdiff_t, ptrdiff_t, const void *, ptrdiff_t, void *) noexcept nogil
+        void subtract_gram(const void **, ptrdiff_t, ptrdiff_t, ptrdiff_t, double *, ptrdiff_t) noexcept nogil
+        void combine(const void **, ptrdiff_t, const double *, ptrdiff_t, void *) noexcept nogil
         void largest(const void *, ptrdiff_t, ptrdiff_t, ptrdiff_t, double *) noexcept nogil
         void store(const void *, ptrdiff_t, ptrdiff_t, ptrdiff_t, const elm_destination *) noexcept nogil
 

@@ -79,7 +79,7 @@ class Solver(ABC):
             in_fold = np.zeros_like(weights)
             in_fold[train] = weights[train]
             if in_fold.any():
-                self.solve(in_fold)
+                self.approach(in_fold)
                 residuals[test] = _residuals_of(self.model, self.rows.take(test))
         self.weights = weights
         return HeldOut(residuals)

@@ -84,23 +84,24 @@ class IterativeSolver(Solver):
         cost = n * n / 2 * entry_cost(self.nodes, 2 * n_targets) + n * rank * (60 * min(n_targets, 3) + 4 * n_targets)
         return cost / (2.2 if single else 1) + 1e4 * n * n_targets**0.5 + 1e7
 
-    def _expected_steps(self, pivots: PivotedCholesky) -> float:
-        largest_left = min(3 * pivots.last_gain, pivots.unexplained @ pivots.weights)
-        return gradient_steps(1 + largest_left / self.alpha, self.fine)
+    def _expected_steps(self, pivots: PivotedCholesky, shrinkage: float = 1) -> float:
+        largest_left = min(2 * pivots.last_gain, pivots.unexplained @ pivots.weights)
+        return gradient_steps(1 + shrinkage * largest_left / self.alpha, self.fine)
 
     def _grow_pivots(self, single: bool, budget: float) -> PivotedCholesky:
         """Add pivots until they have cost about as much as the steps that are left."""
         n, dtype = len(self.Y), np.dtype(np.float32 if single else np.float64)
         unit_cost = n * dtype.itemsize / 3  # of the factor and its Gram matrix, for each squared unit of rank
-        capacity = min(n / 3, np.sqrt(budget / 4 / unit_cost), max(_FACTOR_BYTES / dtype.itemsize / n, 256))
-        pivots = PivotedCholesky(self.nodes, self.links, self.root**2, max(int(capacity), 1), dtype, 0)
+        capacity = max(1, min(n / 3, np.sqrt(budget / 2 / unit_cost), max(_FACTOR_BYTES / dtype.itemsize / n, 256)))
+        pivots = PivotedCholesky(self.nodes, self.links, self.root**2, int(capacity), dtype, 0)
         for _ in progress(count(), "pivots"):
             if not pivots.grow():
                 break
-            steps, spent = self._expected_steps(pivots), unit_cost * pivots.rank**2
-            ahead = steps * self._step_cost(single, pivots.rank)
-            hopeless = spent > budget / 16 and ahead > 30 * budget
-            if hopeless or spent > (0.5 if steps < 40 else 0.25) * ahead:
+            step, spent = self._step_cost(single, pivots.rank), unit_cost * pivots.rank**2
+            if spent > 0.4 * self._expected_steps(pivots) * step:
+                break
+            at_best = self._expected_steps(pivots, (len(pivots.pivots) / capacity) ** (1 + pivots.decay)) * step
+            if spent > budget / 50 and at_best > _NEIGHBOR_GAIN * budget / 2:
                 break
         return pivots
 
@@ -118,7 +119,7 @@ class IterativeSolver(Solver):
         n, rank = self.pivots.factor.shape
         step = self._step_cost(single, rank)
         ahead = self._expected_steps(self.pivots) * step
-        neighbor_cost = n * (4e5 + 250 * rank * self.pivots.factor.itemsize) + step
+        neighbor_cost = n * (5e5 + 280 * rank * self.pivots.factor.itemsize) + step
         with_neighbors = neighbor_cost + ahead / _NEIGHBOR_GAIN < 0.8 * ahead
         # The estimate can be far too gloomy for narrow scales, so a trial that costs little is always made.
         if min(ahead, neighbor_cost + ahead / _NEIGHBOR_GAIN, 8 * (neighbor_cost + 6 * step)) < budget:

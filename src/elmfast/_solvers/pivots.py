@@ -30,11 +30,22 @@ class PivotedCholesky:
         self._floor = _ROUNDING[np.dtype(dtype)] * nodes.weights.sum()
         self.pivots: Indices = np.empty(0, np.intp)
         self.unexplained = np.full(nodes.n_nodes, float(nodes.weights.sum()))  # the diagonal of K - FFᵀ
-        self.last_gain = np.inf  # of weighted trace for each pivot: about the largest eigenvalue left
+        self._gains: list[tuple[int, float]] = []  # after each block: the pivots, and the weighted trace each took
 
     @property
     def factor(self) -> Array:
         return self._columns[:, : self.rank]
+
+    @property
+    def last_gain(self) -> float:
+        """About the largest eigenvalue that is left."""
+        return self._gains[-1][1]
+
+    @property
+    def decay(self) -> float:
+        """The power of the rank by which the eigenvalues have lately been falling."""
+        (then, earlier), (now, later) = self._gains[(len(self._gains) - 1) // 2], self._gains[-1]
+        return max(0.0, np.log((earlier + 1e-300) / (later + 1e-300)) / np.log(now / then)) if now > then else 0.0
 
     def _propose(self) -> Indices:
         size = min(np.clip(len(self.pivots) // 2, 48, 144), self._columns.shape[1] - self.rank)
@@ -69,6 +80,6 @@ class PivotedCholesky:
         gain = np.einsum("ij,ij->i", new, new)
         self.unexplained = np.maximum(self.unexplained - gain, 0)
         self.unexplained[chosen] = 0
-        self.last_gain = float(gain @ self.weights) / count
         self.pivots, self.rank = np.concatenate([self.pivots, chosen]), self.rank + count
+        self._gains.append((len(self.pivots), float(gain @ self.weights) / count))
         return True
