@@ -66,7 +66,9 @@ class DaskTable:
         empty = function(np.zeros((1, self.n_columns)))[:0]
         task = _shared(partial(_map_chunk, function, empty))
         parts = [
-            da.from_delayed(delayed(_call)(task, chunk, f"chunk {i} of {self.name}"), (n, *empty.shape[1:]), empty.dtype)
+            da.from_delayed(
+                delayed(_call)(task, chunk, f"chunk {i} of {self.name}"), (n, *empty.shape[1:]), empty.dtype
+            )
             for i, (chunk, n) in enumerate(zip(self.chunks, self.lengths, strict=True))
         ]
         return da.concatenate(parts)
@@ -78,7 +80,9 @@ def _call(function: Callable[..., Result], *arguments: Any) -> Result:
 
 
 def _read_span(chunk: Any, name: str, first_row: int, start: int, stop: int) -> Array:
-    return Table(chunk, name, allow_1d=True, first_row=first_row).read(slice(max(start - first_row, 0), stop - first_row))
+    return Table(chunk, name, allow_1d=True, first_row=first_row).read(
+        slice(max(start - first_row, 0), stop - first_row)
+    )
 
 
 def _map_chunk(function: Callable[[Array], Array], empty: Array, chunk: Any, name: str) -> Array:
@@ -88,7 +92,9 @@ def _map_chunk(function: Callable[[Array], Array], empty: Array, chunk: Any, nam
     return stack_rows(lambda which: function(table.read(which)), *table.shape)
 
 
-def _visit(function: Callable[..., Result], X: Any, first_row: int, Y: Array, weights: Array | None, *rest: Any) -> Result:
+def _visit(
+    function: Callable[..., Result], X: Any, first_row: int, Y: Array, weights: Array | None, *rest: Any
+) -> Result:
     return _call(function, TableRows(Table(X, "X", first_row=first_row), Table(Y, "y"), weights), *rest)
 
 

@@ -78,7 +78,9 @@ def _exact_solver(rows: Rows, problem: KernelProblem) -> Solver:
         fallback, fallback_cost = partial(_nystrom_solver, rows, problem, AUTO_CENTERS), _MOST_PRODUCTS * product_cost
     if problem.alpha == 0:
         return fallback()
-    return IterativeSolver(rows, basis, problem.alpha, problem.fit_intercept, fallback, fallback_cost)
+    return IterativeSolver(
+        rows, basis, problem.alpha, problem.fit_intercept, fallback, fallback_cost, problem.needs_held_out
+    )
 
 
 def kernel_solver(rows: Rows, problem: KernelProblem) -> Solver:

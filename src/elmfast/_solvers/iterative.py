@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cached_property
 from itertools import count
+from typing import NamedTuple
 
 import numpy as np
 
@@ -33,7 +34,19 @@ _FINEST_ROWS = 4096
 # Bounds on the condition number: for iterating in float32, for a float32 Cholesky, and for iterating at all.
 _SINGLE, _SINGLE_FACTOR, _DOUBLE = 3e6, 1e9, 1e14
 _FACTOR_BYTES = 640e6
-_NEIGHBOR_GAIN = 2.5  # how many times fewer steps neighbours are expected to leave
+
+
+class _Outlook(NamedTuple):
+    """Estimated costs under a low-rank preconditioner."""
+
+    step: float
+    plain: float  # of all steps
+    neighbor_setup: float
+    with_neighbors: float  # of all steps
+
+    @property
+    def wants_neighbors(self) -> bool:
+        return self.neighbor_setup + self.with_neighbors < self.plain
 
 
 class IterativeSolver(Solver):
@@ -49,10 +62,12 @@ class IterativeSolver(Solver):
         fit_intercept: bool,
         fallback: Callable[[], Solver],
         fallback_cost: float,
+        needs_held_out: bool = False,
     ) -> None:
         assert isinstance(basis.nodes, Radial)
         self.rows, self.basis, self.alpha, self.fit_intercept = rows, basis, alpha, fit_intercept
         self.nodes, self.fallback, self.fallback_cost = basis.nodes, fallback, fallback_cost
+        self.needs_held_out = needs_held_out
         X, self.Y, _ = rows.load()
         self.links = None if basis.links is None else basis.links(X)
         self.prior = self.nodes.weights.sum() + (0 if self.links is None else np.square(self.links).sum(axis=1))
@@ -84,9 +99,15 @@ class IterativeSolver(Solver):
         cost = n * n / 2 * entry_cost(self.nodes, 2 * n_targets) + n * rank * (60 * min(n_targets, 3) + 4 * n_targets)
         return cost / (2.2 if single else 1) + 1e4 * n * n_targets**0.5 + 1e7
 
-    def _expected_steps(self, pivots: PivotedCholesky, shrinkage: float = 1) -> float:
-        largest_left = min(2 * pivots.last_gain, pivots.unexplained @ pivots.weights)
-        return gradient_steps(1 + shrinkage * largest_left / self.alpha, self.fine)
+    def _outlook(self, pivots: PivotedCholesky, shrinkage: float = 1) -> _Outlook:
+        """If the largest eigenvalue that the pivots leave were to shrink by this factor."""
+        n, rank = pivots.factor.shape
+        largest_left = min(2 * pivots.last_gain, pivots.unexplained @ pivots.weights) * shrinkage
+        step = self._step_cost(pivots.factor.dtype == np.float32, rank)
+        plain = gradient_steps(1 + largest_left / self.alpha, self.fine) * step
+        setup = n * (7e5 + 280 * rank * pivots.factor.itemsize) + 2 * step * ("_neighbors" not in self.__dict__)
+        # Neighbours help most where the spectrum falls slowly: that is the mark of a narrow scale.
+        return _Outlook(step, plain, setup, plain * np.clip(pivots.decay / 4, 1 / 3, 0.9))
 
     def _grow_pivots(self, single: bool, budget: float) -> PivotedCholesky:
         """Add pivots until they have cost about as much as the steps that are left."""
@@ -97,11 +118,11 @@ class IterativeSolver(Solver):
         for _ in progress(count(), "pivots"):
             if not pivots.grow():
                 break
-            step, spent = self._step_cost(single, pivots.rank), unit_cost * pivots.rank**2
-            if spent > 0.4 * self._expected_steps(pivots) * step:
+            now, spent = self._outlook(pivots), unit_cost * pivots.rank**2
+            if spent > 0.4 * (now.with_neighbors if now.wants_neighbors or self.needs_held_out else now.plain):
                 break
-            at_best = self._expected_steps(pivots, (len(pivots.pivots) / capacity) ** (1 + pivots.decay)) * step
-            if spent > budget / 50 and at_best > _NEIGHBOR_GAIN * budget / 2:
+            at_capacity = self._outlook(pivots, (len(pivots.pivots) / capacity) ** (1 + pivots.decay))
+            if spent > budget / 50 and at_capacity.with_neighbors > budget / 2:
                 break
         return pivots
 
@@ -116,14 +137,10 @@ class IterativeSolver(Solver):
         if self.pivots is None or (self.pivots.factor.dtype == np.float32 and not single):
             self.pivots = None
             self.pivots = self._grow_pivots(single, budget)
-        n, rank = self.pivots.factor.shape
-        step = self._step_cost(single, rank)
-        ahead = self._expected_steps(self.pivots) * step
-        neighbor_cost = n * (5e5 + 280 * rank * self.pivots.factor.itemsize) + step
-        with_neighbors = neighbor_cost + ahead / _NEIGHBOR_GAIN < 0.8 * ahead
+        step, plain, setup, with_neighbors = outlook = self._outlook(self.pivots)
         # The estimate can be far too gloomy for narrow scales, so a trial that costs little is always made.
-        if min(ahead, neighbor_cost + ahead / _NEIGHBOR_GAIN, 8 * (neighbor_cost + 6 * step)) < budget:
-            yield self._make_low_rank(with_neighbors), single, budget / step
+        if min(plain, setup + with_neighbors, 8 * (setup + 6 * step)) < budget:
+            yield self._make_low_rank(outlook.wants_neighbors or self.needs_held_out), single, budget / step
 
     def _ladder(self, condition: float) -> Iterator[tuple[Operator, bool, float]]:
         """A preconditioner, whether to iterate in float32, and how many steps are worth taking."""
@@ -185,7 +202,9 @@ class IterativeSolver(Solver):
             return float(np.abs(residual / allowed).max())
 
         residual, cold = self._residual(), self._balanced(self.targets * root)
-        if self.coefficients.any() and not np.vdot(residual, precondition(residual)) < np.vdot(cold, precondition(cold)):
+        if self.coefficients.any() and not np.vdot(residual, precondition(residual)) < np.vdot(
+            cold, precondition(cold)
+        ):
             self._move_to(np.zeros_like(cold))
             residual = cold
         reach = np.clip(1e9 / self.condition, 300, 1e4) if single else np.inf  # of one round

@@ -21,7 +21,9 @@ def _gradient_of(basis: Basis, coefficients: Array, intercept: Array, with_targe
     if links.size:
         errors += links @ coefficients[n_nodes:]
     weights = None if block.weights is None else np.ascontiguousarray(block.weights)
-    of_nodes = layer.back_project(basis.inputs(block.X), layer.pack_coefficients(coefficients[:n_nodes]), errors, weights)
+    of_nodes = layer.back_project(
+        basis.inputs(block.X), layer.pack_coefficients(coefficients[:n_nodes]), errors, weights
+    )
     return np.hstack([of_nodes, errors.T @ links, errors.sum(axis=0)[:, None]])
 
 

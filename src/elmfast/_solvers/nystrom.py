@@ -48,7 +48,14 @@ class NystromSolver(Solver):
     """`basis.nodes` is centred on the `candidates`. Of those it keeps at most `n_centers`, and none that adds nothing."""
 
     def __init__(
-        self, rows: Rows, basis: Basis, alpha: float, fit_intercept: bool, candidates: Indices, n_centers: int, seed: int
+        self,
+        rows: Rows,
+        basis: Basis,
+        alpha: float,
+        fit_intercept: bool,
+        candidates: Indices,
+        n_centers: int,
+        seed: int,
     ) -> None:
         assert isinstance(basis.nodes, Radial)
         self.rows, self.alpha, self.fit_intercept, self.seed = rows, alpha, fit_intercept, seed

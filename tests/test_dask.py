@@ -1,0 +1,155 @@
+"""Fits on Dask collections equal the fits on one machine."""
+
+import os
+
+import numpy as np
+import pytest
+
+import elmfast
+from elmfast import ELMRegressor, KernelELMRegressor
+
+da = pytest.importorskip("dask.array")
+dd = pytest.importorskip("dask.dataframe")
+distributed = pytest.importorskip("distributed")
+pd = pytest.importorskip("pandas")
+
+CHUNKS = (700, 0, 1, 1299, 0, 1000)
+NAMES = ["flow", "heat", "speed", "load"]
+ROBUST = {"loss": "correntropy", "bandwidth": 1.0, "max_iter": 2}
+ELM = {"n_hidden": 40, "alpha": 0.01, "input_scale": 1.0, "random_state": 0}
+KERNEL = {"gamma": 0.2, "alpha": 0.01, "n_centers": 120, "random_state": 0}
+
+
+@pytest.fixture(scope="module")
+def client():
+    loopback = {"host": "127.0.0.1", "dashboard_address": None, "worker_dashboard_address": None}
+    # Without a dashboard the scheduler still serves HTTP.
+    scheduler = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
+    with (
+        distributed.LocalCluster(n_workers=2, threads_per_worker=1, scheduler_kwargs=scheduler, **loopback) as cluster,
+        distributed.Client(cluster, set_as_default=False) as client,
+    ):
+        yield client
+
+
+@pytest.fixture
+def on_cluster(client):
+    with pytest.importorskip("dask").config.set(scheduler=client):
+        yield client
+
+
+@pytest.fixture(scope="module")
+def rows():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(sum(CHUNKS), 4)) * [1, 10, 0.1, 1] + [0, 300, 0, 0]
+    y = np.sin(X[:, 0]) + X[:, 2] * X[:, 3] * 5 + rng.normal(0, 0.1, len(X))
+    y[::40] += 8
+    return X, y
+
+
+def chunked(X):
+    return da.from_array(X, (CHUNKS, *X.shape[1:]))
+
+
+def assert_same(ours, local, X):
+    np.testing.assert_allclose(ours.predict(X), local.predict(X), rtol=0, atol=1e-8)
+
+
+@pytest.mark.parametrize("loss", [{}, ROBUST], ids=["squared", "correntropy"])
+@pytest.mark.parametrize(("kind", "settings"), [(ELMRegressor, ELM), (KernelELMRegressor, KERNEL)])
+def test_uneven_and_empty_chunks(on_cluster, rows, kind, settings, loss):
+    X, y = rows
+    ours, local = kind(**settings, **loss).fit(chunked(X), da.from_array(y, 900)), kind(**settings, **loss).fit(X, y)
+    assert_same(ours, local, X)
+    np.testing.assert_allclose(ours.robust_weights_, local.robust_weights_, atol=1e-8)
+
+
+def test_iterated_centres(rows):
+    rng = np.random.default_rng(1)
+    X = rng.normal(size=(30_000, 4))
+    y = np.sin(X[:, 0] * X[:, 1]) + rng.normal(0, 0.1, len(X))
+    settings = {**KERNEL, "n_centers": 600, "gamma": 0.5}
+    ours = KernelELMRegressor(**settings).fit(da.from_array(X, (7000, 4)), y)
+    assert "conjugate" in ours.solver_
+    assert_same(ours, KernelELMRegressor(**settings).fit(X, y), X[:2000])
+
+
+def test_a_worker_lost_mid_fit(on_cluster, rows, tmp_path):
+    X, y = rows
+    (marker := tmp_path / "calls").write_text("")
+
+    def exit_on_second_call(block):
+        marker.write_text(calls := marker.read_text() + "x")
+        if calls == "xx":
+            os._exit(1)
+        return block
+
+    fatal = da.from_array(X[2000:], -1).map_blocks(exit_on_second_call, meta=X[:0])
+    ours = ELMRegressor(**ELM).fit(da.concatenate([da.from_array(X[:2000], (500, 4)), fatal]), y)
+    assert len(marker.read_text()) > 2
+    assert_same(ours, ELMRegressor(**ELM).fit(X, y), X)
+
+
+def test_frames_weights_and_several_targets(rows):
+    X, y = rows
+    frame = pd.DataFrame(X, columns=NAMES).assign(a=y, b=-y, w=np.arange(len(y)) % 3)
+    kept, lazy = frame[frame.index > 900], dd.from_pandas(frame, npartitions=5)
+    lazy = lazy[lazy.index > 900]
+    ours = ELMRegressor(**ELM).fit(lazy[NAMES], lazy[["a", "b"]], sample_weight=lazy.w)
+    local = ELMRegressor(**ELM).fit(kept[NAMES], kept[["a", "b"]], sample_weight=kept.w)
+    assert list(ours.feature_names_in_) == NAMES
+    np.testing.assert_allclose(ours.predict(lazy[NAMES]).compute(), local.predict(kept[NAMES]), rtol=0, atol=1e-8)
+    with pytest.raises(ValueError, match="feature names"):
+        ours.predict(lazy[NAMES[::-1]])
+
+
+def test_unknown_lengths_and_split_columns(rows):
+    X, y = rows
+    lazy, targets = da.from_array(X, (800, 3)), da.from_array(y, 800)
+    kept = X[:, 0] > 0
+    ours = ELMRegressor(**ELM).fit(lazy[lazy[:, 0] > 0], targets[lazy[:, 0] > 0])
+    assert_same(ours, ELMRegressor(**ELM).fit(X[kept], y[kept]), X)
+
+
+@pytest.mark.parametrize("kind", [ELMRegressor, KernelELMRegressor])
+def test_automatic_choices(rows, kind):
+    X, y = rows[0][:400], rows[1][:400]
+    ours = kind(random_state=0).fit(da.from_array(X, (150, 4)), da.from_array(y, 150))
+    np.testing.assert_allclose(ours.predict(X), kind(random_state=0).fit(X, y).predict(X), atol=1e-3)
+
+
+def test_predict_is_lazy(rows):
+    X, y = rows
+    model, seen = ELMRegressor(**ELM).fit(X, y), []
+    lazy = model.predict(chunked(X).map_blocks(lambda block: seen.append(len(block)) or block, meta=X[:0]))
+    assert isinstance(lazy, da.Array)
+    assert lazy.shape == y.shape
+    assert not seen
+    np.testing.assert_allclose(lazy.compute(), model.predict(X), atol=1e-12)
+
+
+def test_errors_name_the_row_of_the_whole_table(rows):
+    X, y = rows[0].copy(), rows[1]
+    model = ELMRegressor(**ELM).fit(X, y)
+    before = model.predict(X[:5])
+    with pytest.raises(ValueError, match="3000 rows and y has 2999"):
+        model.fit(chunked(X), da.from_array(y[1:]))
+    with pytest.raises(ValueError, match="0 sample"):
+        model.fit(chunked(X)[:0], y[:0])
+    X[2345, 2] = np.nan
+    with pytest.raises(ValueError, match=r"NaN.*X, column 2, first at row 2345"):
+        model.fit(chunked(X), y)
+    np.testing.assert_array_equal(model.predict(X[:5]), before)
+
+
+@pytest.mark.parametrize("name", ["AutoencoderELMRegressor", "FuzzyCRegressor", "CascadedFuzzyCRegressor"])
+def test_other_estimators_refuse(rows, name):
+    with pytest.raises(TypeError, match="Dask"):
+        getattr(elmfast, name)().fit(chunked(rows[0]), rows[1])
+
+
+def test_progress(rows, capsys):
+    X, y = rows
+    ours = ELMRegressor(**ELM, verbose=True).fit(chunked(X), y)
+    assert "chunks" in capsys.readouterr().err
+    assert_same(ours, ELMRegressor(**ELM).fit(X, y), X)

@@ -1,0 +1,263 @@
+"""Every rung of the kernel solvers against dense linear algebra."""
+
+from functools import partial
+
+import numpy as np
+import pytest
+from scipy.spatial.distance import cdist
+from sklearn.kernel_ridge import KernelRidge
+
+from elmfast import KernelELMRegressor, reference
+from elmfast._data.rows import Block, TableRows
+from elmfast._ext import layers
+from elmfast._features.basis import Basis
+from elmfast._features.inputs import InputMap
+from elmfast._features.stages import Radial, Scale
+from elmfast._solvers import choose, iterative
+from elmfast._solvers.center_layer import CenterLayerSolver
+from elmfast._solvers.conjugate import conjugate_gradients
+from elmfast._solvers.features import FeatureSolver
+from elmfast._solvers.kernel import KernelSolver
+from elmfast._solvers.pivots import PivotedCholesky
+from elmfast._threads import use_threads
+
+
+@pytest.fixture(autouse=True)
+def _threads():
+    with use_threads(None):
+        yield
+
+
+def make_rows(n, n_inputs=4, n_targets=1, seed=0):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(n, n_inputs))
+    return X, np.sin(X[:, :1] * X[:, 1:2] + np.arange(n_targets)) + X[:, -1:] + rng.normal(0, 0.1, (n, n_targets))
+
+
+def problem(X, gammas, alpha, *, kernel="gaussian", linear=0.0, intercept=True, n_centers=None):
+    gammas, d = np.array(gammas, float), X.shape[1]
+    nodes_at = partial(Radial, gammas=gammas, weights=np.full(len(gammas), 1 / len(gammas)), kernel=kernel)
+    inputs = InputMap(Scale(np.zeros(d), np.ones(d)), linear_weight=linear)
+    return choose.KernelProblem(inputs, nodes_at, alpha, intercept, n_centers, 0, False, False)
+
+
+def solver_pair(X, Y, *settings, budget=1e12, tolerance=iterative._FINE, **named):
+    """An iterative solver that may spend `budget` before it falls back, and the direct one."""
+    p = problem(X, *settings, **named)
+    arguments = (
+        TableRows.of(Block(X, Y)),
+        Basis(p.inputs.stage, p.nodes_at(X), p.inputs.links),
+        p.alpha,
+        p.fit_intercept,
+    )
+    solver = iterative.IterativeSolver(*arguments, partial(KernelSolver, *arguments), budget)
+    solver.fine = tolerance
+    return solver, KernelSolver(*arguments)
+
+
+def assert_same_model(solver, oracle, weights=None, tolerance=1e-6):
+    solver.solve(weights)
+    oracle.solve(weights)
+    new, _ = make_rows(500, solver.rows.n_inputs, seed=9)
+    np.testing.assert_allclose(solver.model(new), oracle.model(new), rtol=0, atol=tolerance)
+
+
+@pytest.mark.parametrize("n_vectors", [1, 3, 7])
+@pytest.mark.parametrize("n", [1, 191, 431])
+def test_fused_products(isa, n, n_vectors):
+    rng = np.random.default_rng(n)
+    X, Z, V = rng.normal(size=(n, 3)), rng.normal(size=(101, 3)), rng.normal(size=(n_vectors, n))
+    K, H = (reference.gaussian_gram(A, X, gamma=[0.1, 0.8]) for A in (X, Z))
+    for dtype, tolerance in (("float32", 1e-3), ("float64", 1e-11)):
+        layer = layers.radial_layer(X, "gaussian", [0.1, 0.8], [0.5, 0.5], dtype=dtype)
+        np.testing.assert_allclose(layer.apply_symmetric(X, V), V @ K, atol=tolerance)
+    errors, weights = rng.normal(size=(101, n_vectors)), rng.random(101)
+    expected = (H @ V.T + errors) * weights[:, None]
+    projected = layer.back_project(Z, layer.pack_coefficients(V.T), errors, weights)
+    np.testing.assert_allclose(projected, expected.T @ H, atol=1e-10)
+    np.testing.assert_allclose(errors, expected, atol=1e-11)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("kernel", ["gaussian", "wavelet"])
+def test_neighborhoods_and_their_whitener(isa, kernel, dtype):
+    X, _ = make_rows(203)
+    members = layers.neighborhoods(X)
+    distances = cdist(X, X)
+    for row in (0, 7, 31, 202):
+        assert members[row, -1] == row
+        assert set(members[row]) - {row} == set(np.argsort(distances[row, :row])[:31])
+    nodes, root = Radial(X, np.array([0.4]), np.ones(1), kernel), np.linspace(0.5, 2, 203)
+    pivots = PivotedCholesky(nodes, X, None, 21, dtype, 0)
+    pivots.grow()
+    entries, whitened = layers.whiten_locally(nodes.layer, X, members, pivots.factor, 4, root, 0.1)
+    G = np.zeros((203, 203))
+    np.add.at(G, (np.arange(203)[:, None], members), entries)
+    left = root * (nodes(X) - pivots.factor[:, 4:] @ pivots.factor[:, 4:].T) * root[:, None] + 0.1 * np.eye(203)
+    np.testing.assert_allclose((G @ left @ G.T)[:32, :32], np.eye(32), atol=1e-4)
+    np.testing.assert_allclose(np.diag(G @ left @ G.T), 1, atol=1e-4)
+    np.testing.assert_allclose(whitened, G @ (root[:, None] * pivots.factor), atol=1e-4)
+
+
+def test_conjugate_gradients_gives_up_early():
+    diagonal, products = np.geomspace(1, 1e8, 500), []
+
+    def apply(V):
+        products.append(1)
+        return V * diagonal
+
+    assert conjugate_gradients(apply, np.copy, np.ones((1, 500)), lambda r, _: np.abs(r).max() / 1e-9, 50) is None
+    assert len(products) < 10
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"gammas": [0.1], "alpha": 0.1},
+        {"gammas": [0.05, 0.4, 3.2], "alpha": 0.01, "linear": 0.3},
+        {"gammas": [0.2], "alpha": 0.05, "kernel": "wavelet", "intercept": False},
+    ],
+    ids=["one scale", "sum and linear", "wavelet"],
+)
+def test_iterative_equals_direct(isa, settings):
+    solver, direct = solver_pair(*make_rows(901), **settings)
+    assert_same_model(solver, direct)
+    assert solver.method == "conjugate gradients"
+    np.testing.assert_allclose(solver.residuals(), direct.residuals(), atol=1e-6)
+
+
+@pytest.mark.parametrize(("gamma", "alpha"), [(0.02, 1e-6), (0.5, 1e-5), (20, 1e-7)])
+def test_tiny_ridge_and_duplicate_rows(gamma, alpha):
+    X, Y = make_rows(800)
+    solver, direct = solver_pair(np.vstack([X, X[:200]]), np.vstack([Y, Y[:200] + 0.1]), [gamma], alpha)
+    assert_same_model(solver, direct)
+
+
+@pytest.mark.parametrize("n_targets", [2, 9])
+def test_targets_of_any_scale(n_targets):
+    X, Y = make_rows(700, n_targets=n_targets)
+    scales = np.geomspace(1e-30, 1e30, n_targets)
+    solver, direct = solver_pair(X, np.column_stack([(Y + 1000) * scales, np.full(700, 0.1)]), [0.3], 0.1)
+    solver.solve(None)
+    direct.solve(None)
+    assert solver.method == "conjugate gradients"
+    np.testing.assert_allclose((solver.model(X) - direct.model(X)) / [*scales, 1], 0, atol=1e-6)
+
+
+def test_reweighting_from_the_last_solution():
+    X, Y = make_rows(900)
+    Y[::30] = 99999
+    rng, kept = np.random.default_rng(0), Y[:, 0] < 100
+    solver, direct = solver_pair(X, Y, [0.1, 0.8], 0.05, linear=0.1)
+    solver.approach(None)
+    for weights in (kept * 1.0, kept * rng.random(900), kept * 10 ** rng.uniform(-3, 3, 900)):
+        assert_same_model(solver, direct, weights)
+    assert solver.n_centers == kept.sum()
+    solver.approach(kept * 1.0)
+    solver.finish()
+    direct.solve(kept * 1.0)
+    np.testing.assert_allclose(solver.model(X), direct.model(X), rtol=0, atol=1e-6)
+
+
+def test_the_later_rungs():
+    X, Y = make_rows(900)
+    solver, direct = solver_pair(X, Y, [2], 1e-3, tolerance=iterative._FINEST)
+    solver.low_rank_failed = True
+    assert_same_model(solver, direct, tolerance=1e-9)
+    assert solver.method == "conjugate gradients"
+    solver, direct = solver_pair(X, Y, [0.5], 1e-9, budget=3e8)
+    assert_same_model(solver, direct, tolerance=0)
+    assert solver.method == "direct"
+
+
+@pytest.mark.parametrize(("gammas", "alpha"), [([0.1], 0.1), ([0.1, 0.8, 6.4], 0.01)])
+def test_leave_one_out_without_the_inverse(gammas, alpha):
+    X, Y = make_rows(1500)
+    weights = np.where(np.arange(1500) % 10, np.random.default_rng(0).uniform(0.5, 2, 1500), 0)
+    solver, direct = solver_pair(X, Y, gammas, alpha, linear=0.1)
+    solver.approach(weights)
+    direct.solve(weights)
+    ours, exact = solver.held_out(), direct.held_out()
+    assert np.std(ours.residuals - exact.residuals) < 0.1 * np.std(exact.residuals)
+    assert np.quantile(np.abs(np.log(ours.deviation / exact.deviation)), 0.95) < 0.15
+
+
+@pytest.mark.parametrize("n", [2000, 3001])
+def test_a_few_thousand_rows_equal_kernel_ridge(n):
+    X, Y = make_rows(n, 6)
+    ours = KernelELMRegressor(gamma=0.1, alpha=0.1, standardize=False, fit_intercept=False).fit(X, Y)
+    theirs = KernelRidge(kernel="rbf", gamma=0.1, alpha=0.1).fit(X, Y)
+    np.testing.assert_allclose(ours.predict(X[:500] + 0.3), theirs.predict(X[:500] + 0.3), rtol=0, atol=1e-9)
+
+
+def test_more_rows_than_a_32_bit_index_can_square():
+    X, Y = make_rows(46_400, 2)
+    model = KernelELMRegressor(gamma=0.05, alpha=100.0, standardize=False, fit_intercept=False).fit(X, Y)
+    assert (model.n_centers_, model.solver_) == (46_400, "conjugate gradients")
+    # The normal equations say that each coefficient is its row's residual over the ridge.
+    coefficients = model.model_.stages[-1].coefficients[-200:]
+    predicted = reference.gaussian_gram(X[-200:], X, gamma=0.05) @ model.model_.stages[-1].coefficients
+    np.testing.assert_allclose(Y[-200:] - predicted, 100 * coefficients, atol=1e-6)
+
+
+def nystrom_columns(solver, X):
+    values, vectors = np.linalg.eigh(reference.gaussian_gram(solver.nodes.centers, gamma=0.7))
+    return np.column_stack([reference.gaussian_gram(X, solver.nodes.centers, gamma=0.7) @ vectors / values**0.5, X])
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize("sample_size", [3000, 900], ids=["all rows", "iterated"])
+def test_nystrom_is_ridge_on_whitened_columns(sample_size, intercept):
+    X, Y = make_rows(3000, n_targets=2)
+    settings = problem(X, [0.7], 0.01, linear=1.0, intercept=intercept, n_centers=100)
+    solver = choose.kernel_solver(TableRows.of(Block(X, Y)), settings)
+    solver.sample_size, solver.patience = sample_size, 50
+    H = np.column_stack([nystrom_columns(solver, X), np.ones((3000, int(intercept)))])
+    for weights in (np.ones(3000), np.arange(3000) % 7 / 3):
+        solver.solve(weights)
+        inverse = np.linalg.inv(H.T * weights @ H + 0.01 * np.diag(np.arange(H.shape[1]) < 104))
+        fitted = H @ inverse @ (H.T * weights @ Y)
+        assert np.std(solver.model(X) - fitted) < 3e-6
+    assert (solver.n_centers, "conjugate" in solver.method) == (100, sample_size < 3000)
+    held_out = (Y - fitted) / (1 - weights * np.sum(H @ inverse * H, axis=1))[:, None]
+    assert np.std(solver.held_out().residuals - held_out) < (0.1 * held_out.std() if sample_size < 3000 else 1e-7)
+
+
+@pytest.mark.parametrize("alpha", [0, 1e-3])
+def test_centres_that_add_nothing_are_left_out(alpha):
+    X, Y = make_rows(40)
+    model = KernelELMRegressor(gamma=0.5, alpha=alpha, n_centers=100).fit(np.tile(X, (10, 1)), np.tile(Y, (10, 1)))
+    exact = KernelELMRegressor(gamma=0.5, alpha=alpha / 10).fit(X, Y)
+    assert model.n_centers_ == 40
+    np.testing.assert_allclose(model.predict(X), exact.predict(X), atol=1e-7)
+
+
+def test_auto_turns_to_centres(monkeypatch):
+    X, Y = make_rows(1200)
+    monkeypatch.setattr(choose, "EXACT_ROWS", 1000)
+    monkeypatch.setattr(choose, "AUTO_CENTERS", 200)
+    fits = [KernelELMRegressor(gamma=0.2, alpha=0.1, random_state=0).fit(X[:n], Y[:n]) for n in (1000, 1200)]
+    assert [(fit.n_centers_, fit.solver_) for fit in fits] == [(1000, "direct"), (200, "nystrom")]
+    assert fits[1].score(X, Y) > fits[0].score(X, Y) - 0.01
+
+
+def test_a_wide_layer_reuses_its_factor():
+    X, Y = make_rows(1100)
+    rng = np.random.default_rng(0)
+    inputs = problem(X, [1], 0.5, linear=0.2).inputs
+    nodes = Radial(X, np.ones(1), np.ones(1), center_gammas=rng.uniform(0, 0.05, 1100))
+    arguments = TableRows.of(Block(X, Y)), Basis(inputs.stage, nodes, inputs.links), 0.5, True
+    solver, direct = CenterLayerSolver(*arguments), FeatureSolver(*arguments)
+    solver._patience = lambda: 40
+    for weights in (None, rng.uniform(0.5, 1, 1100)):
+        assert_same_model(solver, direct, weights, 1e-9)
+    assert solver.method == "conjugate gradients"
+    np.testing.assert_allclose(solver.held_out().residuals, direct.held_out().residuals, atol=1e-9)
+
+
+@pytest.mark.parametrize("n_centers", [None, 300])
+def test_threads_do_not_change_the_answer(n_centers):
+    X, Y = make_rows(5000)
+    model = partial(KernelELMRegressor, gamma=0.2, alpha=0.1, n_centers=n_centers, random_state=0)
+    one, two = (model(n_threads=count).fit(X, Y).predict(X[:300]) for count in (1, 2))
+    np.testing.assert_allclose(one, two, rtol=0, atol=1e-9)
