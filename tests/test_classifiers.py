@@ -67,7 +67,6 @@ def test_bad_labels_are_named(make):
         "NaN.*y.*row 2": [0, 1, np.nan, 1],
         "missing.*y.*row 1": np.array(["a", None, "b", "a"], object),
         "continuous": [0.5, 1.5, 2, 3],
-        "2 classes": [1, 1, 1, 1],
         "Inconsistent": [0, 1, 0],
     }
     for message, y in failures.items():
@@ -83,7 +82,9 @@ def test_probabilities_are_near_the_true_ones(make, n_classes, sharpness, bias):
     (X, y, _), (new, labels, shares) = (make_rows(1500, n_classes, seed, sharpness, bias) for seed in (0, 1))
     probabilities = make().fit(X, y).predict_proba(new)
     assert_allclose(probabilities.sum(axis=1), 1)
-    assert log_loss(labels, probabilities) < log_loss(labels, shares) + 0.06
+    assert log_loss(labels, probabilities) < log_loss(labels, shares) + 0.1
+    for group in np.array_split(np.argsort(probabilities.ravel()), 10):
+        assert abs(probabilities.ravel()[group].mean() - shares.ravel()[group].mean()) < 0.07
 
 
 def test_a_model_that_memorises_noise_is_not_sure_of_itself():

@@ -132,6 +132,16 @@ def test_recovers_from_a_long_run_of_one_row(settings):
     assert error(feed(model, X[300:], y[300:])) < 2 * before
 
 
+@pytest.mark.parametrize("forgetting", [1.0, 0.999])
+def test_a_stream_that_starts_stuck_waits_for_its_inputs_to_move(forgetting):
+    X, y = make_rows(9300)
+    X[3:9000], y[3:9000] = X[3], truth(X[3:4]) + y[3:9000] - truth(X[3:9000])
+    model = feed(given(forgetting=forgetting), X, y, (600, 100))
+    wanted = given().fit(X, y, forgetting ** np.arange(len(X))[::-1])
+    assert model.held_rows_.n_stored < 5000
+    assert_allclose(model.predict(NEW), wanted.predict(NEW), atol=1e-8)
+
+
 ROBUST = [{"loss": "correntropy"}, {"loss": "correntropy", "bandwidth": 0.5}, {"alpha": "auto"}]
 
 

@@ -23,12 +23,10 @@ def softmax(scores: Array, slope: float) -> Array:
     return shares / shares.sum(axis=1, keepdims=True)
 
 
-def fit_slope(targets: Array, residuals: Array, weights: Array | None) -> float:
-    """The likeliest slope for ±1 targets. Rows whose residual is NaN are left out."""
+def _labelled_scores(targets: Array, residuals: Array, weights: Array | None) -> tuple[Array, Array, float]:
+    """The usable rows' scores, their weights summing to 1, and the mean score of the true class."""
     weights = np.ones(len(targets)) if weights is None else weights
     rows = np.flatnonzero((weights > 0) & np.isfinite(residuals).all(axis=1))
-    if not len(rows):
-        return 1.0
     if len(rows) * targets.shape[1] > _MOST_SCORES:
         rows = np.random.default_rng(0).choice(rows, _MOST_SCORES // targets.shape[1] + 1, replace=False)
     weights, truth = weights[rows] / weights[rows].sum(), per_class(targets[rows]).argmax(axis=1)
@@ -36,7 +34,11 @@ def fit_slope(targets: Array, residuals: Array, weights: Array | None) -> float:
     scores = per_class(np.clip(targets[rows] - residuals[rows], -3, 3))
     # As if one more row had a label drawn at random, so that the slope is finite when no row is misclassified.
     doubt = 1 / (len(rows) + 1)
-    wanted = weights @ ((1 - doubt) * scores[np.arange(len(rows)), truth] + doubt * scores.mean(axis=1))
+    true_scores = (1 - doubt) * scores[np.arange(len(rows)), truth] + doubt * scores.mean(axis=1)
+    return scores, weights, float(weights @ true_scores)
+
+
+def _likeliest_slope(scores: Array, weights: Array, wanted: float) -> float:
     (low, high), slope = _SLOPES, 2.0
     for _ in range(_STEPS):  # Newton's method, kept within a bracket: the expected score rises with the slope
         weighted = softmax(scores, slope) * scores
@@ -49,3 +51,15 @@ def fit_slope(targets: Array, residuals: Array, weights: Array | None) -> float:
         if abs(slope - previous) <= 1e-9 * slope:
             break
     return float(slope)
+
+
+def fit_slope(targets: Array, residuals: Array, weights: Array | None) -> float:
+    """The likeliest slope for ±1 targets. Rows whose residual is NaN are left out."""
+    return _likeliest_slope(*_labelled_scores(targets, residuals, weights))
+
+
+def held_out_log_loss(targets: Array, residuals: Array, weights: Array | None) -> float:
+    """The mean log loss at that slope."""
+    scores, weights, true_score = _labelled_scores(targets, residuals, weights)
+    slope = _likeliest_slope(scores, weights, true_score)
+    return float(weights @ np.logaddexp.reduce(slope * scores, axis=1) - slope * true_score)

@@ -42,9 +42,10 @@ def distinct_classes(labels: Array) -> Array:
         classes = np.unique(labels)
     except TypeError:
         raise TypeError("The labels in y must be all strings or all numbers.") from None
-    if len(classes) < 2:
-        raise ValueError(f"A classifier needs at least 2 classes, but y has {len(classes)} class(es).")
-    check_classification_targets(classes[np.arange(2 * len(classes)) // 2])  # twice each, or it warns of a regression
+    if not len(classes):
+        raise ValueError("y has 0 sample(s) while a minimum of 1 is required.")
+    if classes.dtype.kind not in "biuU":
+        check_classification_targets(classes.repeat(2))  # twice each, or it warns of a regression
     return classes
 
 
@@ -55,11 +56,11 @@ def _decisions(model: Stage, X: Array) -> Array:
 
 def _likeliest(model: Stage, classes: Array, X: Array) -> Array:
     scores = model(X)
-    return classes.take(scores[:, 0] > 0 if scores.shape[1] == 1 else scores.argmax(axis=1))
+    return classes.take(scores[:, 0] > 0 if len(classes) == 2 else scores.argmax(axis=1))
 
 
-def _probabilities(model: Stage, slope: float, X: Array) -> Array:
-    return softmax(per_class(model(X)), slope)
+def _probabilities(model: Stage, n_classes: int, slope: float, X: Array) -> Array:
+    return softmax(per_class(model(X))[:, :n_classes], slope)
 
 
 class SolvedClassifier(ClassifierMixin, SolvedModel):
@@ -145,4 +146,4 @@ class SolvedClassifier(ClassifierMixin, SolvedModel):
     def predict_proba(self, X: Any) -> Array:
         """Each class's probability, calibrated on out-of-sample scores: (rows, classes)."""
         self._require_fitted()
-        return self._apply(partial(_probabilities, self.model_, self.probability_slope_), X)
+        return self._apply(partial(_probabilities, self.model_, len(self.classes_), self.probability_slope_), X)

@@ -7,17 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from elmfast._data.rows import Block, Rows, TableRows, row_slices
+from elmfast._data.held import HeldRows, moved
+from elmfast._data.rows import Block, Rows, row_slices
 from elmfast._estimators.elm_base import ELMModel
 from elmfast._estimators.parameters import is_auto, seed_from
 from elmfast._loops.deviation import robust_deviation
 from elmfast._loops.screening import Screen
 from elmfast._loops.stream import RECENT_ROWS, Anchor, Policy, Recent, Stream, measure_fading, stacked
-from elmfast._records import Record
 from elmfast._solvers.base import Solver
 from elmfast._solvers.features import FeatureSolver
 from elmfast._threads import use_threads
-from elmfast._tuning.study import Study
 from elmfast._types import Array
 
 _ENOUGH_AT_ONCE = 500  # a first batch of this many rows fixes the features, as `fit` does
@@ -27,25 +26,22 @@ _FEW_ROWS = 8
 _LEAST_ALPHA_SHARE = 1e-3  # of the ridge that `fit` chose
 
 
-class HeldRows(Record):
-    blocks: tuple[Array, ...]  # [X, Y, weight]
-    count: int
-    n_fitted: int  # when the features were last chosen
-    seed: int
-
-    def extended(self, block: Block) -> "HeldRows":
-        weights = np.ones(len(block.X)) if block.weights is None else block.weights
-        blocks = (*self.blocks, np.concatenate([block.X, block.Y, weights[:, None]], axis=1))
-        return HeldRows(blocks, self.count + len(weights), self.n_fitted, self.seed)
-
-    def rows(self, n_inputs: int) -> Rows:
-        table = np.concatenate(self.blocks)
-        weights = None if (table[:, -1] == 1).all() else table[:, -1].copy()
-        return TableRows.of(Block(table[:, :n_inputs], table[:, n_inputs:-1], weights))
-
-
 def _counted(block: Block) -> Block:
     return block if block.weights is None or block.weights.all() else block.take(block.weights > 0)
+
+
+def _blocks(rows: Rows | Block) -> Iterable[Block]:
+    if isinstance(rows, Block):
+        return (rows,)
+    return map(rows.take, row_slices(rows.n_rows, rows.n_inputs + rows.n_targets))
+
+
+def _hold(held: HeldRows, blocks: Iterable[Block]) -> tuple[HeldRows, int, Iterable[Block]]:
+    """Take blocks until there are rows enough. Also gives the number of rows taken, and the other blocks."""
+    rest, n_before = iter(blocks), held.n_stored
+    while held.count < _HELD_ROWS and (block := next(rest, None)) is not None:
+        held = held.extended(block)
+    return held, held.n_stored - n_before, rest
 
 
 class StreamingELM(ELMModel):
@@ -81,13 +77,6 @@ class StreamingELM(ELMModel):
     def _report(self, robust: list[float], learned: Stream) -> dict[str, Any]:
         """The estimator's own fitted attributes after a call of `partial_fit`, whose rows got these weights."""
 
-    def _make_solver(self, study: Study) -> FeatureSolver:
-        solver = super()._make_solver(study)
-        # Cross-validation without folds flatters rows that resemble their neighbours, and would undo the folds' choice.
-        share = 1.0 if is_auto(self.alpha) and study.scheme is not None else _LEAST_ALPHA_SHARE
-        self.least_alpha_ = share * float(solver.alpha)
-        return solver
-
     def _keep_solution(self, solver: Solver) -> None:
         assert isinstance(solver, FeatureSolver)
         statistics, policy, n_targets = solver.statistics(solver.weights), self._policy(), solver.rows.n_targets
@@ -97,24 +86,27 @@ class StreamingELM(ELMModel):
         no_targets = np.empty((0, n_targets))
         recent = Recent(np.empty((0, solver.rows.n_inputs)), no_targets, np.empty(0), no_targets)
         alpha, fit_intercept = float(solver.alpha), bool(self.fit_intercept)
-        anchor = Anchor(solver.basis, statistics, fit_intercept, policy, alpha, self.least_alpha_, deviation, recent)
+        least_alpha = _LEAST_ALPHA_SHARE * alpha
+        anchor = Anchor(solver.basis, statistics, fit_intercept, policy, alpha, least_alpha, deviation, recent)
         self.stream_ = Stream(anchor, stacked(solver.coefficients, solver.intercept), Screen())
         self.held_rows_, self.stream_parameters_ = None, self._stream_parameters()
 
     def _begin_stream(self, rows: Rows) -> None:
         """The first call, on a draft."""
-        if rows.n_rows >= _ENOUGH_AT_ONCE:
+        if rows.n_rows >= _ENOUGH_AT_ONCE and moved(rows.take(slice(_ENOUGH_AT_ONCE)).X).mean() > 0.5:
             self._fit_fading(rows)
-            return
-        self._fit_held(HeldRows((), 0, 0, seed_from(self.random_state)).extended(rows.load()))
+        else:
+            self._choose_features(*_hold(HeldRows(rows.n_inputs, seed_from(self.random_state)), _blocks(rows)))
 
-    def _fit_held(self, held: HeldRows) -> None:
+    def _choose_features(self, held: HeldRows, n_new: int, rest: Iterable[Block]) -> None:
         """On a draft. The layer's draws stay the same each time, and so few rows may not fill the user's folds."""
         given = self.random_state, self.cv
         self.random_state, self.cv = held.seed, None
-        self._fit_fading(held.rows(self.n_features_in_))
+        self._fit_fading(held.rows())
         self.random_state, self.cv = given
-        self.held_rows_ = replace(held, n_fitted=held.count) if held.count < _HELD_ROWS else None
+        robust = self._robust_weights()
+        still_held = replace(held, n_fitted=held.count) if held.count < _HELD_ROWS else None
+        self._follow(rest, still_held, [1.0] * n_new if robust is None else robust[-n_new:].tolist())
 
     def _fit_fading(self, rows: Rows) -> None:
         """All the rows choose the features, and then the older ones fade."""
@@ -125,7 +117,7 @@ class StreamingELM(ELMModel):
         if robust is not None:
             rows = rows.with_weights(robust if rows.weights is None else robust * rows.weights)
         statistics = anchor.statistics.faded(0)
-        for block in self._blocks(rows):
+        for block in _blocks(rows):
             if len((block := _counted(block)).X):
                 added = measure_fading(anchor.basis, block, self.forgetting, statistics)
                 statistics = statistics.faded(self.forgetting ** len(block.X)).merge(added)
@@ -133,29 +125,18 @@ class StreamingELM(ELMModel):
         self.stream_ = Stream(anchor, stacked(*anchor.solved[:2]), Screen())
         self.model_ = self.stream_.model()
 
-    @staticmethod
-    def _blocks(rows: Rows) -> Iterable[Block]:
-        return map(rows.take, row_slices(rows.n_rows, rows.n_inputs + rows.n_targets))
-
     def _continue_stream(self, rows: Rows | Block) -> None:
         """Every later call."""
-        blocks: Iterable[Block] = (rows,) if isinstance(rows, Block) else self._blocks(rows)
-        if (held := self.held_rows_) is None:
-            self._follow(blocks, None, [])
-            return
-        # Of a long batch only the first blocks are held.
-        rest, taken = iter(blocks), []
-        while held.count < _HELD_ROWS and (block := next(rest, None)) is not None:
-            held = held.extended(block)
-            taken.append(block)
-        if held.count < min(_GROWTH * held.n_fitted, _HELD_ROWS):
-            self._follow(taken, held, [])
-            return
-        with self._refit() as draft:
-            draft.__dict__.update(self.__dict__)
-            draft._fit_held(held)
-            n_taken, robust = sum(len(block.X) for block in taken), draft._robust_weights()
-            draft._follow(rest, draft.held_rows_, [1.0] * n_taken if robust is None else robust[-n_taken:].tolist())
+        if (held := self.held_rows_) is not None:
+            if held.n_stored > 2 * _HELD_ROWS:
+                held = held.collapsed(self.stream_.anchor.policy.forgetting)
+            held, n_new, rest = _hold(held, _blocks(rows))
+            if held.count >= min(_GROWTH * held.n_fitted, _HELD_ROWS):
+                with self._refit() as draft:
+                    draft.__dict__.update(self.__dict__)
+                    draft._choose_features(held, n_new, rest)
+                return
+        self._follow(_blocks(rows), held, [])
 
     def _follow(self, blocks: Iterable[Block], held: HeldRows | None, robust: list[float]) -> None:
         """`robust` holds the weights of those of the call's rows that have been learned already."""

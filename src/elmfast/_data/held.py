@@ -1,0 +1,48 @@
+"""A stream's first rows, kept until they are enough to choose the features from."""
+
+import numpy as np
+
+from elmfast._data.rows import Block, Rows, TableRows
+from elmfast._records import Record
+from elmfast._types import Array
+
+
+def moved(X: Array) -> Array:
+    """Whether each row after the first differs from the one before."""
+    return (X[1:] != X[:-1]).any(axis=1)
+
+
+class HeldRows(Record):
+    n_inputs: int
+    seed: int
+    blocks: tuple[Array, ...] = ()  # [X, Y, weight]
+    n_stored: int = 0
+    count: int = 0  # a run of rows with the same inputs counts once: it says nothing of how they vary
+    n_fitted: int = 0  # the count when the features were last chosen
+
+    def extended(self, block: Block) -> "HeldRows":
+        X, Y, weights = block
+        weights = np.ones(len(X)) if weights is None else weights
+        opens = not self.blocks or (X[0] != self.blocks[-1][-1, : self.n_inputs]).any()
+        blocks = (*self.blocks, np.concatenate([X, Y, weights[:, None]], axis=1))
+        count = self.count + int(opens) + int(np.count_nonzero(moved(X)))
+        return HeldRows(self.n_inputs, self.seed, blocks, self.n_stored + len(X), count, self.n_fitted)
+
+    def collapsed(self, forgetting: float) -> "HeldRows":
+        """Each run as one row of its mean target, weighted so that every ridge solution stays the same."""
+        table, d = np.concatenate(self.blocks), self.n_inputs
+        table = table[table[:, -1] > 0]
+        opens = np.concatenate([[True], moved(table[:, :d])])
+        # Each row that goes would have aged all the rows before it.
+        weights = table[:, -1] * forgetting ** (np.count_nonzero(~opens) - np.cumsum(~opens))
+        starts = np.flatnonzero(opens)
+        runs, totals = table[starts], np.add.reduceat(weights, starts)
+        sums = np.add.reduceat(table[:, d:-1] * weights[:, None], starts)
+        np.divide(sums, totals[:, None], out=runs[:, d:-1], where=totals[:, None] > 0)
+        runs[:, -1] = totals
+        return HeldRows(d, self.seed, (runs,), len(runs), self.count, self.n_fitted)
+
+    def rows(self) -> Rows:
+        table = np.concatenate(self.blocks)
+        weights = None if (table[:, -1] == 1).all() else table[:, -1].copy()
+        return TableRows.of(Block(table[:, : self.n_inputs], table[:, self.n_inputs : -1], weights))
