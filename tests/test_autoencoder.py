@@ -187,7 +187,7 @@ def test_regressor_is_the_elm_on_the_stack(supervision, variable_weights):
     head = {"n_hidden": 12, "alpha": 1e-3, "input_scale": 2.0, "variable_weights": variable_weights}
     model = AutoencoderELMRegressor(supervision=supervision, head_activation="tanh", **QUICK, **head).fit(X, y)
     codes = StackedAutoencoder(supervision=supervision, **QUICK).fit_transform(X, y)
-    elm = ELMRegressor(activation="tanh", standardize=False, random_state=0, **head).fit(codes, y)
+    elm = ELMRegressor(activation="tanh", random_state=0, **head).fit(codes, y)
     np.testing.assert_allclose(model.predict(X), elm.predict(codes), atol=1e-8)
     np.testing.assert_allclose(model.hidden_layer(X), elm.hidden_layer(codes), atol=1e-12)
     if variable_weights:

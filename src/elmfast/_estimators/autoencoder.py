@@ -91,8 +91,10 @@ class StackModel(Estimator):
         count = min(max(round(self.validation_fraction * len(groups)), 1), len(groups) - 1)
         return rows[np.isin(group, groups[:count])]
 
-    def _train_stack(self, block: Block, rng: np.random.Generator, scheme: Scheme | None = None) -> Stack:
-        return train_stack(self._plan(), block, self._held_back(block, scheme, rng), rng)
+    def _train_stack(
+        self, block: Block, rng: np.random.Generator, scheme: Scheme | None = None, redundancy: float = 1
+    ) -> Stack:
+        return train_stack(self._plan(), block, self._held_back(block, scheme, rng), rng, redundancy)
 
     def _keep_stack(self, stack: Stack) -> Chain:
         self.hidden_layer_sizes_ = stack.sizes

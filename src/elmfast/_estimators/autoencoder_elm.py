@@ -15,11 +15,15 @@ from elmfast._estimators.solved import SolvedRegressor
 from elmfast._features.basis import Basis
 from elmfast._features.stages import Stage, chain
 from elmfast._intervals import Calibration
-from elmfast._loops.correntropy import combined
+from elmfast._loops.correntropy import ACCEPTED, combined
+from elmfast._loops.stack import Stack
 from elmfast._progress import progress
 from elmfast._solvers.base import Folds, HeldOut
 from elmfast._solvers.features import FeatureSolver
+from elmfast._tuning.choose_kernel import choose_kernel
 from elmfast._tuning.folds import N_FOLDS
+from elmfast._tuning.kernel_search import KernelRequest
+from elmfast._tuning.patches import PATCH_ROWS
 from elmfast._tuning.study import Holdout, Study
 from elmfast._types import Array, Indices, Seed
 
@@ -72,6 +76,8 @@ class AutoencoderELMRegressor(StackModel, HasHiddenLayer, SolvedRegressor):
     calibrate : bool or "auto", default="auto"
         Keep residuals for `predict_interval`; "auto" does when the head is tuned. They must come from rows that the
         stack has not seen, which takes up to five more stacks: False saves that time.
+    standardize : bool, default=True
+        Standardise the top code for the ELM. The stack always scales its own inputs.
     fit_intercept : bool, default=True
         Give the ELM an unpenalised intercept.
     n_threads : int or None, default=None
@@ -114,7 +120,6 @@ class AutoencoderELMRegressor(StackModel, HasHiddenLayer, SolvedRegressor):
         "loss": one_of("squared", "correntropy"),
     }
 
-    standardize = True
     n_hidden: int | str
     head_activation: str
     variable_weights: Any
@@ -149,6 +154,7 @@ class AutoencoderELMRegressor(StackModel, HasHiddenLayer, SolvedRegressor):
         tol: float = 1e-3,
         cv: Any = None,
         calibrate: bool | str = "auto",
+        standardize: bool = True,
         fit_intercept: bool = True,
         n_threads: int | None = None,
         random_state: Seed = None,
@@ -179,27 +185,37 @@ class AutoencoderELMRegressor(StackModel, HasHiddenLayer, SolvedRegressor):
         return np.sort(np.random.default_rng(seed).choice(rows, count, replace=False))
 
     def _stack_rows(self, study: Study, left_out: Array) -> Block:
-        kept = np.ones(study.rows.n_rows) if study.robust is None else 1.0 * (study.robust > 0.1 * study.robust.max())
+        kept = (
+            np.ones(study.rows.n_rows)
+            if study.robust is None
+            else 1.0 * (study.robust >= ACCEPTED * study.robust.max())
+        )
         kept[left_out] = 0
         return study.rows.with_weights(combined(study.rows.weights, kept)).load()
+
+    def _stack_on(self, block: Block, study: Study) -> Stack:
+        redundancy = study.ridge_growth(study.trusted(PATCH_ROWS)) if study.scheme else 1.0
+        return self._train_stack(block, np.random.default_rng(self.seed_), study.scheme, redundancy)
 
     def _solver_on(self, encoder: Stage, head: ELMRegressor, study: Study, weights: Array | None) -> FeatureSolver:
         """Let the head make its choices on the codes, then put the stack in front of it."""
         X, Y, _ = study.rows.load()
         codes = stack_rows(lambda which: encoder(X[which]), len(X), max(X.shape[1], *self.hidden_layer_sizes_))
         rows = TableRows.of(Block(codes, Y, weights))
-        on_codes = Study(rows, Holdout(), "squared", standardize=False, fit_intercept=self.fit_intercept, merge=False)
-        on_codes.scheme = study.scheme
+        on_codes = Study(rows, Holdout(), "squared", self.standardize, self.fit_intercept, merge=False)
+        on_codes.scheme, on_codes.runs, on_codes.in_time = study.scheme, study.runs, study.in_time
         chosen = head._make_solver(on_codes)
         basis = Basis(chain(encoder, chosen.basis.inputs), chosen.basis.nodes)
         return FeatureSolver(study.rows, basis, chosen.alpha, self.fit_intercept)
 
     def _make_solver(self, study: Study) -> FeatureSolver:
         self.seed_ = seed = seed_from(self.random_state)
+        if study.runs is not None:
+            choose_kernel(study, KernelRequest())  # discards the rows whose carried-forward lab value has gone stale
         if study.loss == "correntropy":
             study.robust = self._find_outliers(study, seed)
         block = self._stack_rows(study, self._spared_rows(study, seed))
-        self.encoder_ = self._keep_stack(self._train_stack(block, np.random.default_rng(seed), study.scheme))
+        self.encoder_ = self._keep_stack(self._stack_on(block, study))
         head = self._head(seed)
         solver = self._solver_on(self.encoder_, head, study, study.weights)
         for name in ("n_hidden_", "input_scale_", "alpha_", "variable_weights_", "hidden_weights_", "hidden_bias_"):
@@ -225,7 +241,7 @@ class AutoencoderELMRegressor(StackModel, HasHiddenLayer, SolvedRegressor):
             if not np.any(block.weights):
                 residuals[test] = held_out.residuals[test]
                 continue
-            stack = self._train_stack(block, np.random.default_rng(self.seed_), study.scheme)
+            stack = self._stack_on(block, study)
             solver = self._solver_on(stack.encoder, head, study, block.weights)
             solver.solve(block.weights)
             residuals[test] = block.Y[test] - solver.model(block.X[test])

@@ -95,12 +95,14 @@ def _summary(values: Array, weights: Array | None, name: str) -> Summary:
 class _Training:
     """The table is read where it lies and scaled a tile at a time. Besides it, only one layer's codes are held."""
 
-    def __init__(self, plan: StackPlan, block: Block, held_back: Indices, rng: np.random.Generator) -> None:
+    def __init__(
+        self, plan: StackPlan, block: Block, held_back: Indices, rng: np.random.Generator, redundancy: float
+    ) -> None:
         self.plan, self.rng, self.habits, self.held_back = plan, rng, _HABITS[plan.activation], held_back
         counts = np.ones(len(block.X), bool) if block.weights is None else block.weights > 0
         counts[held_back] = False
         self.rows, self.weights = np.flatnonzero(counts), block.weights
-        self.effective_rows = float(len(self.rows))
+        self.effective_rows = len(self.rows) / redundancy
         if block.weights is not None:
             self.weights = block.weights / block.weights[self.rows].mean()
             self.effective_rows /= np.square(self.weights[self.rows]).mean()
@@ -189,9 +191,14 @@ class _Training:
         return self._chain(self.scale, [(weights, layers[0][1]), *layers[1:]])
 
 
-def train_stack(plan: StackPlan, block: Block, held_back: Indices, rng: np.random.Generator) -> Stack:
-    """`block.Y` has no columns when there is no target. The `held_back` rows decide when to stop, and teach nothing."""
-    training = _Training(plan, block, held_back, rng)
+def train_stack(
+    plan: StackPlan, block: Block, held_back: Indices, rng: np.random.Generator, redundancy: float
+) -> Stack:
+    """`block.Y` has no columns when there is no target. The `held_back` rows decide when to stop, and teach nothing.
+
+    `redundancy` is how many rows it takes to say something new, as in a record that is sampled faster than it moves.
+    """
+    training = _Training(plan, block, held_back, rng, redundancy)
     (n_rows, n_inputs), n_targets = block.X.shape, block.Y.shape[1]
     sizes = plan.hidden_layer_sizes or layer_sizes(len(training.rows), n_targets)
     n_weights = sum(a * b for a, b in zip((n_inputs, *sizes), (*sizes, n_targets), strict=True))
