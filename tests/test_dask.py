@@ -92,9 +92,9 @@ def test_a_worker_lost_mid_fit(on_cluster, rows, tmp_path):
 
 def test_frames_weights_and_several_targets(rows):
     X, y = rows
-    frame = pd.DataFrame(X, columns=NAMES).assign(a=y, b=-y, w=np.arange(len(y)) % 3)
+    frame = pd.DataFrame(X, columns=NAMES).assign(a=y, b=-y, w=np.arange(len(y)) % 3, at=np.arange(len(y)))
     kept, lazy = frame[frame.index > 900], dd.from_pandas(frame, npartitions=5)
-    lazy = lazy[lazy.index > 900]
+    lazy = lazy[lazy["at"] > 900]
     ours = ELMRegressor(**ELM).fit(lazy[NAMES], lazy[["a", "b"]], sample_weight=lazy.w)
     local = ELMRegressor(**ELM).fit(kept[NAMES], kept[["a", "b"]], sample_weight=kept.w)
     assert list(ours.feature_names_in_) == NAMES

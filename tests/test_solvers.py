@@ -192,11 +192,11 @@ def test_a_few_thousand_rows_equal_kernel_ridge(n):
 
 def test_more_rows_than_a_32_bit_index_can_square():
     X, Y = make_rows(46_400, 2)
-    model = KernelELMRegressor(gamma=0.05, alpha=100.0, standardize=False, fit_intercept=False).fit(X, Y)
+    model = KernelELMRegressor(gamma=0.01, alpha=100.0, standardize=False, fit_intercept=False).fit(X, Y)
     assert (model.n_centers_, model.solver_) == (46_400, "conjugate gradients")
     # The normal equations say that each coefficient is its row's residual over the ridge.
     coefficients = model.model_.stages[-1].coefficients[-200:]
-    predicted = reference.gaussian_gram(X[-200:], X, gamma=0.05) @ model.model_.stages[-1].coefficients
+    predicted = reference.gaussian_gram(X[-200:], X, gamma=0.01) @ model.model_.stages[-1].coefficients
     np.testing.assert_allclose(Y[-200:] - predicted, 100 * coefficients, atol=1e-6)
 
 

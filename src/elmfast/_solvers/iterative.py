@@ -31,8 +31,9 @@ from elmfast._types import Array, Indices
 # Errors of prediction, as shares of the target's deviation.
 _ROUGH, _FINE, _FINEST = 1e-3, 4e-7, 1e-10
 _FINEST_ROWS = 4096
-# Bounds on the condition number: for iterating in float32, for a float32 Cholesky, and for iterating at all.
+# Bounds on the condition number: for a low-rank factor in float32, for a float32 Cholesky, and for iterating at all.
 _SINGLE, _SINGLE_FACTOR, _DOUBLE = 3e6, 1e9, 1e14
+_LEAST_REACH, _MOST_REACH = 100, 1e4  # by how much a round of float32 products must, and can, cut the residual
 _FACTOR_BYTES = 640e6
 
 
@@ -140,7 +141,12 @@ class IterativeSolver(Solver):
         step, plain, setup, with_neighbors = outlook = self._outlook(self.pivots)
         # The estimate can be far too gloomy for narrow scales, so a trial that costs little is always made.
         if min(plain, setup + with_neighbors, 8 * (setup + 6 * step)) < budget:
-            yield self._make_low_rank(outlook.wants_neighbors or self.needs_held_out), single, budget / step
+            low_rank = self._make_low_rank(outlook.wants_neighbors or self.needs_held_out)
+            # Each round in float32 ends with a product in float64, which only a long iteration pays for.
+            if single or (self.reach > _LEAST_REACH and with_neighbors > 20 * step):
+                yield low_rank, True, budget / step
+            if not single:
+                yield low_rank, False, budget / step
 
     def _ladder(self, condition: float) -> Iterator[tuple[Operator, bool, float]]:
         """A preconditioner, whether to iterate in float32, and how many steps are worth taking."""
@@ -207,7 +213,7 @@ class IterativeSolver(Solver):
         ):
             self._move_to(np.zeros_like(cold))
             residual = cold
-        reach = np.clip(1e9 / self.condition, 300, 1e4) if single else np.inf  # of one round
+        reach = np.clip(self.reach, _LEAST_REACH, _MOST_REACH) if single else np.inf
         for attempt in count():
             if (left := excess(residual)) <= 1:
                 break
@@ -226,6 +232,7 @@ class IterativeSolver(Solver):
     def _iterate(self, weights: Array | None, tolerance: float) -> bool:
         previous, self.root = self.root, np.ones(len(self.Y)) if weights is None else np.sqrt(weights)
         self.condition = float(np.sum(self.root**2 * self.prior) / self.alpha)
+        self.reach = float(2e7 * self.alpha / (np.linalg.norm(self.root**2) * self.nodes.weights.sum()))
         summary = Summary.of(self.Y, weights)
         self.offset = summary.mean * self.fit_intercept
         self.targets = np.subtract(self.Y.T, self.offset[:, None], order="C")

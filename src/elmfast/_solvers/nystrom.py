@@ -35,6 +35,7 @@ def _whitened(basis: Basis, lower: Array, X: Array) -> Array:
 
 
 def _measure_whitened(basis: Basis, lower: Array, precision: Precision, block: Block) -> Statistics:
+    lower = np.require(lower, requirements="CA")  # a Dask worker unpickles it in place
     strips = map(block.take, row_slices(len(block.X), min(len(lower), 400)))
     parts = (measure(Columns(_whitened(basis, lower, X), Y), weights, precision) for X, Y, weights in strips)
     return reduce(Statistics.merge, parts)
