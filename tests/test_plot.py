@@ -1,6 +1,7 @@
 import matplotlib
 import matplotlib.pyplot as plt
 import numpy as np
+import pandas as pd
 import pytest
 from saved.write import fit_small, plant_rows, small
 from sklearn.exceptions import NotFittedError
@@ -51,6 +52,14 @@ def test_rejected_rows(spoilt):
     ax = plot.rejected_rows(*spoilt, x=X["feed"])
     assert ax.get_xlabel() == "feed"
     assert drawn(ax)["rejected (2)"][:, 0].tolist() == X["feed"][[3, 40]].tolist()
+
+
+@pytest.mark.parametrize("zone", [None, "Asia/Shanghai"])
+def test_times_get_short_labels(spoilt, zone):
+    times = pd.date_range("2024-03-01", periods=80, freq="h", tz=zone)
+    for ax in (plot.rejected_rows(*spoilt, x=times), plot.memberships(fit_small("FuzzyCRegressor"), X, x=times)):
+        assert ax.get_xlabel() == "time"
+        assert max(len(label.get_text()) for label in ax.get_xticklabels()) <= 6
 
 
 def test_input_weights_are_named_and_sorted():

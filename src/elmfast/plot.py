@@ -52,6 +52,13 @@ def _positions(x: Any, n_rows: int) -> Array:
     return positions
 
 
+def _label_positions(ax: "Axes", x: Any) -> None:
+    dates, locator = import_extra("matplotlib.dates", "plot"), ax.xaxis.get_major_locator()
+    if is_time := isinstance(locator, dates.DateLocator):
+        ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator, locator.tz))  # full dates overlap
+    ax.set_xlabel(_name(x, "row" if x is None else "time" if is_time else "x"))
+
+
 def predictions(
     model: Any, X: Any, y: Any, *, coverage: float | None = 0.9, target: int = 0, ax: "Axes | None" = None
 ) -> "Axes":
@@ -73,7 +80,7 @@ def predictions(
         ax.plot(measured[~inside], predicted[~inside], ".", color="C3", label="outside its interval")
     ax.axline((measured[0], measured[0]), slope=1, color="0.4", linewidth=1, linestyle="--")
     ax.set(xlabel=f"measured {_name(y, 'value')}", ylabel=f"predicted {_name(y, 'value')}")
-    ax.legend(loc="upper left")
+    ax.legend()
     return ax
 
 
@@ -86,7 +93,8 @@ def rejected_rows(model: Any, y: Any, *, x: Any = None, target: int = 0, ax: "Ax
     measured, positions, ax = _target_column(y, target, len(rejected)), _positions(x, len(rejected)), _axes(ax)
     ax.plot(positions[~rejected], measured[~rejected], ".", color="C0", alpha=0.6, label=f"kept ({np.sum(~rejected)})")
     ax.plot(positions[rejected], measured[rejected], "x", color="C3", label=f"rejected ({rejected.sum()})")
-    ax.set(xlabel=_name(x, "row" if x is None else "x"), ylabel=_name(y, "target"))
+    _label_positions(ax, x)
+    ax.set_ylabel(_name(y, "target"))
     ax.legend()
     return ax
 
@@ -137,7 +145,8 @@ def memberships(model: Any, X: Any = None, y: Any = None, *, x: Any = None, ax: 
     labels, colors = [f"model {number}" for number in numbers], [f"C{number}" for number in numbers]
     ax.stackplot(positions[order], shares[order].T, labels=labels, colors=colors, step="mid", linewidth=0)
     ax.margins(0)
-    ax.set(xlabel=_name(x, "row" if x is None else "x"), ylabel="membership")
+    _label_positions(ax, x)
+    ax.set_ylabel("membership")
     ax.legend(loc="upper right")
     return ax
 
