@@ -13,6 +13,7 @@ from elmfast._loops.outliers import (
     Errors,
     Yardstick,
     find_cut,
+    first_cut,
     measure_errors,
     suspected_cut,
 )
@@ -47,16 +48,16 @@ class Reweighted(NamedTuple):
     held_out: HeldOut | None  # of the last solve but one
 
 
-def _convex_start(solver: Solver, Y: Array) -> Array:
-    """The loss is not convex. So start from Huber's, with a ridge that shrinks to the solver's own."""
+def _stiff_start(solver: Solver, Y: Array) -> Array:
+    """The loss is not convex. So start from Huber's weights and a large ridge, which then shrinks to the solver's own."""
     base = solver.rows.weights
-    held_out = HeldOut(Y)
-    for stiffness in (100, 10, 1):
-        sizes = np.abs(measure_errors(held_out, Y, base).sizes)
-        solver.approach(combined(base, 1.5 / np.maximum(sizes, 1.5) / stiffness * (sizes < 1e6)))
-        held_out = solver.held_out()
-    errors = measure_errors(held_out, Y, base)
-    return automatic_weights(errors, suspected_cut(errors.counted(base)) or WIDE)
+    sizes = np.abs(measure_errors(HeldOut(Y), Y, base).sizes)
+    robust = 1.5 / np.maximum(sizes, 1.5) * (sizes < 1e6)
+    for stiffness, find in ((100, first_cut), (10, suspected_cut)):
+        solver.approach(combined(base, robust / stiffness))
+        errors = measure_errors(solver.held_out(), Y, base)
+        robust = automatic_weights(errors, find(errors.counted(base)) or WIDE)
+    return robust
 
 
 class _LiteralJudge:
@@ -105,8 +106,8 @@ class Correntropy(NamedTuple):
         judge: _LiteralJudge | _HeldOutJudge
         if self.bandwidth is None:
             Y = solver.rows.map_rows(attrgetter("Y"))
-            robust = _convex_start(solver, Y) if start is None else start
-            find = find_cut if start is None or start.all() else suspected_cut
+            robust = _stiff_start(solver, Y) if start is None else start
+            find = find_cut if robust.all() else suspected_cut
             judge = _HeldOutJudge(Y, find, Cut(np.inf) if self.only_gross else WIDE)
         else:
             robust, judge = np.ones(solver.rows.n_rows), _LiteralJudge(self.bandwidth)

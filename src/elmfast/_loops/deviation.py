@@ -14,10 +14,11 @@ def _median_of_sorted(ordered: Array) -> float:
 def robust_deviation(residuals: Array) -> float:
     """The median size, as a normal deviation. It is positive even when most residuals are exactly 0."""
     sizes = np.sort(np.abs(residuals), axis=None)
-    if (median := _median_of_sorted(sizes)) > 0:
+    # Rounding errors count as 0. The largest sizes may be wild, so they do not say what is rounding.
+    median, moved = _median_of_sorted(sizes), sizes[sizes > 1e-12 * sizes[int(0.7 * (len(sizes) - 1))]]
+    if 2 * len(moved) > len(sizes):
         return _MEDIAN_TO_DEVIATION * median
-    moved = sizes[sizes > 0]
-    if len(moved) < 3:  # too few to be the noise, so they are the outliers
+    if len(moved) < max(3, len(sizes) / 10):  # too few to be the noise, so they are the outliers
         return float(moved[0]) / 100 if len(moved) else 1.0
     return _MEDIAN_TO_DEVIATION * _median_of_sorted(moved) * float(np.sqrt(len(moved) / len(sizes)))
 
@@ -28,8 +29,8 @@ def core_of(values: Array) -> tuple[float, float]:
     lengths = ordered[half:] - ordered[: len(values) - half]
     start = int(np.argmin(lengths))
     center, deviation = _median_of_sorted(ordered[start : start + half + 1]), _MEDIAN_TO_DEVIATION * lengths[start] / 2
-    for _ in range(3):
-        core = ordered[np.abs(ordered - center) <= 3.5 * deviation]
+    for _ in range(4):
+        core = ordered[np.abs(ordered - center) <= 2.6 * deviation]
         center = _median_of_sorted(core)
         deviation = _MEDIAN_TO_DEVIATION * _median_of_sorted(np.sort(np.abs(core - center)))
     return center, deviation

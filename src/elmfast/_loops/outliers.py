@@ -51,11 +51,12 @@ class Cut(NamedTuple):
         return np.maximum(np.abs(errors.sizes) / self.bandwidth, errors.plain_sizes / self.plain_bandwidth)
 
 
-def _local_spread(errors: Array, predictions: Array, some: slice | Array) -> Array | float:
+def _local_spread(errors: Array, predictions: Array, some: slice | Array, deviation: float) -> Array | float:
     """How much larger errors run at each level of the prediction, so that a noisy regime is not taken for outliers."""
     sizes, levels = np.abs(errors[some]), predictions[some]
     n_bins = min(len(sizes) // 24, 32)
-    if n_bins < 2:
+    # Predictions that hardly vary are ordered by the left-out target itself, which would gather the outliers.
+    if n_bins < 2 or levels.std() < deviation / 2:
         return 0.0
     per_bin = len(sizes) // n_bins
     order = np.argsort(levels)[np.linspace(0, len(sizes) - 1, n_bins * per_bin).astype(np.intp)].reshape(n_bins, -1)
@@ -85,7 +86,7 @@ class Yardstick(NamedTuple):
             level, spread = core_of(y[some])
             rounding = 1e-9 * (abs(level) + spread) + 1e-100
             deviation = max(core_of(errors[some])[1], resolution(y[some]) / 2, rounding)
-            made.units[:, target] = (deviation + _local_spread(errors, y - residuals, some)) * held_out.deviation
+            made.units[:, target] = (deviation + _local_spread(errors, y - residuals, some, deviation)) * held_out.deviation
             made.typical_units[target] = np.median(made.units[some, target])
             usual = y[some][np.abs(residuals[some] - offset) <= 2 * NARROWEST_BANDWIDTH * made.units[some, target]]
             made.target_deviations[target] = max(min(usual.std() if len(usual) else 0, 2 * spread or np.inf), rounding)
@@ -134,7 +135,7 @@ def _deepest_valley(sizes: Array) -> tuple[float, float]:
 
 def _has_two_wild_tails(errors: Errors) -> bool:
     """Noise like Cauchy's has no valley, yet it ruins a squared fit, and dropping both tails keeps the mean."""
-    far = np.abs(errors.sizes) > 2 * NARROWEST_BANDWIDTH
+    far = np.abs(errors.sizes) > REJECTION * NARROWEST_BANDWIDTH
     above, total = np.count_nonzero(errors.sizes[far] > 0), np.count_nonzero(far)
     balanced = min(above, total - above) >= max(2, total / 4)
     return bool(balanced and np.minimum(errors.shares[far], 1e6) @ np.minimum(errors.shares[far], 1e6) > len(far) / 4)

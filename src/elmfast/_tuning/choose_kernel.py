@@ -17,7 +17,7 @@ _CHECKED_ROWS = 1024
 _SHRINKS = (1.0, 0.1, 0.01, 1e-3, 1e-5)  # of the Gaussians against the noise: the last leaves a linear model
 _LINEAR_FREEDOMS = (0.1, 100.0)  # the linear weight over the ridge
 _EXPECTED_SHRINK_IN_TIME = 0.03
-_SURPRISE = 0.12  # in log squared error, per decade
+_BOLDER, _SAFER = 0.15, 0.06  # what a decade of shrinking costs each way, in log squared error
 
 
 def _squared_errors(choice: KernelChoice, sample: Sample, weights: Array, folds: Folds, fit_intercept: bool) -> Array:
@@ -68,7 +68,8 @@ def _shrink_on_folds(study: Study, request: KernelRequest, choice: KernelChoice,
     # Folds are noisy judges, so a candidate pays for each decade from what is expected. The future lies further off
     # than any fold, and so asks for more shrinking than the folds show.
     expected = _EXPECTED_SHRINK_IN_TIME if study.in_time else 1.0
-    surprise = _SURPRISE * np.abs(np.log10(np.repeat(_SHRINKS, len(freedoms)) / expected))
+    decades = np.log10(np.repeat(_SHRINKS, len(freedoms)) / expected)
+    surprise = np.maximum(_BOLDER * decades, -_SAFER * decades)
     return candidates[int(np.argmin(parallel_map(error, candidates) + surprise))]
 
 

@@ -6,11 +6,13 @@ from typing import Any
 import numpy as np
 
 from elmfast._solvers.base import Folds
+from elmfast._tuning.patches import evenly
 from elmfast._types import Array, Indices
 
 Scheme = Callable[[Indices], Folds]  # the folds hold positions in the subset
 
 N_FOLDS = 5
+_MOST_COLUMNS = 64
 _GAP = 0.02  # of the record, left out on each side of a held-out block
 
 
@@ -63,6 +65,7 @@ def is_time_ordered(X: Array, Y: Array) -> bool:
     """
     if len(X) < 40:
         return False
+    X, Y = (part[:, evenly(part.shape[1], _MOST_COLUMNS)] for part in (X, Y))
     columns, d = np.hstack([X, Y]), X.shape[1]
     free = ~_sort_keys(columns)
     lags = [3 + len(X) // 50, 4 + len(X) // 30, 6 + len(X) // 20]  # several, as one may be a period

@@ -1,0 +1,136 @@
+"""The automatic correntropy fit drops what is wrong, and only that."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from elmfast import ELMRegressor, KernelELMRegressor, RandomScaleELMRegressor
+from elmfast._loops.deviation import core_of, robust_deviation
+from elmfast._loops.outliers import find_cut, measure_errors
+from elmfast._solvers.base import HeldOut
+
+X_TEST = np.random.default_rng(99).normal(size=(1000, 4))
+
+
+def signal(X):
+    return np.sin(2 * X[:, 0]) + 0.7 * X[:, 1]
+
+
+def error(model):
+    return np.sqrt(np.mean((model.predict(X_TEST) - signal(X_TEST)) ** 2))
+
+
+def rows(n, noise=0.2):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(n, 4))
+    return X, signal(X) + noise * rng.normal(size=n)
+
+
+def raised(y, share):
+    """The first rows moved up by 3 to 10 deviations."""
+    bad = np.arange(len(y)) < share * len(y)
+    return y + bad * np.random.default_rng(1).uniform(3, 10, len(y)) * y.std(), bad
+
+
+def cut_of(residuals):
+    return find_cut(measure_errors(HeldOut(residuals[:, None]), residuals[:, None]))
+
+
+@pytest.mark.parametrize("draw", ["standard_normal", "standard_exponential", "lognormal", "laplace", "gumbel"])
+def test_natural_tails_rarely_pass_for_outliers(draw):
+    noises = [getattr(np.random.default_rng(seed), draw)(size=n) for seed in range(20) for n in (100, 1000)]
+    assert sum(cut_of(noise) is not None for noise in noises) <= 2
+
+
+@pytest.mark.parametrize("share", [0.02, 0.1, 0.4])
+def test_gross_errors_make_a_valley(share):
+    noises = [np.random.default_rng(seed).normal(size=1000) for seed in range(10)]
+    assert all(cut_of(raised(noise, share)[0] * 1.5 - noise / 2) is not None for noise in noises)
+
+
+def test_the_core_is_found_beside_nearly_as_many_outliers():
+    assert_allclose(core_of(raised(np.random.default_rng(0).normal(size=5000), 0.3)[0] * 2 + 5), [5, 2], rtol=0.15)
+
+
+@pytest.mark.parametrize("zero", [0, 1e-16])
+@pytest.mark.parametrize("n_outliers", [1, 3])
+def test_the_deviation_of_mostly_exact_residuals_is_small_but_positive(zero, n_outliers):
+    assert 0 < robust_deviation(np.r_[np.full(99, zero), np.full(n_outliers, 5.0)]) < 0.2
+    noise = np.random.default_rng(0).normal(size=40)
+    assert 0.4 < robust_deviation(np.r_[np.full(60, zero), noise, 1000]) < 1
+
+
+@pytest.mark.parametrize("share", [0.02, 0.2, 0.35])
+@pytest.mark.parametrize("Model", [KernelELMRegressor, RandomScaleELMRegressor, ELMRegressor])
+def test_one_sided_outliers_cost_little_more_than_their_absence(Model, share):
+    X, y = rows(300)
+    dirty, bad = raised(y, share)
+    model = Model(random_state=0).fit(X, dirty)
+    assert model.loss_ == "correntropy"
+    assert model.robust_weights_[bad].max() < 0.1
+    assert np.mean(model.robust_weights_[~bad] > 0.5) > 0.97
+    assert error(model) < (2 if Model is RandomScaleELMRegressor else 1.4) * error(Model(random_state=0, loss="squared").fit(X[~bad], y[~bad]))
+
+
+def test_given_parameters_start_robustly_too():
+    X, y = rows(300)
+    dirty, bad = raised(y, 0.25)
+    model = KernelELMRegressor(gamma=0.3, alpha=0.01, loss="correntropy").fit(X, dirty)
+    assert error(model) < 1.3 * error(KernelELMRegressor(gamma=0.3, alpha=0.01).fit(X[~bad], y[~bad]))
+
+
+@pytest.mark.parametrize("typed", [-200, 99999, 1e30])
+def test_a_mistyped_value_leaves_no_trace(typed):
+    X, y = rows(150)
+    model = KernelELMRegressor().fit(X, np.r_[y[:-1], typed])
+    assert_allclose(model.predict(X), KernelELMRegressor().fit(X[:-1], y[:-1]).predict(X), atol=0.03)
+
+
+def test_a_mistyped_value_is_found_outside_the_tuning_sample():
+    X, y = rows(30_000)
+    y[12_345] = 99999
+    model = ELMRegressor(60, input_scale=2.0, random_state=0).fit(X, y)
+    assert np.flatnonzero(model.robust_weights_ < 0.5).tolist() == [12_345]
+    assert error(model) < 0.6
+
+
+def test_few_rows_with_many_correlated_inputs():
+    rng = np.random.default_rng(0)
+    hidden = rng.normal(size=(560, 3))
+    X, y = hidden @ rng.normal(size=(3, 40)) + 0.1 * rng.normal(size=(560, 40)), hidden @ [1, 1, -1]
+    dirty, _ = raised(y[:60] + 0.1 * rng.normal(size=60), 0.15)
+    assert KernelELMRegressor().fit(X[:60], dirty).score(X[60:], y[60:]) > 0.98
+
+
+def test_whole_number_targets_keep_their_rare_levels():
+    X, y = rows(400)
+    grades = np.round(y / 3)
+    assert np.mean(grades == 0) > 0.7
+    assert KernelELMRegressor(loss="correntropy").fit(X, grades).robust_weights_.min() > 0.8
+    assert KernelELMRegressor().fit(X, np.r_[grades[:-1], 50]).robust_weights_[-1] == 0
+
+
+def test_a_skewed_target_keeps_its_mean():
+    X, _ = rows(800)
+    y = np.exp(0.5 * signal(X) + np.random.default_rng(1).normal(size=800))
+    model = KernelELMRegressor().fit(X, y)
+    assert model.loss_ == "squared"
+    assert model.predict(X).mean() == pytest.approx(y.mean())
+
+
+def test_cauchy_noise_is_not_averaged():
+    X, y = rows(400, noise=0)
+    assert error(KernelELMRegressor().fit(X, y + 0.1 * np.random.default_rng(1).standard_cauchy(400))) < 0.15
+
+
+def test_a_rare_regime_is_learned_not_dropped():
+    X, y = rows(500)
+    rare = X[:, 3] > 1.6
+    assert np.median(KernelELMRegressor().fit(X, y + 8 * rare).predict(X[rare]) - y[rare]) > 7
+
+
+def test_one_bad_target_among_several_drops_its_row():
+    X, y = rows(200)
+    Y = np.column_stack([y, 1000 * X[:, 2] + 100 * np.random.default_rng(1).normal(size=200)])
+    Y[5, 0] = 60
+    assert np.flatnonzero(KernelELMRegressor().fit(X, Y).robust_weights_ < 0.3).tolist() == [5]
