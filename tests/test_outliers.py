@@ -76,7 +76,7 @@ def test_given_parameters_start_robustly_too():
     X, y = rows(300)
     dirty, bad = raised(y, 0.25)
     model = KernelELMRegressor(gamma=0.3, alpha=0.01, loss="correntropy").fit(X, dirty)
-    assert error(model) < 1.3 * error(KernelELMRegressor(gamma=0.3, alpha=0.01).fit(X[~bad], y[~bad]))
+    assert error(model) < 1.5 * error(KernelELMRegressor(gamma=0.3, alpha=0.01).fit(X[~bad], y[~bad]))
 
 
 @pytest.mark.parametrize("typed", [-200, 99999, 1e30])

@@ -5,7 +5,7 @@ import threading
 from functools import cache
 
 import scipy.linalg  # noqa: F401  (loads the BLAS that the controller must find)
-from threadpoolctl import LibController, ThreadpoolController
+from threadpoolctl import LibController, OpenBLASController, ThreadpoolController
 
 from elmfast._ext import runtime
 
@@ -23,12 +23,12 @@ def _usable_cores() -> int:
 
 
 def _set_blas_threads(counts: list[int]) -> None:
+    # From version 3.8, threadpoolctl obeys only the thread that first set OpenBLAS's count, until that is cleared.
+    hand_over = getattr(OpenBLASController, "clear_controlling_thread", lambda force: None)
+    hand_over(force=True)
     for library, count in zip(blas_libraries(), counts, strict=True):
-        # From version 3.8, threadpoolctl obeys only the thread that asked first, until that is cleared.
-        hand_over = getattr(library, "clear_controlling_thread", lambda force: None)
-        hand_over(force=True)
         library.set_num_threads(count)
-        hand_over(force=True)
+    hand_over(force=True)
 
 
 class _SerialBlas:

@@ -1,5 +1,6 @@
 """What each parameter may be. One name means one thing in every estimator, so there is one table."""
 
+import secrets
 from collections.abc import Callable
 from math import inf
 from numbers import Integral, Real
@@ -109,4 +110,6 @@ def generator_from(seed: Seed) -> np.random.Generator:
 
 def seed_from(seed: Seed) -> int:
     """For draws that must be repeatable within one fit."""
+    if seed is None:
+        return secrets.randbits(31)
     return int(seed if isinstance(seed, int | np.integer) else generator_from(seed).integers(2**31))

@@ -84,7 +84,7 @@ class _HeldOutJudge:
         self.calls += 1
         self.held_out, settled = solver.held_out(), self.calls > _STEPS_TO_SETTLE
         if not settled:
-            self.yardstick = Yardstick.of(self.held_out, self.Y, solver.rows.weights)
+            self.yardstick = Yardstick.of(self.held_out, self.Y, solver.weights)
         errors = self.yardstick.measure(self.held_out.residuals)
         if not settled:
             self.cut = self.find(errors.counted(solver.rows.weights)) or self.widest

@@ -86,7 +86,9 @@ class Yardstick(NamedTuple):
             level, spread = core_of(y[some])
             rounding = 1e-9 * (abs(level) + spread) + 1e-100
             deviation = max(core_of(errors[some])[1], resolution(y[some]) / 2, rounding)
-            made.units[:, target] = (deviation + _local_spread(errors, y - residuals, some, deviation)) * held_out.deviation
+            made.units[:, target] = (
+                deviation + _local_spread(errors, y - residuals, some, deviation)
+            ) * held_out.deviation
             made.typical_units[target] = np.median(made.units[some, target])
             usual = y[some][np.abs(residuals[some] - offset) <= 2 * NARROWEST_BANDWIDTH * made.units[some, target]]
             made.target_deviations[target] = max(min(usual.std() if len(usual) else 0, 2 * spread or np.inf), rounding)
@@ -146,7 +148,7 @@ def _cut_at(errors: Errors, first: float, strength: float = 0.0) -> Cut:
     bandwidth, beyond = max(first / REJECTION, NARROWEST_BANDWIDTH), errors.plain_sizes[np.abs(errors.sizes) >= first]
     # The rarer outliers are, the more benefit of the doubt a hard row gets.
     doubt = max(1, _COMMON * len(errors.sizes) / len(beyond))
-    return Cut(bandwidth, max(doubt * float(np.sort(beyond)[len(beyond) // 8]) / 2, 1.5 * bandwidth), strength)
+    return Cut(bandwidth, max(doubt * float(np.sort(beyond)[len(beyond) // 8]) / 3, 1.5 * bandwidth), strength)
 
 
 def find_cut(errors: Errors, strength: float = CONVINCING) -> Cut | None:

@@ -21,7 +21,7 @@ def tune_without_outliers(evidence_of: Callable[[Array], Evidence], plain: Point
     point, accepted, strength = plain, np.ones(len(plain.held_out.residuals), bool), 0.0
     Y = evidence_of(accepted).Y
     for rounds_left in reversed(range(_MOST_ROUNDS)):
-        errors = measure_errors(point.held_out, Y)
+        errors = measure_errors(point.held_out, Y, accepted)
         if (cut := first_cut(errors) if point is plain else suspected_cut(errors)) is None:
             return None
         weights, strength = automatic_weights(errors, cut), max(strength, cut.strength)
