@@ -9,7 +9,7 @@ import pytest
 PACKAGE = Path(__file__).parents[1] / "src" / "elmfast"
 # A part may import its own line and the lines above it.
 LAYERS = [
-    {"_types", "_records", "_memory", "_progress", "_ext", "_threads"},
+    {"_types", "_extras", "_records", "_memory", "_progress", "_ext", "_threads"},
     {"_data"},
     {"_features", "_solvers"},
     {"_loops", "_tuning", "_intervals", "_probabilities"},
