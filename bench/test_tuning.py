@@ -37,9 +37,9 @@ def test_default_fit(race, record, table, name):
     )
     ours, theirs = (root_mean_squared_error(y_test, model.predict(X_test)) for model in results.values())
     record("error over the grid search's", ours / theirs)
-    dirty = add_outliers(y, 0.2, upward=0.75, random_state=0)
+    dirty, _ = add_outliers(y, 0.2, upward=0.75, random_state=0)
     for label, target in (("clean rows", y), ("20% outliers", dirty)):
-        seconds = best_time(lambda target=target: KernelELMRegressor(loss="correntropy").fit(X, target))
+        seconds, _ = best_time(lambda target=target: KernelELMRegressor(loss="correntropy").fit(X, target))
         record(f"correntropy, {label}", race.seconds["grid-searched KernelRidge"] / seconds, at_least=robust, unit="×")
 
 
@@ -49,13 +49,13 @@ def test_outlier_curve(record, table, share):
     ratios, scores, caught, wronged = [], [], [], []
     for name in CURVE_TABLES:
         X, X_test, y, y_test = split(*table(name), 1000)
-        dirty = add_outliers(y, share, upward=0.75, random_state=0)
+        dirty, bad = add_outliers(y, share, upward=0.75, random_state=0)
         fits = [
             KernelELMRegressor(loss=loss).fit(X, t) for loss, t in (("auto", y), ("auto", dirty), ("squared", dirty))
         ]
         errors = [root_mean_squared_error(y_test, model.predict(X_test)) for model in fits]
         ratios.append(np.divide(errors[1:], errors[0]))
-        bad, weights = dirty != y, fits[1].robust_weights_
+        weights = fits[1].robust_weights_
         scores.append(roc_auc_score(bad, -weights))
         caught.append(np.mean(weights[bad] < 0.5))
         wronged.append(np.mean(weights[~bad] < 0.5))

@@ -69,7 +69,9 @@ def test_one_sided_outliers_cost_little_more_than_their_absence(Model, share):
     assert model.loss_ == "correntropy"
     assert model.robust_weights_[bad].max() < 0.1
     assert np.mean(model.robust_weights_[~bad] > 0.5) > 0.97
-    assert error(model) < (2 if Model is RandomScaleELMRegressor else 1.4) * error(Model(random_state=0, loss="squared").fit(X[~bad], y[~bad]))
+    assert error(model) < (2 if Model is RandomScaleELMRegressor else 1.4) * error(
+        Model(random_state=0, loss="squared").fit(X[~bad], y[~bad])
+    )
 
 
 def test_given_parameters_start_robustly_too():

@@ -49,7 +49,7 @@ class Reweighted(NamedTuple):
 
 
 def _stiff_start(solver: Solver, Y: Array) -> Array:
-    """The loss is not convex. So start from Huber's weights and a large ridge, which then shrinks to the solver's own."""
+    """The loss is not convex. So start from Huber's weights and a large ridge, which shrinks to the solver's."""
     base = solver.rows.weights
     sizes = np.abs(measure_errors(HeldOut(Y), Y, base).sizes)
     robust = 1.5 / np.maximum(sizes, 1.5) * (sizes < 1e6)

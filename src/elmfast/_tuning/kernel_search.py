@@ -22,9 +22,10 @@ from elmfast._tuning.squashing import Squashing
 from elmfast._tuning.study import Sample, Study
 from elmfast._types import Array, Indices
 
-_RATIOS = np.array([1.0, 8.0, 64.0])  # powers of two: one exp serves them all
+_RATIOS = np.array([1.0, 8.0, 64.0, 512.0])  # powers of two: one exp serves them all
 _START_GAMMA = 0.1  # at a unit total variance: a smooth start
 _MOST_TARGETS = 4
+_FEW = 0.05
 _PILOT_ROWS = 1500
 
 
@@ -168,7 +169,7 @@ def search_kernel(study: Study, request: KernelRequest, sample: Sample, find_out
     if len(sample.indices) < 3 or not len(live):
         return fallback_choice(study, request)
     search = _Search(study, request, sample, live)
-    sample, everything = search.sample, np.ones(len(search.curved), bool)
+    offered, sample, everything = sample, search.sample, np.ones(len(search.curved), bool)
     evidence = search.evidence(everything)
     point = evidence.maximise(everything)
     cleaned = tune_without_outliers(search.evidence, point) if find_outliers else None
@@ -183,6 +184,8 @@ def search_kernel(study: Study, request: KernelRequest, sample: Sample, find_out
         )
         robust[sample.indices] = weights
         study.loss, study.robust = "correntropy", robust
+        if np.mean(weights <= ACCEPTED) < _FEW:  # then the kernel can be exactly the one that their absence would give
+            return search_kernel(study, request, offered, find_outliers=False)
     elif find_outliers and saw_all_rows and study.rows.n_targets <= _MOST_TARGETS:
         if study.loss == "auto":
             study.loss = "squared"

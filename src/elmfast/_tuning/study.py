@@ -34,10 +34,21 @@ class Sample(NamedTuple):
 
 
 class Holdout(NamedTuple):
-    """What the user said about dependent rows, by their original positions."""
+    """What the user said about dependent rows."""
 
     splits: list[tuple[Indices, Indices]] | None = None
     groups: Indices | None = None
+
+    def after_merging(self, of_row: Indices, weights: Array | None) -> "Holdout":
+        """By the positions of the distinct rows. A copy of weight 0 has no say in where its twin belongs."""
+        counts = np.ones(len(of_row), bool) if weights is None else weights > 0
+        if self.splits is not None:
+            return Holdout([(of_row[train[counts[train]]], of_row[test[counts[test]]]) for train, test in self.splits])
+        if self.groups is None:
+            return self
+        groups = np.zeros(of_row.max() + 1, np.intp)
+        groups[of_row[counts]] = self.groups[counts]
+        return Holdout(groups=groups)
 
 
 class Study:
@@ -47,6 +58,7 @@ class Study:
         self, rows: Rows, holdout: Holdout, loss: str, standardize: bool, fit_intercept: bool, merge: bool
     ) -> None:
         self.rows, self.holdout, self.fit_intercept = rows, holdout, fit_intercept
+        self._tests_blocks = all(np.all(np.diff(test) == 1) for _, test in holdout.splits or ())
         self.summary = summarise_inputs(rows)
         self.scale = standard_scale(self.summary, standardize)
         self.loss = loss  # "auto" until the rows have been searched for outliers
@@ -58,6 +70,7 @@ class Study:
             distinct = find_distinct(block, self.scale)
             if len(distinct.first) < rows.n_rows:
                 self.rows, self.of_row = TableRows.of(merge_repeats(block, distinct)), distinct.of_row
+                self.holdout = holdout.after_merging(distinct.of_row, rows.weights)
 
     @property
     def weights(self) -> Array | None:
@@ -109,7 +122,7 @@ class Study:
     @cached_property
     def in_time(self) -> bool:
         """Whether the rows are a record whose future is to be predicted. Shuffled folds say that it is not."""
-        if not all(np.all(np.diff(test) == 1) for _, test in self.holdout.splits or ()):
+        if not self._tests_blocks:
             return False
         X, Y, _ = self._middle(range(self.rows.n_rows) if self._representatives is None else self._representatives)
         return is_time_ordered(X[:, self.summary.varies], Y)
@@ -140,19 +153,14 @@ class Study:
             self.__dict__.pop(name, None)
         self.runs = None
 
-    def _merged(self, original: Indices) -> Indices:
-        return original if self.of_row is None else self.of_row[original]
-
     @cached_property
     def scheme(self) -> Scheme | None:
         """None when the rows are independent, and leave-one-out is honest."""
         splits, groups = self.holdout
         if splits is not None:
-            return as_listed([(self._merged(train), self._merged(test)) for train, test in splits])
+            return as_listed(splits)
         if groups is not None:
-            labels = np.empty(self.rows.n_rows, np.intp)
-            labels[self._merged(np.arange(len(groups)))] = groups
-            return by_group(labels)
+            return by_group(groups)
         if self.in_time:
             return time_blocks(self.rows.n_rows)
         return None if self.runs is None else by_group(self.runs)
