@@ -217,7 +217,7 @@ def test_nystrom_is_ridge_on_whitened_columns(sample_size, intercept):
         solver.solve(weights)
         inverse = np.linalg.inv(H.T * weights @ H + 0.01 * np.diag(np.arange(H.shape[1]) < 104))
         fitted = H @ inverse @ (H.T * weights @ Y)
-        assert np.std(solver.model(X) - fitted) < 3e-6
+        assert np.std(solver.model(X) - fitted) < (3e-5 if sample_size < 3000 else 1e-8)
     assert (solver.n_centers, "conjugate" in solver.method) == (100, sample_size < 3000)
     held_out = (Y - fitted) / (1 - weights * np.sum(H @ inverse * H, axis=1))[:, None]
     assert np.std(solver.held_out().residuals - held_out) < (0.1 * held_out.std() if sample_size < 3000 else 1e-7)

@@ -22,6 +22,8 @@ from elmfast._types import Array, Indices
 
 # What n_centers="auto" affords: rows for the exact solve, rows for its factorisation, and centres beyond those.
 EXACT_ROWS, FACTORED_ROWS, AUTO_CENTERS = 50_000, 20_000, 3_000
+# The same for a hidden layer: the rows that are all centres, and the centres that many rows still get.
+_FULL_LAYER_ROWS, _FEWEST_CENTERS = 5_000, 1_000
 # Up to here the closed form of leave-one-out is worth its n³.
 _CLOSED_FORM_ROWS = 4_096
 # The direct solve wins while it costs fewer products with the kernel matrix than this.
@@ -96,9 +98,9 @@ def center_layer_solver(rows: Rows, problem: KernelProblem) -> FeatureSolver:
     n, wanted = _count_rows(rows), problem.n_centers
     if isinstance(wanted, str):
         # Fewer centres on more rows keep n·m² at what the largest full layer costs, down to a floor.
-        wanted = int(np.clip(np.sqrt(_CLOSED_FORM_ROWS**3 * 2 / n), AUTO_CENTERS // 3, n) if n > 1000 else n)
+        wanted = max(int(np.sqrt(_FULL_LAYER_ROWS**3 / n)), _FEWEST_CENTERS)
     chosen = _draw_rows(rows, wanted or n, problem.seed)
     basis = _basis_on(rows.take(chosen).X, problem)
     factors_anyway = problem.needs_held_out and rows.n_rows <= MANY_ROWS_PER_COLUMN * len(chosen)
-    solver = CenterLayerSolver if problem.reweighted and not factors_anyway else FeatureSolver
+    solver = FeatureSolver if factors_anyway else CenterLayerSolver
     return solver(rows, basis, problem.alpha, problem.fit_intercept)

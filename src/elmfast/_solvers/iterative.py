@@ -34,6 +34,7 @@ _FINEST_ROWS = 4096
 # Bounds on the condition number: for a low-rank factor in float32, for a float32 Cholesky, and for iterating at all.
 _SINGLE, _SINGLE_FACTOR, _DOUBLE = 3e6, 1e9, 1e14
 _LEAST_REACH, _MOST_REACH = 100, 1e4  # by how much a round of float32 products must, and can, cut the residual
+_NEIGHBOR_COST = 280  # for each byte of the low-rank factor
 _FACTOR_BYTES = 640e6
 
 
@@ -106,12 +107,12 @@ class IterativeSolver(Solver):
         largest_left = min(2 * pivots.last_gain, pivots.unexplained @ pivots.weights) * shrinkage
         step = self._step_cost(pivots.factor.dtype == np.float32, rank)
         plain = gradient_steps(1 + largest_left / self.alpha, self.fine) * step
-        setup = n * (7e5 + 280 * rank * pivots.factor.itemsize) + 2 * step * ("_neighbors" not in self.__dict__)
+        setup = 7e5 * n + _NEIGHBOR_COST * pivots.factor.nbytes + 2 * step * ("_neighbors" not in self.__dict__)
         # Neighbours help most where the spectrum falls slowly: that is the mark of a narrow scale.
         return _Outlook(step, plain, setup, plain * np.clip(pivots.decay / 4, 1 / 3, 0.9))
 
     def _grow_pivots(self, single: bool, budget: float) -> PivotedCholesky:
-        """Add pivots until they have cost about as much as the steps that are left."""
+        """Add pivots until more would cost as much as they save, which is sooner when the spectrum falls slowly."""
         n, dtype = len(self.Y), np.dtype(np.float32 if single else np.float64)
         unit_cost = n * dtype.itemsize / 3  # of the factor and its Gram matrix, for each squared unit of rank
         capacity = max(1, min(n / 3, np.sqrt(budget / 2 / unit_cost), max(_FACTOR_BYTES / dtype.itemsize / n, 256)))
@@ -120,7 +121,13 @@ class IterativeSolver(Solver):
             if not pivots.grow():
                 break
             now, spent = self._outlook(pivots), unit_cost * pivots.rank**2
-            if spent > 0.4 * (now.with_neighbors if now.wants_neighbors or self.needs_held_out else now.plain):
+            ahead = now.plain
+            if now.wants_neighbors or self.needs_held_out:
+                ahead, spent = (
+                    now.with_neighbors,
+                    spent * (1 + self.needs_held_out) + _NEIGHBOR_COST * pivots.factor.nbytes / 2,
+                )
+            if spent > np.clip(pivots.decay / 5, 0.1, 0.5) * ahead:
                 break
             at_capacity = self._outlook(pivots, (len(pivots.pivots) / capacity) ** (1 + pivots.decay))
             if spent > budget / 50 and at_capacity.with_neighbors > budget / 2:

@@ -24,10 +24,11 @@ from elmfast._solvers.statistics import Columns, Precision, Statistics, measure
 from elmfast._types import Array, Indices
 
 # Errors of the fitted values, as shares of the target's deviation.
-_ROUGH, _FINE = 1e-3, 1e-6
+_ROUGH, _FINE = 1e-3, 1e-5
 _SKETCH = 16  # random directions, which give each row's leverage to within about a third
 _DOUBTFUL_LEVERAGE = 0.1  # above it that is not close enough
-_NEEDS_QR = 1e11  # a bound on the condition number
+# Bounds on the condition number, for sums in float32 and in float64. The columns are graded, which hides most of it.
+_SINGLE, _DOUBLE = 1e9, 1e11
 
 
 def _whitened(basis: Basis, lower: Array, X: Array) -> Array:
@@ -76,14 +77,17 @@ class NystromSolver(Solver):
     def _plan(self) -> tuple[int, float]:
         """The cheapest sample size, and the steps that summing every row is worth."""
         n, p = self.rows.n_rows, len(self.lower)
-        step, row = n * p * entry_cost(self.nodes, 2 * self.rows.n_targets), 2.3 * p * p
-        costs = {times * p: (times + 3) * p * row + (4 + 24 / np.log(times)) * step for times in (6, 9, 14, 20, 40, 80)}
+        step, row = n * p * entry_cost(self.nodes, 2 * self.rows.n_targets), 2 * p * p
+        costs = {times * p: (times + 3) * p * row + (4 + 22 / np.log(times)) * step for times in (6, 9, 14, 20, 40, 80)}
         costs[n] = n * row + step
         return min(costs, key=costs.__getitem__), costs[n] / step
 
-    def _solve_on(self, rows: Rows) -> None:
+    def _solve_on(self, rows: Rows, only_preconditions: bool = True) -> None:
         total = self.rows.n_rows if self.weights is None else self.weights.sum()
-        precision = "root" if total * self.nodes.weights.sum() > _NEEDS_QR * self.alpha else "float64"
+        largest = total * self.nodes.weights.sum()
+        precision: Precision = "root" if largest > _DOUBLE * self.alpha else "float64"
+        if only_preconditions and largest < _SINGLE * self.alpha:
+            precision = "float32"
         statistics = rows.map_merge(partial(_measure_whitened, self.basis, self.lower, precision), Statistics.merge)
         whitened, self.intercept, factor = solve_ridge(statistics, rows.n_targets, self.alpha, self.fit_intercept)
         lower, self.factor = self.lower, factor
@@ -136,7 +140,7 @@ class NystromSolver(Solver):
         self.weights, self.method = weights, "nystrom, conjugate gradients"
         if self.sample_size == self.rows.n_rows or not self._iterate(tolerance):
             self.sample_size, self.method = self.rows.n_rows, "nystrom"
-            self._solve_on(self.rows.with_weights(weights))
+            self._solve_on(self.rows.with_weights(weights), only_preconditions=False)
         self.model = self.basis.model(self.coefficients, self.intercept)
 
     def solve(self, weights: Array | None) -> None:
