@@ -12,7 +12,7 @@ from sklearn.linear_model import Ridge
 from sklearn.preprocessing import PolynomialFeatures
 
 from elmfast import CascadedFuzzyCRegressor, FuzzyCRegressor, reference
-from elmfast._ext.fuzzy import gate_derivatives
+from elmfast._ext.fuzzy import gate_derivatives, weighted_moments
 from elmfast.datasets import make_crossing_curves, make_regimes, make_two_parabolas
 
 BOTH = pytest.mark.parametrize("make", [FuzzyCRegressor, CascadedFuzzyCRegressor])
@@ -43,6 +43,7 @@ def worst_curve_error(model, X, curves):
         (225, 4, 2, 1, 3, 3.0, 4.0, 0.1),
         (1901, 10, 5, 1, 1, 2.0, 3.0, 0.1),
         (20, 50, 2, 1, None, 2.0, None, 5.0),
+        (900, 200, 2, 1, None, 2.0, None, 5.0),
     ],
 )
 def test_equals_the_reference(isa, n_rows, n_inputs, n_models, degree, n_targets, fuzziness, bandwidth, alpha):
@@ -69,7 +70,7 @@ def test_equals_the_reference(isa, n_rows, n_inputs, n_models, degree, n_targets
     assert_allclose(model.memberships(X), reference.fuzzy_memberships(distances, fuzziness), atol=1e-7)
 
 
-@pytest.mark.parametrize(("n_rows", "n_compressions"), [(700, 0), (700, 1), (700, 4), (25, 0), (25, 3)])
+@pytest.mark.parametrize(("n_rows", "n_compressions"), [(700, 0), (700, 1), (700, 4), (25, 0), (25, 3), (64_000, 2)])
 def test_cascade_equals_the_reference(isa, n_rows, n_compressions):
     X, y = make_regimes(n_rows, 4, random_state=2)
     sizes, shared = {"n_hidden": 30, "n_components": 9}, {"alpha": 0.05, "max_iter": 6}
@@ -98,7 +99,7 @@ def test_cascade_equals_the_reference(isa, n_rows, n_compressions):
 
 
 def test_one_compression_is_pca_also_across_blocks():
-    X, y = make_regimes(30_000, 3, random_state=0)
+    X, y = make_regimes(60_000, 3, random_state=0)
     settings = {
         "n_hidden": 40,
         "n_components": 5,
@@ -147,6 +148,14 @@ def test_the_objective_is_the_stated_one():
     model = FuzzyCRegressor(3, fuzziness=1.7, alpha=0.3, standardize=False, random_state=0).fit(X, y)
     misfit = np.sum(model.memberships_**1.7 * (model.predict_models(X) - y[:, None]) ** 2)
     assert_allclose(model.objective_[-1], misfit + 0.3 * np.sum(model.coef_**2))
+
+
+def test_a_long_pass_is_cut_into_runs_without_losing_rows():
+    rng = np.random.default_rng(0)
+    table, shares = rng.normal(size=(8100, 500)), rng.random((8100, 9))
+    moments = weighted_moments(table[:, :-1], table[:, -1:], None, shares)
+    assert_allclose(moments[:, 0, 0], shares.sum(axis=0))
+    assert_allclose(moments[:, -1, 1:], (shares.T * table[:, -1]) @ table, atol=1e-9)
 
 
 def test_the_gate_has_the_right_derivatives(isa):

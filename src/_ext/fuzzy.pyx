@@ -6,13 +6,13 @@ A step on few rows takes microseconds, so the small solves are here too: from Py
 cimport numpy as cnp
 from cpython.exc cimport PyErr_CheckSignals
 from libc.float cimport DBL_EPSILON
-from libc.math cimport exp
+from libc.math cimport exp, sqrt
 from libc.stddef cimport ptrdiff_t
 from libc.string cimport memcpy, memset
 
 cimport blas
-from common cimport (count_blocks, doubles_of, import_runtime, matrix, new_matrix, round_up, run, runtime, threads_for,
-                     vector_of)
+from common cimport (count_blocks, doubles_of, import_runtime, matrix, new_matrix, part, round_up, run, runtime,
+                     threads_for, vector_of)
 
 import numpy as np
 
@@ -41,12 +41,16 @@ cdef extern from "memberships.h" nogil:
 cdef enum:
     MOST_LANES = 64
     MIXED_ROWS = 2048
-    MOST_PARTIAL_SUMS = 1 << 22  # over all lanes
+    MOST_PARTIAL_SUMS = 1 << 22  # over all lanes, unless that leaves fewer than FEW_LANES
+    FEW_LANES = 4
+    MOST_SUMS_PER_TASK = 1 << 24  # over its tiles: Ctrl-C is seen between tasks
+    WIDE = 192  # from this many lines on, BLAS's cache blocking pays for a weighted copy of the tile
 
 cdef double NO_WEIGHT = 1e-200
 
 
-# One worker's lines: ones, the columns and the targets; then one per model, the weights and a spare.
+# One worker's lines: ones, the columns and the targets; then one per model, the weights and a spare; then,
+# for a wide tile, room for its weighted copy.
 cdef struct tile:
     ptrdiff_t start, rows, length
     double *lines
@@ -68,6 +72,7 @@ cdef struct sweep:
     double fuzziness, bandwidth
     ptrdiff_t n_models, width, size  # width counts the ones and the columns, size the targets too
     ptrdiff_t n_lanes, n_sums, scratch_stride
+    ptrdiff_t first_tile, n_tiles  # of the present run
     double *scratch
     double *sums
 
@@ -85,18 +90,19 @@ cdef void scatter(tile *t, const double *lines, matrix out) noexcept nogil:
 
 cdef void sweep_lane(void *context, ptrdiff_t lane, int worker) noexcept nogil:
     cdef sweep *s = <sweep *>context
-    cdef ptrdiff_t n_tiles = count_blocks(s.z.rows, ELM_LINE), index, i
+    cdef ptrdiff_t index, i
     cdef double *sums = s.sums + lane * s.n_sums
     cdef tile t
     t.lines = s.scratch + worker * s.scratch_stride
     t.models = t.lines + s.size * ELM_LINE
     t.weights = t.models + s.n_models * ELM_LINE
     t.spare = t.weights + ELM_LINE
-    memset(sums, 0, 8 * s.n_sums)
+    if s.first_tile == 0:
+        memset(sums, 0, 8 * s.n_sums)
     for i in range(ELM_LINE):
         t.lines[i] = 1
-    for index in range(n_tiles * lane // s.n_lanes, n_tiles * (lane + 1) // s.n_lanes):
-        t.start = index * ELM_LINE
+    for index in range(s.n_tiles * lane // s.n_lanes, s.n_tiles * (lane + 1) // s.n_lanes):
+        t.start = (s.first_tile + index) * ELM_LINE
         t.rows = min(<ptrdiff_t>ELM_LINE, s.z.rows - t.start)
         t.length = round_up(t.rows, ELM_LINE_STEP)
         gather(s, &t, s.z, t.lines + ELM_LINE)
@@ -122,9 +128,10 @@ cdef class Sweep:
         s.weights = vector_of(weights, s.z.rows)
         s.n_models, s.width, s.size = n_models, 1 + s.z.columns, 1 + s.z.columns + s.y.columns
         s.n_sums = round_up(n_sums, 8)
-        s.n_lanes = max(1, min(s.z.rows // (2 * ELM_LINE), <ptrdiff_t>MOST_LANES, MOST_PARTIAL_SUMS // (n_sums + 1)))
+        s.n_lanes = min(max(MOST_PARTIAL_SUMS // (n_sums + 1), <ptrdiff_t>FEW_LANES), <ptrdiff_t>MOST_LANES)
+        s.n_lanes = max(1, min(s.n_lanes, count_blocks(s.z.rows, 2 * ELM_LINE)))
         self.threads = min(s.n_lanes, threads_for(s.z.rows * (n_sums + n_models * (2.0 * s.size + 40))))
-        s.scratch_stride = (s.size + n_models + 2) * ELM_LINE
+        s.scratch_stride = (s.size * (1 + (s.size >= WIDE)) + n_models + 2) * ELM_LINE
         self.scratch = np.zeros(self.threads * s.scratch_stride + 8)
         s.scratch = <double *>round_up(<ptrdiff_t>cnp.PyArray_DATA(self.scratch), 64)
         self.sums = new_matrix(s.n_lanes, s.n_sums)
@@ -133,8 +140,11 @@ cdef class Sweep:
     cdef int go(self) except -1:
         """Leaves the total in the first lane's sums."""
         cdef sweep *s = &self.s
-        cdef ptrdiff_t lane, k
-        run(sweep_lane, s, s.n_lanes, self.threads)
+        cdef ptrdiff_t lane, k, n_tiles = count_blocks(s.z.rows, ELM_LINE)
+        cdef ptrdiff_t per_run = s.n_lanes * (1 + MOST_SUMS_PER_TASK // (s.n_sums + s.size))
+        for k in range(max(1, count_blocks(n_tiles, per_run))):
+            s.first_tile, s.n_tiles = k * per_run, min(per_run, n_tiles - k * per_run)
+            run(sweep_lane, s, s.n_lanes, self.threads)
         for lane in range(1, s.n_lanes):
             for k in range(s.n_sums):
                 s.sums[k] += s.sums[lane * s.n_sums + k]
@@ -146,10 +156,26 @@ cdef class Sweep:
         return out
 
 
+cdef void add_wide_moments(tile *t, ptrdiff_t size, const double *shares, double *sums) noexcept nogil:
+    cdef double *weighted = t.spare + ELM_LINE
+    cdef ptrdiff_t j, k
+    for k in range(t.rows):
+        t.spare[k] = sqrt(t.weights[k] * shares[k])
+    for j in range(size):
+        for k in range(t.rows):
+            weighted[j * ELM_LINE + k] = t.spare[k] * t.lines[j * ELM_LINE + k]
+    cdef matrix lines = matrix(<char *>weighted, size, t.rows, ELM_LINE, 8)
+    blas.syrk(1, lines, False, 1, matrix(<char *>sums, size, size, size, 8))
+
+
 cdef void add_all_moments(sweep *s, tile *t, double *sums) noexcept nogil:
     cdef ptrdiff_t i
     for i in range(s.n_models):
-        s.steps.add_moments(t.lines, s.size, t.weights, t.models + i * ELM_LINE, t.length, sums + i * s.size * s.size)
+        if s.size >= WIDE:
+            add_wide_moments(t, s.size, t.models + i * ELM_LINE, sums)
+        else:
+            s.steps.add_moments(t.lines, s.size, t.weights, t.models + i * ELM_LINE, t.length, sums)
+        sums += s.size * s.size
 
 
 cdef void measure_tile(sweep *s, tile *t, double *sums) noexcept nogil:
@@ -237,6 +263,21 @@ cdef double solve_model(const double *moments, ptrdiff_t size, double alpha, mat
     return norm
 
 
+cdef struct solving:
+    sweep *s
+    double alpha
+    matrix factors  # one square per worker
+    double *norms
+
+
+cdef void solve_one(void *context, ptrdiff_t i, int worker) noexcept nogil:
+    cdef solving *v = <solving *>context
+    cdef sweep *s = v.s
+    cdef matrix lower = part(v.factors, worker * s.z.columns, s.z.columns, 0, s.z.columns)
+    v.norms[i] = solve_model(s.sums + 1 + i * s.size * s.size, s.size, v.alpha, lower,
+                             s.coefficients + i * s.y.columns * s.width)
+
+
 def weighted_moments(cnp.ndarray Z not None, cnp.ndarray Y not None, cnp.ndarray weights, cnp.ndarray shares not None):
     cdef Sweep one = Sweep()
     one.s.per_model = doubles_of(shares)
@@ -256,17 +297,17 @@ def alternate(cnp.ndarray Z not None, cnp.ndarray Y not None, cnp.ndarray weight
     one.begin(step_tile, Z, Y, weights, n_models, 1 + n_models * size * size)
     memcpy(s.sums + 1, vector_of(moments, n_models * size * size), 8 * n_models * size * size)
     cdef cnp.ndarray coefficients = np.zeros((n_models, s.y.columns, s.width))
-    cdef cnp.ndarray factor = new_matrix(s.z.columns, s.z.columns)
-    cdef matrix lower = doubles_of(factor)
+    cdef int threads = min(n_models, threads_for(n_models * s.z.columns ** 3.0 / 3))
+    factors, norms = new_matrix(threads * s.z.columns, s.z.columns), np.empty(n_models)
+    cdef solving solves = solving(s, alpha, doubles_of(factors), vector_of(norms, n_models))
     s.coefficients, s.fuzziness, s.bandwidth = <double *>cnp.PyArray_DATA(coefficients), fuzziness, bandwidth
     cdef double norm, objective = 0, previous
     cdef list objectives = []
     for _ in range(max_iter):
+        run(solve_one, &solves, n_models, threads)
         norm = 0
-        with nogil:
-            for i in range(n_models):
-                norm += solve_model(s.sums + 1 + i * size * size, size, alpha, lower,
-                                    s.coefficients + i * s.y.columns * s.width)
+        for i in range(n_models):
+            norm += solves.norms[i]
         one.go()
         PyErr_CheckSignals()
         previous, objective = objective, s.sums[0] + alpha * norm

@@ -1,6 +1,7 @@
 """What both fuzzy regressors share: everything but the columns that their models regress on."""
 
 from abc import abstractmethod
+from functools import partial
 from math import inf
 from typing import Any, ClassVar, Self
 
@@ -14,7 +15,7 @@ from elmfast._estimators.regressor import Regressor
 from elmfast._estimators.requests import given
 from elmfast._ext.fuzzy import share_out
 from elmfast._ext.layers import rescale
-from elmfast._features.mixture import Mixture, Proximity
+from elmfast._features.mixture import Mixture, Proximity, in_strips
 from elmfast._features.space import Space, followed_by
 from elmfast._features.stages import Dense, Scale, Stage, chain
 from elmfast._loops.correntropy import gaussian_weights
@@ -96,15 +97,15 @@ class FuzzyModel(Regressor):
         coefficients[:, :, 0] += problem.target_center
         weights, bias = space.on_columns(coefficients.reshape(-1, coefficients.shape[2]))
         self._keep_models(weights, bias, scale)
-        self.model_ = Mixture(followed_by(space.hidden, weights, bias), self._make_gate(problem, space, loop, solution))
+        # The centres need the hidden columns anyway, so the models then read them too.
+        folded = self.gate == "learned"
+        models = followed_by(space.hidden, weights, bias) if folded else chain(space.hidden, Dense(weights, bias))
+        self.model_ = Mixture(models, self._make_gate(problem, space, loop, solution))
 
     def _report(self, problem: Problem, loop: FuzzyLoop, solution: Solution) -> None:
         self.memberships_, sizes = loop.memberships(solution)
-        self.n_models_, self.n_iter_, self.alpha_ = (
-            len(solution.coefficients),
-            len(solution.objectives),
-            float(solution.alpha),
-        )
+        self.n_models_, self.n_iter_ = len(solution.coefficients), len(solution.objectives)
+        self.alpha_ = float(solution.alpha)
         self.fuzziness_, self.gate_, self.loss_ = loop.fuzziness, self.gate, self.loss
         self.target_scale_, unit = problem.target_unit, float(problem.target_unit[0])
         self.objective_ = np.array(solution.objectives) * unit**2
@@ -128,7 +129,7 @@ class FuzzyModel(Regressor):
 
     def _model_outputs(self, X: Any) -> Array:
         self._require_fitted()
-        outputs = self._apply(self.model_.models, X)
+        outputs = self._apply(partial(in_strips, self.model_.models), X)
         return outputs.reshape(len(outputs), self.n_models_, -1)
 
     def predict_models(self, X: Any) -> Array:
@@ -141,7 +142,7 @@ class FuzzyModel(Regressor):
         self._require_fitted()
         if y is None:
             # The centres' scores are those of u^m, by which the models are mixed.
-            scores = self._apply(self.model_.gate, X)
+            scores = self._apply(partial(in_strips, self.model_.gate), X)
             return softmax(scores / self.fuzziness_ if self.gate_ == "centers" else scores, axis=1)
         outputs, targets = self._model_outputs(X), Table(y, "y", allow_1d=True)
         if targets.shape != (wanted := (len(outputs), outputs.shape[2])):

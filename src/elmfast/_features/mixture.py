@@ -1,13 +1,17 @@
 """The stages that only the switching regressions need."""
 
+from collections.abc import Callable
 from functools import cached_property
+from itertools import takewhile
 
 import numpy as np
 
 from elmfast._ext.fuzzy import clip, mix
 from elmfast._ext.layers import Layer, evaluate, radial_layer
-from elmfast._features.stages import Stage
+from elmfast._features.stages import Stage, chain
 from elmfast._types import Array
+
+_STRIP_ROWS = 4096
 
 
 class Clip(Stage):
@@ -54,5 +58,30 @@ class Mixture(Stage):
     models: Stage  # to (rows, models·outputs): the first model's outputs, then the second's
     gate: Stage  # to (rows, models)
 
+    @cached_property
+    def _branches(self) -> tuple[Stage, Stage, Stage]:
+        """What both begin with, which runs once, then the rest of each."""
+        models, gate = chain(self.models).stages, chain(self.gate).stages
+        shared = len(list(takewhile(bool, map(_equal, models[:-1], gate[:-1]))))
+        return chain(*models[:shared]), chain(*models[shared:]), chain(*gate[shared:])
+
+    def _mix(self, X: Array) -> Array:
+        shared, models, gate = self._branches
+        X = shared(X)
+        return mix(gate(X), models(X))
+
     def __call__(self, X: Array) -> Array:
-        return mix(self.gate(X), self.models(X))
+        return in_strips(self._mix, X)
+
+
+def _equal(a: object, b: object) -> bool:
+    if isinstance(a, Stage) and isinstance(b, Stage):
+        return a is b or (type(a) is type(b) and all(map(_equal, a.__getstate__().values(), b.__getstate__().values())))
+    return np.array_equal(np.asarray(a), np.asarray(b))
+
+
+def in_strips(function: Callable[[Array], Array], X: Array) -> Array:
+    """For stages whose inner columns may far outnumber the inputs, by which the caller has sized X."""
+    if len(X) <= _STRIP_ROWS:
+        return function(X)
+    return np.concatenate([function(X[start : start + _STRIP_ROWS]) for start in range(0, len(X), _STRIP_ROWS)])

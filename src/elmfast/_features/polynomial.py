@@ -13,7 +13,6 @@ from elmfast._features.mixture import Products
 from elmfast._features.space import Space, principal_axes, within_reach
 from elmfast._features.stages import Scale, chain
 from elmfast._memory import require_memory
-from elmfast._solvers.statistics import Columns
 from elmfast._types import Array
 
 
@@ -30,7 +29,7 @@ def polynomial_space(rows: Rows, summary: Summary, scale: Scale, degree: int) ->
     columns = Summary.of(H, rows.weights)
     varies = columns.varies
     if shape[0] < shape[1] or not varies.any():
-        mean, axes = principal_axes(lambda which: Columns(H[which]), shape, rows.weights)
+        mean, axes = principal_axes(H, rows.weights)
         return Space(hidden, mean, axes, linalg.matmul(rescale(H, mean), axes))
     H -= columns.mean
     axes = np.eye(shape[1]).compress(varies, axis=1)

@@ -4,19 +4,16 @@ Such axes change neither a ridge fit nor a distance. They leave out directions i
 are at most as many columns as rows.
 """
 
-from collections.abc import Callable
-from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import svd
 
-from elmfast._data.rows import row_slices
 from elmfast._data.summary import Summary
 from elmfast._ext import linalg
+from elmfast._ext.layers import rescale
 from elmfast._features.mixture import Clip
 from elmfast._features.stages import Chain, Dense, Expansion, Scale, Stage, chain
-from elmfast._solvers.factor import EPSILON, spectrum
+from elmfast._solvers.factor import spectrum
 from elmfast._solvers.statistics import Columns, Statistics, measure
 from elmfast._types import Array
 
@@ -42,9 +39,9 @@ def followed_by(stage: Stage, weights: Array, bias: Array) -> Chain:
     if isinstance(last, Expansion):
         folded_bias = np.einsum("j,jk->k", last.bias, weights) + bias
         return chain(*first, Expansion(last.nodes, linalg.matmul(last.coefficients, weights), folded_bias))
-    return (
-        chain(*first, Expansion(last, weights, bias)) if isinstance(last, Dense) else chain(stage, Dense(weights, bias))
-    )
+    if isinstance(last, Dense):
+        return chain(*first, Expansion(last, weights, bias))
+    return chain(stage, Dense(weights, bias))
 
 
 def within_reach(summary: Summary, scale: Scale) -> Chain:
@@ -53,23 +50,25 @@ def within_reach(summary: Summary, scale: Scale) -> Chain:
     return chain(scale, Clip(low - _REACH * (high - low), high + _REACH * (high - low)))
 
 
-def principal_axes(
-    columns_of: Callable[[slice], Columns], shape: tuple[int, int], weights: Array | None, most: int | None = None
-) -> tuple[Array, Array]:
-    """The columns' weighted mean, and their (columns, components) axes by falling variance. There is at least one."""
-    n_rows, width = shape
-    if n_rows < width:
-        table = columns_of(slice(None)).fill(slice(None), np.empty(shape), np.zeros(width))
-        mean = Summary.of(table, weights).mean
-        centered = table - mean if weights is None else (table - mean) * np.sqrt(weights)[:, None]
-        _, sizes, vectors = svd(centered, full_matrices=False, check_finite=False, lapack_driver="gesvd")
-        vectors = vectors[sizes**2 > width * EPSILON * sizes[0] ** 2]
-    else:
-        parts = (measure(columns_of(at), None if weights is None else weights[at]) for at in row_slices(*shape))
-        statistics = reduce(Statistics.merge, parts)
-        mean, vectors = statistics.mean, spectrum(statistics.moments(True))[1][::-1]
+def _leading(vectors: Array, most: int | None) -> Array:
+    """From unit rows by rising variance to columns by falling variance, with fixed signs. There is at least one."""
     if not len(vectors):
-        return mean, np.eye(width, 1)
-    vectors = vectors[:most]
+        return np.eye(vectors.shape[1], 1)
+    vectors = vectors[::-1][:most]
     signs = np.sign(vectors[np.arange(len(vectors)), np.abs(vectors).argmax(axis=1)])
-    return mean, np.ascontiguousarray(vectors.T * signs)
+    return np.ascontiguousarray(vectors.T * signs)
+
+
+def axes_from(statistics: Statistics, most: int | None = None) -> tuple[Array, Array]:
+    """The columns' mean, and their (columns, components) principal axes."""
+    return statistics.mean, _leading(spectrum(statistics.moments(True))[1], most)
+
+
+def principal_axes(table: Array, weights: Array | None, most: int | None = None) -> tuple[Array, Array]:
+    """As `axes_from`. With fewer rows than columns, it decomposes the rows' smaller Gram matrix."""
+    if len(table) >= table.shape[1]:
+        return axes_from(measure(Columns(table), weights), most)
+    mean = Summary.of(table, weights).mean
+    centered = rescale(table, mean, row_scale=None if weights is None else np.sqrt(weights))
+    values, vectors = spectrum(linalg.syrk(centered))
+    return mean, _leading(linalg.matmul(vectors / np.sqrt(values)[:, None], centered), most)

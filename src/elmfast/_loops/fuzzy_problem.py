@@ -96,7 +96,7 @@ class Problem:
         loop = FuzzyLoop(Z, self.Y, self.rows.weights, self.fuzziness)
         n_models, alpha, bandwidth, n_init = self.settings
         n_sums = (n_models or MOST_MODELS) * (Z.shape[1] + self.Y.shape[1] + 1) ** 2
-        require_memory(8 * n_sums * (4 + 2 * n_init * (self.start is None)), "Lower n_models, or use fewer columns")
+        require_memory(8 * n_sums * (8 + 2 * n_init * (self.start is None)), "Lower n_models, or use fewer columns")
         if self.start is not None and alpha is not None and bandwidth is not None:
             return loop, loop.run(loop.moments(self.start**self.fuzziness), alpha, bandwidth, max_iter, tol)
         found = self.search(self.sample_loop(Z[self.sample.indices]))

@@ -16,7 +16,6 @@ from elmfast._features.polynomial import monomials
 from elmfast._features.space import followed_by, principal_axes, within_reach
 from elmfast._features.stages import Dense, Scale, Stage, chain
 from elmfast._loops.fuzzy import ROUNDING
-from elmfast._solvers.statistics import Columns
 from elmfast._types import Array
 
 _STUDENT_FREEDOM = 4
@@ -94,8 +93,7 @@ def _column_choices(evidence: Evidence, summary: Summary, scale: Scale) -> list[
     """Flat borders; and, with few enough inputs, quadratic ones. Each with its number of columns."""
     used, n_rows = np.flatnonzero(scale.factor) + 1, len(evidence.X)
     if not 0 < len(used) <= min(_MOST_COLUMNS, n_rows):
-        U = scale(evidence.X)
-        mean, axes = principal_axes(lambda which: Columns(U[which]), U.shape, evidence.weights, _MOST_COLUMNS)
+        mean, axes = principal_axes(scale(evidence.X), evidence.weights, _MOST_COLUMNS)
         return [(chain(scale, Dense(axes, -np.einsum("j,jk->k", mean, axes))), axes.shape[1])]
     factors = monomials(len(used), 2)
     if len(used) > _MOST_INPUTS_TO_CROSS:
