@@ -29,8 +29,7 @@ cdef extern from "rank_updates.h" nogil:
 
 
 cdef enum:
-    GRAM_ROWS = 384  # of a narrow matrix, whose slab then stays in the second cache
-    WIDE = 512  # beyond it, deeper slabs make fewer trips through the triangle
+    GRAM_ROWS = 384
     QR_ROWS = 192
     PACK_ROWS = 32
 
@@ -78,15 +77,14 @@ cdef void add_panel(void *context, ptrdiff_t index, int _worker) noexcept nogil:
 
 def add_gram(cnp.ndarray Z, cnp.ndarray total):
     cdef update u
-    cdef ptrdiff_t slab_rows = GRAM_ROWS * (1 if matrix_of(Z).columns <= WIDE else 3)
-    _buffer = begin(&u, Z, total, slab_rows)
+    _buffer = begin(&u, Z, total, GRAM_ROWS)
     if u.out.rows != u.out.columns:
         raise ValueError("expected a square matrix")
-    cdef int threads = threads_for(min(u.z.rows, slab_rows) * u.z.columns ** 2.0 / 4)
+    cdef int threads = threads_for(min(u.z.rows, GRAM_ROWS) * u.z.columns ** 2.0 / 4)
     cdef ptrdiff_t index
     with nogil:
-        for index in range(count_blocks(u.z.rows, slab_rows)):
-            select_slab(&u, index, slab_rows)
+        for index in range(count_blocks(u.z.rows, GRAM_ROWS)):
+            select_slab(&u, index, GRAM_ROWS)
             runtime.run(pack_rows, &u, count_blocks(u.slab.rows, PACK_ROWS), threads)
             runtime.run(add_panel, &u, count_blocks(u.z.columns, u.kernels.panel_width), threads)
     return total
