@@ -100,7 +100,9 @@ def test_partial_fit_equals_fit_and_stays_calibrated():
     model = ELMClassifier(30, **settings)
     for i in range(len(X)):
         model.partial_fit(X[i : i + 1], y[i : i + 1], classes=[2, 0, 1])
-    assert_allclose(model.decision_function(new), ELMClassifier(30, **settings).fit(X, y).decision_function(new), atol=1e-8)
+    assert_allclose(
+        model.decision_function(new), ELMClassifier(30, **settings).fit(X, y).decision_function(new), atol=1e-8
+    )
     assert log_loss(labels, model.predict_proba(new)) < log_loss(labels, shares) + 0.06
 
 

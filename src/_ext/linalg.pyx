@@ -13,6 +13,8 @@ from common cimport (count_blocks, import_runtime, matrix, matrix_of, new_matrix
 
 import numpy as np
 
+from elmfast._ext.updates import factor_small, invert_small
+
 cnp.import_array()
 import_runtime()
 
@@ -20,6 +22,8 @@ cdef enum:
     # LAPACK's triangular routines run far below gemm's speed, so recursion hands them only small blocks.
     LEAF = 48
     LARGEST_TILE = 768
+    # Up to this order our own kernels on one thread are about as fast as tiles on two.
+    SMALL = 600
     # Up to this many vectors are faster one by one: gemm and trsm would first repack the whole matrix.
     FEW_VECTORS = 3
 
@@ -108,6 +112,8 @@ cdef void factor_tile(void *context, ptrdiff_t index, int _worker) noexcept nogi
 def cholesky(cnp.ndarray A):
     cdef factoring f
     f.a = square_of(A, True)
+    if f.a.rows <= SMALL:
+        return factor_small(A)
     f.tile = tile_size(f.a.rows, 7)
     f.n_tiles = count_blocks(f.a.rows, f.tile)
     cdef cnp.ndarray finished = np.zeros(f.n_tiles, np.intc)
@@ -171,6 +177,8 @@ def inverse_diagonal(cnp.ndarray L):
     if v.lower.item_size != 8:
         raise TypeError("expected a float64 factor")
     cdef ptrdiff_t n = v.lower.rows
+    if n <= SMALL:
+        return invert_small(L, np.empty(n))
     cdef int threads = threads_for(n ** 3.0 / 12)
     v.tile = min(max(LEAF, round_up(n // 16, 24)), 192)
     scratch = new_matrix(threads * v.tile, n)
@@ -205,6 +213,8 @@ cdef void square_lower(matrix lower) noexcept nogil:
 
 def invert_from_cholesky(cnp.ndarray L):
     cdef matrix lower = square_of(L, True)
+    if lower.rows <= SMALL:
+        return invert_small(L)
     with nogil:
         invert_lower(lower)
         square_lower(lower)

@@ -9,6 +9,12 @@ def absorb(Z: Array, R: Array) -> Array:
     Entries must be small enough to square. A column whose norm is below 1e-140 counts as 0.
     """
 
+def factor_small(A: Array) -> bool:
+    """`linalg.cholesky` on one thread, with scratch space of half of A."""
+
+def invert_small(L: Array, diagonal: Array | None = None) -> Array:
+    """`linalg.invert_from_cholesky`; or, given a float64 vector to fill, `linalg.inverse_diagonal`."""
+
 class Innovation:
     """What one row would teach a ridge solution.
 

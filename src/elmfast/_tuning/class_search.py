@@ -7,8 +7,6 @@ steps between them with a vanishing ridge. So its choice is only one start here,
 from collections.abc import Sequence
 from functools import cache, partial
 
-import numpy as np
-
 from elmfast._data.rows import Block, TableRows
 from elmfast._ext.runtime import parallel_map
 from elmfast._features.basis import Basis
