@@ -89,6 +89,8 @@ class _HeldOutJudge:
         if not settled:
             self.cut = self.find(errors.counted(solver.rows.weights)) or self.widest
         robust = automatic_weights(errors, self.cut)
+        if robust.sum() < previous.sum() / 3:  # a handful of rows can spiral into rejecting each other
+            return previous, 0.0
         if settled:  # two neighbours that disagree could otherwise take turns at being dropped
             robust = (0.7 * robust + 0.3 * previous) * (robust > 0)
         return robust, np.sqrt(np.mean(np.square(robust - previous)))

@@ -23,6 +23,7 @@ _HARMLESS = 0.2  # errors below this share of the target's deviation are never g
 _COMMON = 0.05  # a share of the rows
 _SCALE_ROWS = 50_000
 _DEEP_BANDWIDTH = 1.6
+_TYPICAL_WORST = 1.2  # the largest median size
 
 
 class Errors(NamedTuple):
@@ -92,11 +93,15 @@ class Yardstick(NamedTuple):
             made.typical_units[target] = np.median(made.units[some, target])
             usual = y[some][np.abs(residuals[some] - offset) <= 2 * NARROWEST_BANDWIDTH * made.units[some, target]]
             made.target_deviations[target] = max(min(usual.std() if len(usual) else 0, 2 * spread or np.inf), rounding)
+        # The worst of many targets is large in every row, and most rows must count as good.
+        excess = max(1, np.median(np.abs(made.measure(held_out.residuals, some).sizes)) / _TYPICAL_WORST)
+        made.units[:] *= excess
+        made.typical_units[:] *= excess
         return made
 
-    def measure(self, residuals: Array) -> Errors:
-        errors = residuals - self.offsets
-        sizes = errors / self.units
+    def measure(self, residuals: Array, rows: slice | Array = slice(None)) -> Errors:
+        errors = residuals[rows] - self.offsets
+        sizes = errors / self.units[rows]
         worst = np.arange(len(sizes)), np.abs(sizes).argmax(axis=1)
         plain = np.abs(errors[worst])
         return Errors(sizes[worst], plain / self.typical_units[worst[1]], plain / self.target_deviations[worst[1]])
