@@ -40,6 +40,15 @@ def test_exact_fit(race, table, case):
     np.testing.assert_allclose(ours.predict(X_test[:2000]), peer.predict(X_test[:2000]), rtol=0, atol=tolerance)
 
 
+def test_exact_fit_on_17000_rows(race):
+    """KernelRidge crashes here on some processors, so it is not run."""
+    X, y = make_rows(17_000, 8)
+    model = KernelELMRegressor(gamma=0.125, alpha=0.1)
+    race(lambda: model.fit(X, y), max_megabytes=8 * 17_000**2 / 1e6)
+    assert model.n_centers_ == 17_000
+    assert model.score(X, y) > 0.9
+
+
 def test_default_fit_on_protein(record, table):
     X, X_test, y, y_test = train_test_split(*table("protein"), test_size=0.2, random_state=0)
     seconds, (peak, ours) = timed(lambda: traced(lambda: KernelELMRegressor(random_state=0, n_threads=2).fit(X, y)))

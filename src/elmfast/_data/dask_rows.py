@@ -95,7 +95,7 @@ def _map_chunk(function: Callable[[Array], Array], empty: Array, chunk: Any, nam
 def _visit(
     function: Callable[..., Result], X: Any, first_row: int, Y: Array, weights: Array | None, *rest: Any
 ) -> Result:
-    weights = None if weights is None else np.require(weights, requirements="CA")  # unpickled in place
+    weights = None if weights is None else np.require(weights, requirements=["C", "A"])  # unpickled in place
     return _call(function, TableRows(Table(X, "X", first_row=first_row), Table(Y, "y"), weights), *rest)
 
 

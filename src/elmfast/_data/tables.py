@@ -67,7 +67,7 @@ def _as_sliceable(data: Any, name: str) -> Any:
     if hasattr(data, "chunks") and isinstance(getattr(data, "dtype", None), np.dtype):  # h5py, Zarr
         return data
     if isinstance(data, np.ma.MaskedArray):
-        return data.astype(np.float64).filled(np.nan)
+        return np.ma.filled(data.astype(np.float64), np.nan)
     try:
         return np.asarray(data.to_numpy() if hasattr(data, "columns") and hasattr(data, "to_numpy") else data)
     except ValueError as error:
@@ -108,8 +108,8 @@ class Table:
         if self._checked:
             return self._cells[which]
         scattered = hasattr(self._cells, "chunks") and isinstance(which, np.ndarray) and len(which)
-        cells = self._pick_from_disk(np.asarray(which)) if scattered else self._cells[which]
-        if type(cells) is not np.ndarray and issparse(cells):
+        cells: Any = self._pick_from_disk(np.asarray(which)) if scattered else self._cells[which]
+        if issparse(cells):
             cells = cells.toarray()
         block = np.ascontiguousarray(cells, np.float64).reshape(-1, self.shape[1])
         if not block.flags.aligned:

@@ -25,8 +25,9 @@ _FEW_ROWS = 48
 
 
 @cache
-def _parameter_names(estimator_class: Any) -> frozenset[str]:
-    return frozenset(estimator_class._get_param_names())
+def _parameter_names(list_names: Callable[[], list[str]]) -> tuple[str, ...]:
+    """scikit-learn inspects the signature anew at every call."""
+    return tuple(list_names())
 
 
 def _as_list(labels: Any) -> list[Any]:
@@ -68,7 +69,7 @@ class Estimator(BaseEstimator):
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet: call fit first.")
 
     def _check_parameters(self) -> None:
-        for name in _parameter_names(type(self)):
+        for name in _parameter_names(self._get_param_names):
             check_parameter(name, getattr(self, name), self._own_rules.get(name))
 
     @contextmanager

@@ -50,7 +50,10 @@ def radial_layer(
     center_gammas: Array | None = None,
     dtype: DTypeLike = ...,
 ) -> Layer:
-    """Hᵢⱼ = Σ_r weights[r]·k(gammas[r]·center_gammas[j]·‖xᵢ-cⱼ‖²) for "gaussian" and "wavelet"; -‖xᵢ-cⱼ‖² for "distance"."""
+    """Hᵢⱼ = Σ_r weights[r]·k(gammas[r]·center_gammas[j]·‖xᵢ-cⱼ‖²) for "gaussian" and "wavelet".
+
+    For "distance" it is -‖xᵢ-cⱼ‖².
+    """
 
 def evaluate(function: str, values: Array) -> Array:
     """Apply an activation, "log", "asinh" or "decay" (exp(min(x, 0))) to contiguous float64 values, in place."""

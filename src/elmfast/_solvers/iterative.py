@@ -17,7 +17,7 @@ from elmfast._data.summary import Summary
 from elmfast._ext import linalg
 from elmfast._features.basis import Basis
 from elmfast._features.stages import Radial
-from elmfast._memory import fits_in_memory
+from elmfast._memory import fits_in_memory, require_memory
 from elmfast._progress import progress
 from elmfast._solvers.base import HeldOut, Solver
 from elmfast._solvers.conjugate import Operator, conjugate_gradients
@@ -35,7 +35,7 @@ _FINEST_ROWS = 4096
 _SINGLE, _SINGLE_FACTOR, _DOUBLE = 3e6, 1e9, 1e14
 _LEAST_REACH, _MOST_REACH = 100, 1e4  # by how much a round of float32 products must, and can, cut the residual
 _NEIGHBOR_COST = 280  # for each byte of the low-rank factor
-_FACTOR_BYTES = 640e6
+_FACTOR_BYTES, _LEAST_CAPACITY = 640e6, 256
 
 
 class _Outlook(NamedTuple):
@@ -70,6 +70,8 @@ class IterativeSolver(Solver):
         self.rows, self.basis, self.alpha, self.fit_intercept = rows, basis, alpha, fit_intercept
         self.nodes, self.fallback, self.fallback_cost = basis.nodes, fallback, fallback_cost
         self.needs_held_out = needs_held_out
+        row_bytes = 8 * (_LEAST_CAPACITY + 128 + 4 * rows.n_inputs + 32 * rows.n_targets)
+        require_memory(rows.n_rows * row_bytes, "Set n_centers below the number of rows")
         X, self.Y, _ = rows.load()
         self.links = None if basis.links is None else basis.links(X)
         self.prior = self.nodes.weights.sum() + (0 if self.links is None else np.square(self.links).sum(axis=1))
@@ -115,7 +117,9 @@ class IterativeSolver(Solver):
         """Add pivots until more would cost as much as they save, which is sooner when the spectrum falls slowly."""
         n, dtype = len(self.Y), np.dtype(np.float32 if single else np.float64)
         unit_cost = n * dtype.itemsize / 3  # of the factor and its Gram matrix, for each squared unit of rank
-        capacity = max(1, min(n / 3, np.sqrt(budget / 2 / unit_cost), max(_FACTOR_BYTES / dtype.itemsize / n, 256)))
+        capacity = max(
+            1, min(n / 3, np.sqrt(budget / 2 / unit_cost), max(_FACTOR_BYTES / dtype.itemsize / n, _LEAST_CAPACITY))
+        )
         pivots = PivotedCholesky(self.nodes, self.links, self.root**2, int(capacity), dtype, 0)
         for _ in progress(count(), "pivots"):
             if not pivots.grow():

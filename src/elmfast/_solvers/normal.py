@@ -1,6 +1,7 @@
 """Conjugate gradients on the normal equations of explicit columns H, one fused pass over the rows for each step."""
 
 from functools import partial
+from operator import add
 from typing import NamedTuple
 
 import numpy as np
@@ -55,7 +56,7 @@ class NormalEquations(NamedTuple):
         """Each row of unknowns is one target's coefficients, then its intercept."""
         pulled = np.ascontiguousarray(unknowns[:, :-1])
         of_block = partial(_gradient_of, self.basis, pulled.T, unknowns[:, -1], with_targets)
-        gradient = self.rows.map_merge(of_block, np.add)
+        gradient: Array = self.rows.map_merge(of_block, add)
         if self.penalty is not None:
             pulled = linalg.matmul(linalg.matmul(pulled, self.penalty), self.penalty.T)
         gradient[:, :-1] += self.alpha * pulled

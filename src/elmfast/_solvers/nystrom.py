@@ -36,7 +36,7 @@ def _whitened(basis: Basis, lower: Array, X: Array) -> Array:
 
 
 def _measure_whitened(basis: Basis, lower: Array, precision: Precision, block: Block) -> Statistics:
-    lower = np.require(lower, requirements="CA")  # a Dask worker unpickles it in place
+    lower = np.require(lower, requirements=["C", "A"])  # a Dask worker unpickles it in place
     strips = map(block.take, row_slices(len(block.X), min(len(lower), 400)))
     parts = (measure(Columns(_whitened(basis, lower, X), Y), weights, precision) for X, Y, weights in strips)
     return reduce(Statistics.merge, parts)
@@ -47,7 +47,7 @@ def _mean_square(model: Stage, block: Block) -> Array:
 
 
 class NystromSolver(Solver):
-    """`basis.nodes` is centred on the `candidates`. Of those it keeps at most `n_centers`, and none that adds nothing."""
+    """`basis.nodes` is centred on the `candidates`. It keeps at most `n_centers` of them, and no redundant one."""
 
     def __init__(
         self,
