@@ -289,7 +289,7 @@ cdef cnp.ndarray multiply(cnp.ndarray A, cnp.ndarray B, cnp.ndarray out, double 
     cdef double operations = 2.0 * depth * max(rows, 8) * max(columns, 8)
     m.tile_rows, m.tile_columns = max(rows, 1), max(columns, 1)
     if lower_only:
-        if rows > LARGEST_TILE or threads_for(operations / 8) > 1:
+        if rows > LARGEST_TILE or operations > 3.2e6:
             m.tile_rows = m.tile_columns = tile_size(rows, 4)
     elif operations > 4e6:
         m.tile_rows = tile_size(rows, 4 if rows >= columns else 1)

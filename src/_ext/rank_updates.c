@@ -74,7 +74,8 @@ static void add_gram(const elm_panels *z, ptrdiff_t panel, double *total, ptrdif
             }
         }
         for (ptrdiff_t i = 0; i < height; i++)
-            for (ptrdiff_t j = 0; j < (other < panel ? PANEL : i + 1); j++) corner[i * stride + j] += block[i * PANEL + j];
+            for (ptrdiff_t j = 0; j < (other < panel ? PANEL : i + 1); j++)
+                corner[i * stride + j] += block[i * PANEL + j];
     }
 }
 
@@ -106,8 +107,10 @@ static reflector clear_column(int column, ptrdiff_t rows, real *r, real *panel) 
     vec sums[4][VECTORS] = {0};
     ptrdiff_t k = 0;
     for (; k + 4 <= rows; k += 4)
-        EACH(i, 4) EACH(v, VECTORS) sums[i][v] += panel[(k + i) * PANEL + column] * load(panel + (k + i) * PANEL + v * LANES);
-    for (; k < rows; k++) EACH(v, VECTORS) sums[0][v] += panel[k * PANEL + column] * load(panel + k * PANEL + v * LANES);
+        EACH(i, 4) EACH(v, VECTORS)
+            sums[i][v] += panel[(k + i) * PANEL + column] * load(panel + (k + i) * PANEL + v * LANES);
+    for (; k < rows; k++)
+        EACH(v, VECTORS) sums[0][v] += panel[k * PANEL + column] * load(panel + k * PANEL + v * LANES);
     real dots[PANEL], w[PANEL] = {0};
     EACH(v, VECTORS) store(dots + v * LANES, (sums[0][v] + sums[1][v]) + (sums[2][v] + sums[3][v]));
     reflector h = {0};
@@ -148,7 +151,9 @@ static void absorb(const elm_panels *z, double *r, ptrdiff_t stride, ptrdiff_t o
 }
 
 /* The panel of L' that starts at this column. It ends at the diagonal. */
-INLINE real *upper_panel(const elm_triangle *t, ptrdiff_t column) { return (real *)t->upper + column * (column + PANEL) / 2; }
+INLINE real *upper_panel(const elm_triangle *t, ptrdiff_t column) {
+    return (real *)t->upper + column * (column + PANEL) / 2;
+}
 
 /* The panel of L^-1, which begins at the diagonal. */
 INLINE real *inverse_panel(const elm_triangle *t, ptrdiff_t column) {
@@ -289,7 +294,8 @@ static void deflate(const void *direction, const void *vector, ptrdiff_t length,
     real *restrict x = result;
     vec sums[4] = {0};
     ptrdiff_t k = 0;
-    for (; k + 4 * LANES <= length; k += 4 * LANES) EACH(i, 4) sums[i] += load(g + k + i * LANES) * load(u + k + i * LANES);
+    for (; k + 4 * LANES <= length; k += 4 * LANES)
+        EACH(i, 4) sums[i] += load(g + k + i * LANES) * load(u + k + i * LANES);
     for (; k + LANES <= length; k += LANES) sums[0] += load(g + k) * load(u + k);
     real dot = vsum((sums[0] + sums[1]) + (sums[2] + sums[3]));
     for (; k < length; k++) dot += g[k] * u[k];

@@ -23,7 +23,7 @@ from elmfast._loops.screening import Screen
 from elmfast._records import Record
 from elmfast._solvers.factor import EPSILON, Cholesky, add_to_diagonal, try_cholesky
 from elmfast._solvers.features import Solution, solve_ridge
-from elmfast._solvers.statistics import Statistics, measure_basis
+from elmfast._solvers.statistics import Precision, Statistics, measure_basis
 from elmfast._tuning.ridge import alpha_by_gcv
 from elmfast._types import Array
 
@@ -125,7 +125,7 @@ class Anchor(Record):
 
 def measure_fading(basis: Basis, block: Block, forgetting: float, like: Statistics) -> Statistics:
     """Each row ages the rows before it. No weight may be 0."""
-    precision = "float64" if like.root is None else "root"
+    precision: Precision = "float64" if like.root is None else "root"
     if forgetting == 1:
         return measure_basis(basis, block, precision)
     decay = forgetting ** np.arange(len(block.X) - 1.0, -1, -1)
@@ -206,8 +206,8 @@ class Stream(Record):
         """Add the pending rows and the block's to the statistics, and solve afresh. `policy` holds from then on."""
         anchor, weights = self.anchor, np.ones(len(block.X)) if block.weights is None else block.weights
         robust, screen = self._screened(block, weights)
-        X, Y, weights = Block(block.X, block.Y, weights * robust).take(slice(None) if robust.all() else robust > 0)
-        assert weights is not None
+        accepted = slice(None) if robust.all() else robust > 0
+        X, Y, weights = block.X[accepted], block.Y[accepted], (weights * robust)[accepted]
         latest = slice(-RECENT_ROWS, None)
         recent = self.recent.then(X[latest], Y[latest], weights[latest], Y[latest] - self.model()(X[latest]))
         if self.rows:
