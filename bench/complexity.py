@@ -64,8 +64,12 @@ def autoencoder(width=32):
     return elmfast.StackedAutoencoder(hidden_layer_sizes=(width, width), random_state=0, **epochs)
 
 
-def fuzzy(n_models=3):
-    return elmfast.FuzzyCRegressor(n_models=n_models, max_iter=10, tol=0, gate="centers", random_state=0)
+def fuzzy(n_models, init="auto"):
+    return elmfast.FuzzyCRegressor(n_models, init=init, alpha=0.1, max_iter=10, tol=0, gate="centers", random_state=0)
+
+
+def fuzzy_loop(n_rows, n_models):
+    return fitting(fuzzy(n_models, np.random.default_rng(0).dirichlet(np.ones(n_models), n_rows)), n_rows)
 
 
 def cascade(n_compressions=2):
@@ -128,8 +132,10 @@ SWEEPS = [
     Sweep("ELM predict", "nodes", 200, 1, 0, lambda n: predicting(elm(n), 3000, 10_000)),
     Sweep("Autoencoder fit", "rows", 4000, 1, 1, lambda n: fitting(autoencoder(), n)),
     Sweep("Autoencoder fit", "nodes", 30, 2, 2, lambda n: fitting(autoencoder(n), 2000)),
-    Sweep("Fuzzy fit", "rows", 20_000, 1, 1, lambda n: fitting(fuzzy(), n)),
-    Sweep("Fuzzy fit", "models", 2, 1, 1, lambda n: fitting(fuzzy(n), 20_000)),
+    Sweep("Fuzzy fit from a given start", "rows", 50_000, 1, 1, lambda n: fuzzy_loop(n, 3)),
+    Sweep("Fuzzy fit from a given start", "models", 2, 1, 1, lambda n: fuzzy_loop(50_000, n)),
+    # The search tries a few starts for each model, and a start's steps are linear in the models.
+    Sweep("Fuzzy fit with its search of starts", "models", 2, 2, 1, lambda n: fitting(fuzzy(n), 20_000)),
     Sweep("Cascaded fuzzy fit", "compressions", 2, 1, 0, lambda n: fitting(cascade(n), 10_000)),
 ]
 
