@@ -6,8 +6,8 @@ from typing import Any, ClassVar
 import numpy as np
 
 from elmfast._estimators.hidden_layer import HasHiddenLayer
-from elmfast._estimators.parameters import is_auto, seed_from
-from elmfast._estimators.requests import InputMapped, given
+from elmfast._estimators.parameters import given, is_auto, seed_from
+from elmfast._estimators.requests import InputMapped
 from elmfast._features.basis import Basis
 from elmfast._features.inputs import InputMap
 from elmfast._features.random_layer import RandomLayer

@@ -10,9 +10,18 @@ from scipy.special import softmax
 
 from elmfast._data.rows import Rows
 from elmfast._data.tables import Table
-from elmfast._estimators.parameters import AUTO, Rule, generator_from, is_auto, number, numbers, one_of, whole_number
+from elmfast._estimators.parameters import (
+    AUTO,
+    Rule,
+    generator_from,
+    given,
+    is_auto,
+    number,
+    numbers,
+    one_of,
+    whole_number,
+)
 from elmfast._estimators.regressor import Regressor
-from elmfast._estimators.requests import given
 from elmfast._ext.fuzzy import share_out
 from elmfast._ext.layers import rescale
 from elmfast._features.mixture import Mixture, Proximity, in_strips

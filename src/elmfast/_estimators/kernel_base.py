@@ -6,8 +6,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from elmfast._estimators.parameters import is_auto, seed_from
-from elmfast._estimators.requests import InputMapped, given, given_array
+from elmfast._estimators.parameters import given, is_auto, seed_from
+from elmfast._estimators.requests import InputMapped, given_array
 from elmfast._features.stages import Radial
 from elmfast._solvers.base import Solver
 from elmfast._solvers.choose import KernelProblem, kernel_solver

@@ -5,8 +5,7 @@ from typing import Any
 
 from elmfast._estimators.hidden_layer import HasHiddenLayer
 from elmfast._estimators.kernel_base import CenteredModel
-from elmfast._estimators.parameters import is_auto, seed_from
-from elmfast._estimators.requests import given
+from elmfast._estimators.parameters import given, is_auto, seed_from
 from elmfast._estimators.solved import SolvedRegressor
 from elmfast._features.stages import Radial
 from elmfast._solvers.base import Solver

@@ -11,11 +11,6 @@ from elmfast._tuning.kernel_search import KernelRequest
 from elmfast._types import Array
 
 
-def given(value: Any) -> Any:
-    """None for "auto"."""
-    return None if is_auto(value) else value
-
-
 def given_array(value: Any) -> Array | None:
     return None if value is None or is_auto(value) else np.array(value, np.float64, ndmin=1)
 

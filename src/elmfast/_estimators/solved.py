@@ -10,10 +10,10 @@ from sklearn.model_selection import GroupKFold, check_cv
 from elmfast._data.rows import Rows
 from elmfast._data.tables import in_memory
 from elmfast._estimators.base import Estimator
-from elmfast._estimators.parameters import check_parameter, is_auto, number
+from elmfast._estimators.parameters import check_parameter, given, is_auto, number
 from elmfast._estimators.regressor import Regressor
 from elmfast._intervals import Calibration, Domain, calibration_of, fold_distances, landmark_count
-from elmfast._loops.correntropy import ACCEPTED, Correntropy, Reweighted
+from elmfast._loops.correntropy import ACCEPTED, Correntropy, Reweighted, count_rejected
 from elmfast._loops.outliers import shows_outliers
 from elmfast._solvers.base import HeldOut, Solver
 from elmfast._tuning.patches import evenly
@@ -99,15 +99,8 @@ class SolvedRegressor(SolvedModel, Regressor):
 
     def _fit_rows(self, rows: Rows, groups: Any) -> None:
         study = self._study(rows, groups, "squared" if self.loss == "auto" and not is_auto(self.alpha) else self.loss)
-        solver, held_out, reweighted = self._make_solver(study), None, None
-        if study.loss != "correntropy":
-            solver.solve(study.rows.weights)
-        if study.loss == "auto":  # the tuning did not see every row
-            held_out = solver.held_out()
-            study.loss = "correntropy" if shows_outliers(held_out, study.rows) else "squared"
-        if study.loss == "correntropy":
-            solver, reweighted = self._reweigh(study, solver)
-            held_out = reweighted.held_out
+        solver, reweighted = self._solve_under_loss(study)
+        held_out = reweighted.held_out
         self._keep_weights(study, reweighted, rows.n_rows)
         self.model_ = solver.model
         self._keep_solution(solver)
@@ -119,30 +112,34 @@ class SolvedRegressor(SolvedModel, Regressor):
                 held_out = solver.held_out(study.folds)
             self.calibration_ = self._calibration(study, held_out, landmark_rows)
 
-    def _reweigh(self, study: Study, solver: Solver) -> tuple[Solver, Reweighted]:
-        """Choices that were made with the outliers still in are made again without them."""
-        bandwidth = None if is_auto(self.bandwidth) else float(self.bandwidth)
-        loop = Correntropy(bandwidth, self.max_iter, self.tol, only_gross=self.loss == "auto")
-        retunings = _RETUNINGS if study.robust is None and self._tunes() else 0
+    def _solve_under_loss(self, study: Study) -> tuple[Solver, Reweighted]:
+        solver = self._make_solver(study)
+        if study.loss != "correntropy":
+            solver.solve(study.rows.weights)
+            # "auto" is still open if the tuning did not see every row.
+            held_out = solver.held_out() if study.loss == "auto" else None
+            if held_out is None or not shows_outliers(held_out, study.rows):
+                return solver, Reweighted(None, 1, held_out)
+            study.loss = "correntropy"
+        loop = Correntropy(given(self.bandwidth), self.max_iter, self.tol, only_gross=self.loss == "auto")
         reweighted = loop.fit(solver, study.robust)
-        for _ in range(retunings):
-            known = 0 if study.robust is None else np.count_nonzero(study.robust < ACCEPTED)
-            if np.count_nonzero(reweighted.weights < ACCEPTED) <= 1.1 * known:
+        # Choices that were made with the outliers still in are made again without them.
+        for _ in range(_RETUNINGS if study.robust is None and self._tunes() else 0):
+            if count_rejected(reweighted.weights) <= 1.1 * count_rejected(study.robust):
                 break
             study.robust = reweighted.weights
-            solver.__dict__.clear()  # frees its matrices, which the caller still refers to
+            del solver  # or two sets of matrices would exist at once
             solver = self._make_solver(study)
             reweighted = loop.fit(solver, study.robust)
         return solver, reweighted
 
-    def _keep_weights(self, study: Study, reweighted: Reweighted | None, n_rows: int) -> None:
-        if reweighted is not None and self.loss == "auto" and reweighted.weights.min() == 1:
-            reweighted = None
-        self.loss_ = "squared" if reweighted is None else "correntropy"
-        self.n_iter_, self.n_samples_fit_ = 1 if reweighted is None else reweighted.n_iter, n_rows
-        study.robust = self.row_weights_ = None if reweighted is None else reweighted.weights
-        if reweighted is not None and study.of_row is not None:
-            self.row_weights_ = reweighted.weights[study.of_row]
+    def _keep_weights(self, study: Study, reweighted: Reweighted, n_rows: int) -> None:
+        weights = reweighted.weights
+        if weights is not None and self.loss == "auto" and weights.min() == 1:
+            weights = None
+        self.loss_ = "squared" if weights is None else "correntropy"
+        self.n_iter_, self.n_samples_fit_, study.robust = reweighted.n_iter, n_rows, weights
+        self.row_weights_ = weights if weights is None or study.of_row is None else weights[study.of_row]
 
     def _keep_solution(self, solver: Solver) -> None:
         """A hook for what else the estimator keeps of the final solve."""

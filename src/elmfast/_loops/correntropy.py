@@ -42,8 +42,12 @@ def combined(base: Array | None, robust: Array | None) -> Array | None:
     return robust if base is None else base if robust is None else base * robust
 
 
+def count_rejected(robust: Array | None) -> int:
+    return 0 if robust is None else int(np.count_nonzero(robust < ACCEPTED))
+
+
 class Reweighted(NamedTuple):
-    weights: Array
+    weights: Array | None  # None is all ones
     n_iter: int
     held_out: HeldOut | None  # of the last solve but one
 

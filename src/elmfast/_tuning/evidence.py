@@ -137,6 +137,24 @@ class Evidence:
         step /= max(1, np.abs(step).max() / _LONGEST_STEP)
         return np.minimum(step, room)
 
+    def stiffen(self, point: Point, accepted: Array) -> Point:
+        """Raise the ridge while the leave-one-out squared error falls.
+
+        In a dense table a few near copies can talk the likelihood into almost no noise, at the other rows' cost.
+        """
+
+        def error(point: Point) -> float:
+            return float(np.log(np.square(point.held_out.residuals[accepted]).sum(axis=0) + 1e-300).mean())
+
+        step = np.zeros(len(self.start))
+        step[self.amplitudes] = step[self.linear] = -np.log(4)
+        for _ in range(5):
+            trial = self.evaluate(point.parameters + step, accepted)
+            if trial is None or error(trial) >= error(point):
+                break
+            point = trial
+        return point
+
     def maximise(self, accepted: Array, parameters: Array | None = None) -> Point:
         point = self.evaluate(self.start if parameters is None else parameters, accepted)
         if point is None:

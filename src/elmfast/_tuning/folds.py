@@ -12,6 +12,7 @@ from elmfast._types import Array, Indices
 Scheme = Callable[[Indices], Folds]  # the folds hold positions in the subset
 
 N_FOLDS = 5
+_FEW_GROUPS = 200
 _MOST_COLUMNS = 64
 _GAP = 0.02  # of the record, left out on each side of a held-out block
 
@@ -30,8 +31,10 @@ def time_blocks(n_rows: int) -> Scheme:
 
 def by_group(labels: Indices) -> Scheme:
     def split(rows: Indices) -> Folds:
-        fold_of_row = np.unique(labels[rows], return_inverse=True)[1] % N_FOLDS
-        return _usable([(fold_of_row != fold, fold_of_row == fold) for fold in range(N_FOLDS)])
+        # With few groups, a model that lacks a fifth of them is much worse than the final one.
+        names, codes = np.unique(labels[rows], return_inverse=True)
+        count = N_FOLDS if len(names) > _FEW_GROUPS else 2 * N_FOLDS
+        return _usable([(codes % count != fold, codes % count == fold) for fold in range(count)])
 
     return split
 

@@ -17,7 +17,7 @@ from elmfast._solvers.base import HeldOut, residuals_of
 from elmfast._solvers.kernel import KernelSolver
 from elmfast._tuning.evidence import Evidence, Family, Kernel
 from elmfast._tuning.outlier_rounds import tune_without_outliers
-from elmfast._tuning.patches import split_into_patches
+from elmfast._tuning.patches import MOST_PATCHES, PATCH_ROWS, split_into_patches
 from elmfast._tuning.squashing import Squashing
 from elmfast._tuning.study import Sample, Study
 from elmfast._types import Array, Indices
@@ -41,7 +41,7 @@ class KernelRequest(NamedTuple):
 
     @property
     def learns_inputs(self) -> bool:
-        return _is_learned(self.variable_weights) or _is_learned(self.transform)
+        return _is(self.variable_weights, "learned") or _is(self.transform, "learned")
 
 
 class KernelChoice(NamedTuple):
@@ -59,14 +59,14 @@ class KernelChoice(NamedTuple):
 def given_inputs(study: Study, request: KernelRequest) -> InputMap:
     """The input map, with nothing in the place of what is still to be learned."""
     weights = request.variable_weights
-    if isinstance(weights, str) and weights == "correlation":
+    if _is(weights, "correlation"):
         weights = correlation_weights(study.rows.with_weights(study.weights))
     transform = None if isinstance(request.transform, str) else request.transform
     return InputMap(study.scale, None if isinstance(weights, str) else weights, transform, request.linear_weight or 0.0)
 
 
-def _is_learned(value: Array | str) -> bool:
-    return isinstance(value, str) and value == "learned"
+def _is(value: Array | str, word: str) -> bool:
+    return isinstance(value, str) and value == word
 
 
 def _main_targets(Y: Array, accepted: Array) -> Array:
@@ -97,11 +97,11 @@ class _Search:
 
     def _family(self, metric: Array) -> Family:
         request, (n, d) = self.request, self.curved.shape
-        squashing = Squashing.propose(self.curved) if _is_learned(request.transform) and n > d else Squashing.none()
+        squashing = Squashing.propose(self.curved) if _is(request.transform, "learned") and n > d else Squashing.none()
         variances = self.curved.var(axis=0)
         variances[squashing.columns] = 1
         # With fewer rows than inputs, a weight for each would only fit the noise.
-        learns_each = _is_learned(request.variable_weights) and n > d
+        learns_each = _is(request.variable_weights, "learned") and n > d
         if learns_each:
             metric = 1 / variances
         if request.gammas is None:
@@ -164,27 +164,31 @@ def search_kernel(study: Study, request: KernelRequest, sample: Sample, find_out
     """With `find_outliers`, also settles `study.robust` and `study.loss` as far as the sample can."""
     if study.robust is not None:
         sample = sample.take(study.robust[sample.indices] > ACCEPTED)
+    if len(sample.indices) < 3:
+        return fallback_choice(study, request)
     used = 1 if isinstance(request.variable_weights, str) else request.variable_weights
     live = np.flatnonzero(np.ptp(sample.block.X, axis=0) * study.summary.varies * used)
-    if len(sample.indices) < 3 or not len(live):
+    if not len(live):
         return fallback_choice(study, request)
     search = _Search(study, request, sample, live)
-    offered, sample, everything = sample, search.sample, np.ones(len(search.curved), bool)
-    evidence = search.evidence(everything)
-    point = evidence.maximise(everything)
+    is_dense = len(sample.indices) > MOST_PATCHES * PATCH_ROWS // 2
+    offered, sample, accepted = sample, search.sample, np.ones(len(search.curved), bool)
+    evidence = search.evidence(accepted)
+    point = evidence.maximise(accepted)
     cleaned = tune_without_outliers(search.evidence, point) if find_outliers else None
-    choice = search.choice(evidence.kernel((point if cleaned is None else cleaned[0]).parameters))
+    if cleaned is not None:
+        point, accepted = cleaned[0], cleaned[1] > ACCEPTED
+        evidence = search.evidence(accepted)
+    choice = search.choice(evidence.kernel((evidence.stiffen(point, accepted) if is_dense else point).parameters))
     saw_all_rows = len(sample.indices) == study.n_counted
     if cleaned is not None:
         weights = cleaned[1]
-        robust = (
-            np.ones(study.rows.n_rows)
-            if saw_all_rows
-            else _judge_other_rows(study, choice, sample.take(weights > ACCEPTED))
-        )
+        robust = np.ones(study.rows.n_rows) if saw_all_rows else _judge_other_rows(study, choice, sample.take(accepted))
         robust[sample.indices] = weights
         study.loss, study.robust = "correntropy", robust
-        if np.mean(weights <= ACCEPTED) < _FEW:  # then the kernel can be exactly the one that their absence would give
+        # Correlations were taken with the outliers in. And after only a few, one more search is cheap, and gives
+        # exactly the kernel that their absence would.
+        if np.mean(~accepted) < _FEW or _is(request.variable_weights, "correlation"):
             return search_kernel(study, request, offered, find_outliers=False)
     elif find_outliers and saw_all_rows and study.rows.n_targets <= _MOST_TARGETS:
         if study.loss == "auto":
