@@ -261,3 +261,29 @@ def test_threads_do_not_change_the_answer(n_centers):
     model = partial(KernelELMRegressor, gamma=0.2, alpha=0.1, n_centers=n_centers, random_state=0)
     one, two = (model(n_threads=count).fit(X, Y).predict(X[:300]) for count in (1, 2))
     np.testing.assert_allclose(one, two, rtol=0, atol=1e-9)
+
+
+AWKWARD = {
+    "stuck inputs": lambda X, Y: (0 * X + 0.1, Y, None),
+    "one input": lambda X, Y: (X[:, :1].copy(), Y, None),
+    "a far-out row": lambda X, Y: (np.vstack([X[:1] * 1e30, X[1:]]), Y, None),
+    "far from the origin": lambda X, Y: (X + 1e7, Y, None),
+    "zero target": lambda X, Y: (X, 0 * Y, None),
+    "few rows with weight": lambda X, Y: (X, Y, 1.0 * (np.arange(len(X)) < 3)),
+    "vanishing weights": lambda X, Y: (X, Y, np.geomspace(1e-300, 1, len(X))),
+    "tiny weights": lambda X, Y: (X, Y, np.full(len(X), 1e-60)),
+}
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("case", AWKWARD)
+def test_awkward_rows(case):
+    X, Y, weights = AWKWARD[case](*make_rows(600))
+    solver, direct = solver_pair(X, Y, [0.1, 0.8], 0.1)
+    centres = choose.kernel_solver(solver.rows, problem(X, [0.1, 0.8], 0.1, n_centers=60))
+    centres.sample_size, centres.patience = 400, 50
+    for each in (solver, direct, centres):
+        each.solve(weights)
+        assert np.isfinite(each.held_out().residuals).all()
+    np.testing.assert_allclose(solver.model(X), direct.model(X), rtol=0, atol=1e-6)
+    assert np.std(centres.model(X) - direct.model(X)) < 0.4

@@ -155,7 +155,7 @@ class IterativeSolver(Solver):
             low_rank = self._make_low_rank(outlook.wants_neighbors or self.needs_held_out)
             # Each round in float32 ends with a product in float64, which only a long iteration pays for.
             if single or (self.reach > _LEAST_REACH and with_neighbors > 20 * step):
-                yield low_rank, True, budget / step
+                yield low_rank, True, 0.7 * budget / step  # rounds restart, and so take more steps than foreseen
             if not single:
                 yield low_rank, False, budget / step
 
