@@ -213,9 +213,10 @@ def test_predictions_are_not_clipped_to_the_training_range():
 def test_a_wild_lab_value_steers_neither_the_scaling_nor_the_stack():
     X, y = make_rows(300)
     model = AutoencoderELMRegressor(loss="correntropy", calibrate=False, **QUICK)
-    without = model.fit(X[1:], y[1:]).predict(X)
+    without, codes = model.fit(X[1:], y[1:]).predict(X), model.encoder_(X)
     model.fit(X, np.r_[99999, y[1:]])
     assert model.robust_weights_[0] == 0
+    np.testing.assert_allclose(model.encoder_(X), codes, atol=1e-8)
     assert rmse(model, X, without) < 0.02
 
 

@@ -101,12 +101,13 @@ def compare_models():
 
 
 def compare_with_default_elm():
-    def default_elm(table, fold):
-        model = ELMRegressor(calibrate=False, n_threads=1, random_state=fold)
-        return rmse(model, *features(table, fold, None, LAYERS))
+    """On the first fold alone: its tuning costs more than a stack does."""
 
-    ratios = grid(default_elm, TABLES, FOLDS).mean(axis=1)
-    ratios /= grid(lambda table, fold: error(table, fold, "SSupAE-vwELM"), TABLES, FOLDS).mean(axis=1)
+    def ratio(table):
+        model = ELMRegressor(calibrate=False, n_threads=1, random_state=0)
+        return rmse(model, *features(table, 0, None, LAYERS)) / error(table, 0, "SSupAE-vwELM")
+
+    ratios = grid(ratio, TABLES)
     print(
         f"\nELMRegressor with its defaults has {geometric_mean(ratios):.3f} of SSupAE-vwELM's error "
         f"({ratios.min():.2f} to {ratios.max():.2f}), and wins on {np.sum(ratios < 1)} tables."

@@ -67,7 +67,9 @@ static void transpose(const double *from, ptrdiff_t m, ptrdiff_t n, ptrdiff_t co
 }
 
 /* Lanes beyond the tile's last row repeat it, and get a weight of 0. */
-INLINE ptrdiff_t row_at(const elm_tile *tile, ptrdiff_t at) { return tile->rows[at < tile->count ? at : tile->count - 1]; }
+INLINE ptrdiff_t row_at(const elm_tile *tile, ptrdiff_t at) {
+    return tile->rows[at < tile->count ? at : tile->count - 1];
+}
 
 static void gather(const elm_columns *from, const elm_tile *tile, ptrdiff_t width, double *to) {
     const elm_columns c = *from;
@@ -85,7 +87,8 @@ static void gather(const elm_columns *from, const elm_tile *tile, ptrdiff_t widt
 /* Shuffled rows are scattered over memory: ask for all of them before the first is needed. */
 static void prefetch(const elm_columns *c, const elm_tile *tile) {
     for (ptrdiff_t at = 0; at < tile->count; at++)
-        for (ptrdiff_t j = 0; j < c->columns && j < 64; j += 8) __builtin_prefetch(c->data + tile->rows[at] * c->stride + j);
+        for (ptrdiff_t j = 0; j < c->columns && j < 64; j += 8)
+            __builtin_prefetch(c->data + tile->rows[at] * c->stride + j);
 }
 
 INLINE void activate_as(int function, double *values, double *slopes, ptrdiff_t count) {
@@ -182,8 +185,10 @@ static double score(const elm_problem *p, const elm_tile *tile, ptrdiff_t width,
         compare(term->cross_entropy, outputs, spare, count);
         for (ptrdiff_t at = 0; at < width; at += LANES) {
             vec weight, loss = {0};
-            EACH(lane, LANES)
-                weight[lane] = at + lane >= tile->count ? 0 : p->row_weights ? p->row_weights[tile->rows[at + lane]] : 1;
+            EACH(lane, LANES) {
+                const double own = p->row_weights ? p->row_weights[row_at(tile, at + lane)] : 1;
+                weight[lane] = at + lane < tile->count ? own : 0;
+            }
             weight *= term->share;
             for (ptrdiff_t i = at; i < count; i += width) {
                 loss += load(spare + i);
@@ -227,7 +232,8 @@ static double propagate(const elm_problem *p, const elm_tile *tile) {
                  tile->adds ? ADD : OVERWRITE);
         if (layer == first) return loss;
         double *slopes = scratch + layer[-1].deltas_at;
-        multiply((operands){weights, 1, layer->stride, deltas, slopes, layer->n_inputs, width, layer->n_nodes}, MULTIPLY);
+        multiply((operands){weights, 1, layer->stride, deltas, slopes, layer->n_inputs, width, layer->n_nodes},
+                 MULTIPLY);
     }
 }
 

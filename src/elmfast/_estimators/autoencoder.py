@@ -19,11 +19,11 @@ from elmfast._estimators.parameters import (
     POSITIVE,
     Rule,
     generator_from,
-    is_auto,
     number,
     one_of,
     whole_number,
 )
+from elmfast._estimators.requests import given
 from elmfast._ext.training import ACTIVATIONS
 from elmfast._features.inputs import standard_scale
 from elmfast._features.stages import Chain
@@ -66,8 +66,7 @@ class StackModel(Estimator):
     random_state: Seed
 
     def _plan(self) -> StackPlan:
-        given = {name: getattr(self, name) for name in StackPlan._fields}
-        plan = StackPlan(**{name: None if is_auto(value) else value for name, value in given.items()})
+        plan = StackPlan._make(given(getattr(self, name)) for name in StackPlan._fields)
         if plan.hidden_layer_sizes is not None:
             plan = plan._replace(hidden_layer_sizes=tuple(np.atleast_1d(plan.hidden_layer_sizes).tolist()))
         deep = plan.hidden_layer_sizes is None or len(plan.hidden_layer_sizes) > 1

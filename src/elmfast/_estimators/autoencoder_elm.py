@@ -15,7 +15,7 @@ from elmfast._estimators.solved import SolvedRegressor
 from elmfast._features.basis import Basis
 from elmfast._features.stages import Stage, chain
 from elmfast._intervals import Calibration
-from elmfast._loops.correntropy import ACCEPTED, combined
+from elmfast._loops.correntropy import ACCEPTED
 from elmfast._loops.stack import Stack
 from elmfast._progress import progress
 from elmfast._solvers.base import Folds, HeldOut
@@ -29,6 +29,14 @@ from elmfast._types import Array, Indices, Seed
 
 _ENOUGH_RESIDUALS = 300  # the coverage of a 90% interval is then known to within 2%
 _SPARE_SHARE = 0.05  # of the rows: a stack does not miss so few
+
+
+def _accepted_weights(study: Study, left_out: Indices | None = None) -> Array:
+    """The rows' own weights, with 0 for outliers. Shades of doubt would let one outlier change every choice."""
+    kept = np.ones(study.rows.n_rows) if study.robust is None else 1.0 * (study.robust >= ACCEPTED * study.robust.max())
+    if left_out is not None:
+        kept[left_out] = 0
+    return kept if study.rows.weights is None else kept * study.rows.weights
 
 
 class AutoencoderELMRegressor(StackModel, HasHiddenLayer, SolvedRegressor):
@@ -184,20 +192,11 @@ class AutoencoderELMRegressor(StackModel, HasHiddenLayer, SolvedRegressor):
             return rows[:0]
         return np.sort(np.random.default_rng(seed).choice(rows, count, replace=False))
 
-    def _stack_rows(self, study: Study, left_out: Array) -> Block:
-        kept = (
-            np.ones(study.rows.n_rows)
-            if study.robust is None
-            else 1.0 * (study.robust >= ACCEPTED * study.robust.max())
-        )
-        kept[left_out] = 0
-        return study.rows.with_weights(combined(study.rows.weights, kept)).load()
-
     def _stack_on(self, block: Block, study: Study) -> Stack:
         redundancy = study.ridge_growth(study.trusted(PATCH_ROWS)) if study.scheme else 1.0
         return self._train_stack(block, np.random.default_rng(self.seed_), study.scheme, redundancy)
 
-    def _solver_on(self, encoder: Stage, head: ELMRegressor, study: Study, weights: Array | None) -> FeatureSolver:
+    def _solver_on(self, encoder: Stage, head: ELMRegressor, study: Study, weights: Array) -> FeatureSolver:
         """Let the head make its choices on the codes, then put the stack in front of it."""
         X, Y, _ = study.rows.load()
         codes = stack_rows(lambda which: encoder(X[which]), len(X), max(X.shape[1], *self.hidden_layer_sizes_))
@@ -214,10 +213,10 @@ class AutoencoderELMRegressor(StackModel, HasHiddenLayer, SolvedRegressor):
             choose_kernel(study, KernelRequest())  # discards the rows whose carried-forward lab value has gone stale
         if study.loss == "correntropy":
             study.robust = self._find_outliers(study, seed)
-        block = self._stack_rows(study, self._spared_rows(study, seed))
+        block = study.rows.with_weights(_accepted_weights(study, self._spared_rows(study, seed))).load()
         self.encoder_ = self._keep_stack(self._stack_on(block, study))
         head = self._head(seed)
-        solver = self._solver_on(self.encoder_, head, study, study.weights)
+        solver = self._solver_on(self.encoder_, head, study, _accepted_weights(study))
         for name in ("n_hidden_", "input_scale_", "alpha_", "variable_weights_", "hidden_weights_", "hidden_bias_"):
             setattr(self, name, getattr(head, name))
         self.basis_ = solver.basis
@@ -237,12 +236,13 @@ class AutoencoderELMRegressor(StackModel, HasHiddenLayer, SolvedRegressor):
         residuals[spared] = held_out.residuals[spared]
         head = self._head(self.seed_).set_params(n_hidden=self.n_hidden_, input_scale=self.input_scale_)
         for train, test in () if len(spared) else progress(study.folds or self._random_folds(study), "calibrating"):
-            block = self._stack_rows(study, np.setdiff1d(np.arange(study.rows.n_rows), train))
-            if not np.any(block.weights):
+            weights = _accepted_weights(study, np.setdiff1d(np.arange(study.rows.n_rows), train))
+            block = study.rows.with_weights(weights).load()
+            if not weights.any():  # a single row, or a fold of outliers
                 residuals[test] = held_out.residuals[test]
                 continue
             stack = self._stack_on(block, study)
-            solver = self._solver_on(stack.encoder, head, study, block.weights)
-            solver.solve(block.weights)
+            solver = self._solver_on(stack.encoder, head, study, weights)
+            solver.solve(weights)
             residuals[test] = block.Y[test] - solver.model(block.X[test])
         return super()._calibration(study, HeldOut(residuals), landmark_rows)
