@@ -19,11 +19,11 @@ from elmfast._estimators.parameters import (
     POSITIVE,
     Rule,
     generator_from,
+    given,
     number,
     one_of,
     whole_number,
 )
-from elmfast._estimators.requests import given
 from elmfast._ext.training import ACTIVATIONS
 from elmfast._features.inputs import standard_scale
 from elmfast._features.stages import Chain
