@@ -56,7 +56,7 @@ def test_kernel_fit_by_rows(race, n_rows):
     target = 2 if n_rows == 8000 else 3
     X, y = make_rows(n_rows, 8)
     ours, peer = kernel_pair(8)
-    one_square = 1 + 1.1 * 8 * n_rows**2 / 1e6
+    one_square = 8 * n_rows**2 / 1e6 + 2  # and the tiles' scratch space
     race(lambda: ours.fit(X, y), {"KernelRidge": (lambda: peer.fit(X, y), target)}, max_megabytes=one_square)
     np.testing.assert_allclose(ours.predict(X[:100]), peer.predict(X[:100]), atol=1e-4)
 
