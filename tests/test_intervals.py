@@ -67,3 +67,10 @@ def test_failed_sensors_are_out_of_the_domain(model):
     assert not model.in_domain(X * [1, 1, 0, 1]).any()
     frozen = X[np.abs(X[:, 0] - 100) > 10] * [1, 1, 1, 0] + [0, 0, 0, 100]
     assert not model.in_domain(frozen).any()
+
+
+def test_near_copies_do_not_shrink_the_domain():
+    X, y = rows(120)
+    flicker = np.random.default_rng(0).normal(0, 0.05, (480, 4))
+    model = KernelELMRegressor().fit(np.repeat(X, 4, axis=0) + flicker, np.repeat(y, 4))
+    assert model.in_domain(rows(1000, 1)[0]).mean() > 0.95

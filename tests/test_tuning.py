@@ -230,6 +230,13 @@ def test_a_value_carried_over_rows_that_move_counts_once(Model):
     assert rmse(carried, *rows(500, 1)) < 1.1 * rmse(Model(random_state=0).fit(X[::5], y[::5]), *rows(500, 1))
 
 
+@pytest.mark.parametrize("Model", [KernelELMRegressor, ELMRegressor])
+def test_an_idle_plants_repeated_row_does_not_drown_the_others(Model):
+    X, y = rows(200)
+    idle = np.r_[np.zeros(20_000, int), np.arange(200)]
+    assert rmse(Model(random_state=0).fit(X[idle], y[idle]), *rows(500, 1)) < 0.25
+
+
 @pytest.mark.parametrize(
     ("parameters", "fit_arguments", "message"),
     [

@@ -47,15 +47,18 @@ class Domain(Record):
         """To the nearest landmark."""
         return np.maximum(-self._layer.largest(self._whiten(X)), 0)
 
-    def held_out_distances(self, X: Array, allowed: Array | slice = slice(None)) -> Array:
+    def held_out_distances(self, X: Array, allowed: Array | bool = True) -> Array:
         """The same for training rows: to the nearest of the allowed landmarks that is not the row itself."""
-        distances = -self._layer.columns(self._whiten(X))[:, allowed]
-        return distances.min(axis=1, where=distances > 1e-9, initial=np.inf)
+        distances = -self._layer.columns(self._whiten(X))
+        return distances.min(axis=1, where=(distances > 1e-9) & allowed, initial=np.inf)
 
     @cached_property
     def reach(self) -> float:
         """The squared distance within which nearly every row like the training rows has a landmark."""
-        distances = np.sort(self.held_out_distances(self.landmarks))
+        # Rows that stand close together in the table may be near copies, which a new row will not have.
+        positions = np.arange(len(self.landmarks))
+        apart = np.abs(positions[:, None] - positions) > len(positions) // 64
+        distances = np.sort(self.held_out_distances(self.landmarks, apart))
         typical = distances[np.isfinite(distances)]
         return max(0.25, 2 * typical[int(0.99 * (len(typical) - 1))] if len(typical) else 0)
 
@@ -87,7 +90,7 @@ class Calibration(Record):
             score = score * normal / ndtri(1 - 0.5 / (self.n_residuals + 1))
         distances = domain.squared_distances(X)
         # Outside the domain the residuals say nothing, and the doubt grows to the target's own spread.
-        ignorance = np.clip(np.sqrt(distances / domain.reach) - 1, 0, 1)
+        ignorance = np.clip(np.sqrt(distances / max(domain.reach, 4 * self.typical_distance)) - 1, 0, 1)
         return np.hypot(np.outer(self.spread(distances), score), np.outer(ignorance, normal * self.target_deviation))
 
 

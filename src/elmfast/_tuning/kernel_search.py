@@ -19,7 +19,7 @@ from elmfast._tuning.evidence import Evidence, Family, Kernel
 from elmfast._tuning.outlier_rounds import tune_without_outliers
 from elmfast._tuning.patches import MOST_PATCHES, PATCH_ROWS, split_into_patches
 from elmfast._tuning.squashing import Squashing
-from elmfast._tuning.study import Sample, Study
+from elmfast._tuning.study import Sample, Study, usual_weight
 from elmfast._types import Array, Indices
 
 _RATIOS = np.array([1.0, 8.0, 64.0, 512.0])  # powers of two: one exp serves them all
@@ -120,7 +120,7 @@ class _Search:
 
     def choice(self, kernel: Kernel) -> KernelChoice:
         """In the user's terms. The likelihood counts each distinct row once, so the ridge grows with their weights."""
-        weight = 1.0 if self.sample.block.weights is None else self.sample.block.weights.mean()
+        weight = usual_weight(self.sample.block.weights)
         request, inputs, d = self.request, self.inputs, self.study.rows.n_inputs
         if self.family.metric_freedom == "each":
             widest = kernel.metric.mean() if request.gammas is None else request.gammas.min()

@@ -15,6 +15,8 @@ from elmfast._tuning.study import Study
 _SEARCH_ROWS = 4096
 _RECORD_ROWS = 1024
 _SCALE_STEPS = 6  # each way from the start
+# A smaller scale needs a smaller ridge, and extrapolates more wildly: it must clearly lower the log squared error.
+_WORTH_A_STEP = ((1, 0.003), (-1, 0.03))
 _SCALED_WIDTH = 256  # wider layers keep the scale found at this width
 _WORTH_DOUBLING = 0.02  # the least fall in the log squared error
 
@@ -45,9 +47,9 @@ def search_layer(
         return score_basis(basis_at(scale * step**steps, width), sample.block, folds, study.fit_intercept)
 
     def walk(steps: int, width: int) -> int:
-        for direction in (1, -1) if step != 1 else ():
+        for direction, least_gain in _WORTH_A_STEP if step != 1 else ():
             while abs(steps + direction) <= _SCALE_STEPS and (
-                score(steps + direction, width).error < score(steps, width).error - 1e-3
+                score(steps + direction, width).error < score(steps, width).error - least_gain
             ):
                 steps += direction
         return steps

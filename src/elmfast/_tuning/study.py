@@ -19,7 +19,16 @@ from elmfast._types import Array, Indices
 _LOADED_VALUES = 1 << 20  # tables up to this size are searched for repeats whole; of larger ones, a sample
 _ORDER_ROWS = 4000
 _GOLDEN_RATIO = (1 + 5**0.5) / 2
-_NEGLIGIBLE = 0.02  # of the mean weight: such rows do not steer the tuning
+_NEGLIGIBLE = 0.02  # of the usual weight: such rows do not steer the tuning
+
+
+def usual_weight(weights: Array | None) -> float:
+    """The mean positive weight, which a few very heavy rows, such as an idle plant's, do not move."""
+    if weights is None:
+        return 1.0
+    positive = weights[weights > 0]
+    ordered = np.sort(positive[evenly(len(positive), _ORDER_ROWS)])
+    return float(np.minimum(ordered, ordered[int(0.9 * (len(ordered) - 1))]).mean())
 
 
 class Sample(NamedTuple):
@@ -86,7 +95,7 @@ class Study:
         weights = self.rows.weights
         if weights is None:
             return indices
-        return indices[weights[indices] >= _NEGLIGIBLE * weights.sum() / np.count_nonzero(weights)]
+        return indices[weights[indices] >= _NEGLIGIBLE * usual_weight(weights)]
 
     def spread_rows(self, count: int) -> Indices:
         """At most `count` rows that count, from all over the table."""
@@ -138,7 +147,10 @@ class Study:
     def trusted(self, count: int) -> Sample:
         """At most `count` rows of the sample, without the outliers found so far."""
         sample = self.sample
-        return (sample if self.robust is None else sample.take(self.robust[sample.indices] > ACCEPTED)).at_most(count)
+        if self.robust is not None:
+            weights = self.robust[sample.indices]
+            sample = sample.take(weights >= ACCEPTED * weights.max())
+        return sample.at_most(count)
 
     def ridge_growth(self, sample: Sample) -> float:
         """From a ridge for the sample to one for all rows. Rows that repeat the sample's must not outvote it."""
