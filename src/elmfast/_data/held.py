@@ -1,10 +1,14 @@
 """A stream's first rows, kept until they are enough to choose the features from."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from elmfast._data.rows import Block, Rows, TableRows
 from elmfast._records import Record
 from elmfast._types import Array
+
+_LONG_RUN = 10
 
 
 def moved(X: Array) -> Array:
@@ -19,6 +23,7 @@ class HeldRows(Record):
     n_stored: int = 0
     count: int = 0  # a run of rows with the same inputs counts once: it says nothing of how they vary
     n_fitted: int = 0  # the count when the features were last chosen
+    n_collapsed: int = 0  # rows that have gone into their runs
 
     def extended(self, block: Block) -> "HeldRows":
         X, Y, weights = block
@@ -26,7 +31,7 @@ class HeldRows(Record):
         opens = not self.blocks or (X[0] != self.blocks[-1][-1, : self.n_inputs]).any()
         blocks = (*self.blocks, np.concatenate([X, Y, weights[:, None]], axis=1))
         count = self.count + int(opens) + int(np.count_nonzero(moved(X)))
-        return HeldRows(self.n_inputs, self.seed, blocks, self.n_stored + len(X), count, self.n_fitted)
+        return replace(self, blocks=blocks, n_stored=self.n_stored + len(X), count=count)
 
     def collapsed(self, forgetting: float) -> "HeldRows":
         """Each run as one row of its mean target, weighted so that every ridge solution stays the same."""
@@ -40,7 +45,19 @@ class HeldRows(Record):
         sums = np.add.reduceat(table[:, d:-1] * weights[:, None], starts)
         np.divide(sums, totals[:, None], out=runs[:, d:-1], where=totals[:, None] > 0)
         runs[:, -1] = totals
-        return HeldRows(d, self.seed, (runs,), len(runs), self.count, self.n_fitted)
+        n_collapsed = self.n_collapsed + self.n_stored - len(runs)
+        return replace(self, blocks=(runs,), n_stored=len(runs), n_collapsed=n_collapsed)
+
+    def one_per_run(self) -> Rows | None:
+        """If runs hold nearly all the rows: the rows with weight 1 where a run starts, so that none drowns the rest."""
+        if self.n_stored + self.n_collapsed <= _LONG_RUN * self.count:
+            return None
+        rows = self.rows()
+        X, _, weights = rows.load()
+        counted = np.arange(len(X)) if weights is None else np.flatnonzero(weights)
+        starts = np.zeros(len(X))
+        starts[counted] = np.concatenate([[True], moved(X[counted])])
+        return rows.with_weights(starts)
 
     def rows(self) -> Rows:
         table = np.concatenate(self.blocks)

@@ -102,16 +102,16 @@ class StreamingELM(ELMModel):
         """On a draft. The layer's draws stay the same each time, and so few rows may not fill the user's folds."""
         given = self.random_state, self.cv
         self.random_state, self.cv = held.seed, None
-        self._fit_fading(held.rows())
+        self._fit_fading(held.rows(), held.one_per_run())
         self.random_state, self.cv = given
         robust = self._robust_weights()
         still_held = replace(held, n_fitted=held.count) if held.count < _HELD_ROWS else None
         self._follow(rest, still_held, [1.0] * n_new if robust is None else robust[-n_new:].tolist())
 
-    def _fit_fading(self, rows: Rows) -> None:
-        """All the rows choose the features, and then the older ones fade."""
-        self._fit_rows(rows, None)
-        if self.forgetting == 1:
+    def _fit_fading(self, rows: Rows, choosers: Rows | None = None) -> None:
+        """The rows choose the features, under the weights of `choosers` if given. Then the older ones fade."""
+        self._fit_rows(choosers or rows, None)
+        if self.forgetting == 1 and choosers is None:
             return
         anchor, robust = self.stream_.anchor, self._robust_weights()
         if robust is not None:
