@@ -7,7 +7,7 @@ from functools import cached_property, reduce
 
 import numpy as np
 
-from elmfast._data.rows import Rows, row_slices
+from elmfast._data.rows import Rows, row_slices, stack_rows
 from elmfast._ext import linalg
 from elmfast._ext.layers import rescale
 from elmfast._features.space import Space, axes_from, principal_axes
@@ -24,8 +24,8 @@ def count_nodes(n_hidden: int, n_components: int, n_compressions: int) -> int:
 class _Compressor:
     """Holds the training rows' components, which each compression overwrites."""
 
-    def __init__(self, rows: Rows, inputs: Stage, n_components: int) -> None:
-        self.rows, self.inputs = rows, inputs
+    def __init__(self, rows: Rows, inputs: Stage, nodes: Dense, n_components: int) -> None:
+        self.rows, self.inputs, self.nodes = rows, inputs, nodes
         self.buffer = np.empty((rows.n_rows, n_components))
         self.Z = self.buffer[:, :0]
 
@@ -36,8 +36,12 @@ class _Compressor:
     def _all_inputs(self) -> Array:
         return self._read(slice(None))
 
-    def _at_once(self, fresh: Dense) -> tuple[Array, Array]:
-        table = np.hstack([fresh(self._all_inputs), self.Z])
+    @cached_property
+    def _all_nodes(self) -> Array:
+        return stack_rows(lambda which: self.nodes(self._read(which)), self.rows.n_rows, self.rows.n_inputs)
+
+    def _at_once(self, fresh: Array) -> tuple[Array, Array]:
+        table = np.hstack([fresh, self.Z])
         mean, axes = principal_axes(table, self.rows.weights, self.buffer.shape[1])
         self.buffer[:, : axes.shape[1]] = linalg.matmul(rescale(table, mean), axes)
         return mean, axes
@@ -60,31 +64,35 @@ class _Compressor:
             self.buffer[at, : axes.shape[1]] = components
         return mean, axes
 
-    def compress(self, fresh: Dense) -> tuple[Array, Array]:
-        """Replace Z by the leading components of [fresh nodes, Z], and return those columns' mean and axes."""
+    def compress(self, new: slice) -> tuple[Array, Array]:
+        """Replace Z by the leading components of [new nodes, Z], and return those columns' mean and axes."""
+        fresh = Dense(self.nodes.weights[:, new], self.nodes.bias[new], self.nodes.activation)
         n_rows, width = self.rows.n_rows, fresh.n_nodes + self.Z.shape[1]
         blocks = list(row_slices(n_rows, width + self.rows.n_inputs))
-        mean, axes = self._at_once(fresh) if len(blocks) <= 2 or n_rows < width else self._by_blocks(fresh, blocks)
+        if self.nodes.n_nodes <= self.rows.n_inputs:  # all the nodes take less room than X, and spare reading it again
+            mean, axes = self._at_once(self._all_nodes[:, new])
+        elif len(blocks) <= 2 or n_rows < width:
+            mean, axes = self._at_once(fresh(self._all_inputs))
+        else:
+            mean, axes = self._by_blocks(fresh, blocks)
         self.Z = self.buffer[:, : axes.shape[1]]
         return mean, axes
 
 
 def hidden_space(rows: Rows, inputs: Stage, nodes: Dense) -> Space:
     """The nodes themselves, with no compression."""
-    compressor = _Compressor(rows, inputs, min(nodes.n_nodes, rows.n_rows))
-    mean, axes = compressor.compress(nodes)
+    compressor = _Compressor(rows, inputs, nodes, min(nodes.n_nodes, rows.n_rows))
+    mean, axes = compressor.compress(slice(None))
     return Space(chain(inputs, nodes), mean, axes, compressor.Z)
 
 
 def cascaded_space(rows: Rows, inputs: Stage, nodes: Dense, n_hidden: int, n_components: int) -> Space:
     """The first layer takes `n_hidden` of the nodes, and each later one the next `n_hidden - n_components`."""
-    compressor = _Compressor(rows, inputs, n_components)
+    compressor = _Compressor(rows, inputs, nodes, n_components)
     coefficients, bias = np.empty((0, 0)), np.empty(0)
     for end in progress(range(n_hidden, nodes.n_nodes + 1, n_hidden - n_components), "compressions"):
-        new = slice(len(coefficients), end)
-        fresh = Dense(nodes.weights[:, new], nodes.bias[new], nodes.activation)
-        mean, axes = compressor.compress(fresh)
-        of_fresh, of_carried = axes[: fresh.n_nodes], axes[fresh.n_nodes :]
+        mean, axes = compressor.compress(slice(len(coefficients), end))
+        of_fresh, of_carried = np.split(axes, [end - len(coefficients)])
         coefficients = np.vstack([linalg.matmul(coefficients, of_carried), of_fresh]) if len(bias) else of_fresh
         bias = np.einsum("j,jk->k", bias, of_carried) - np.einsum("j,jk->k", mean, axes)
     hidden = chain(inputs, Expansion(nodes, coefficients, bias))
