@@ -125,8 +125,11 @@ cdef elm_destination destination(cnp.ndarray out, ptrdiff_t rows, ptrdiff_t colu
 
 
 cdef void store_rows(void *context, ptrdiff_t index, int worker) noexcept nogil:
+    """Successive tasks lie far apart, or two threads would first touch, and both clear, the same huge page."""
     cdef sweep *s = <sweep *>context
-    cdef ptrdiff_t row = index * TILE_ROWS, column = 0
+    cdef ptrdiff_t row = index % MOST_BANDS * s.task_rows + index // MOST_BANDS * TILE_ROWS, column = 0
+    if row >= s.x.rows:
+        return
     cdef matrix x = part(s.x, row, TILE_ROWS, 0, s.x.columns), tile
     cdef ptrdiff_t end = min(row + x.rows, s.nodes.n_nodes) if s.lower_only else s.nodes.n_nodes
     cdef char *prepared = prepare_rows(s, x, worker)
@@ -333,7 +336,8 @@ cdef class Layer:
             out = new_matrix(s.x.rows, self.nodes.n_nodes)
         s.to = destination(out, s.x.rows, self.nodes.n_nodes, shift, row_scale, column_scale)
         s.lower_only = lower_only
-        run(store_rows, &s, count_blocks(s.x.rows, TILE_ROWS), threads)
+        s.task_rows = round_up(count_blocks(s.x.rows, MOST_BANDS), TILE_ROWS)
+        run(store_rows, &s, MOST_BANDS * s.task_rows // TILE_ROWS, threads)
         return out
 
     def pack_coefficients(self, coefficients):
