@@ -38,7 +38,7 @@ def problem(X, gammas, alpha, *, kernel="gaussian", linear=0.0, intercept=True, 
     gammas, d = np.array(gammas, float), X.shape[1]
     nodes_at = partial(Radial, gammas=gammas, weights=np.full(len(gammas), 1 / len(gammas)), kernel=kernel)
     inputs = InputMap(Scale(np.zeros(d), np.ones(d)), linear_weight=linear)
-    return choose.KernelProblem(inputs, nodes_at, alpha, intercept, n_centers, 0, False, False)
+    return choose.KernelProblem(inputs, nodes_at, alpha, intercept, n_centers, 0, False)
 
 
 def solver_pair(X, Y, *settings, budget=1e12, tolerance=iterative._FINE, **named):

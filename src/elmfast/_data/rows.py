@@ -51,6 +51,8 @@ class Rows(ABC):
         return self.take(slice(None))
 
     def with_weights(self, weights: Array | None) -> Self:
+        if weights is self.weights:
+            return self
         reweighted = copy(self)
         reweighted.weights = weights
         return reweighted

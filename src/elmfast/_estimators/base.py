@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
+from inspect import signature
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -13,7 +14,7 @@ from sklearn.utils.validation import validate_data
 
 from elmfast._data.rows import Rows, TableRows, stack_rows
 from elmfast._data.tables import Table, in_memory, is_dask, read_sample_weight
-from elmfast._estimators.parameters import Rule, check_parameter
+from elmfast._estimators.parameters import RULES, Rule, check_parameter
 from elmfast._ext.columns import all_finite
 from elmfast._features.stages import Stage
 from elmfast._progress import show_progress
@@ -25,9 +26,8 @@ _FEW_ROWS = 48
 
 
 @cache
-def _parameter_names(list_names: Callable[[], list[str]]) -> tuple[str, ...]:
-    """scikit-learn inspects the signature anew at every call."""
-    return tuple(list_names())
+def _defaults(constructor: Callable[..., None]) -> dict[str, Any]:
+    return {name: parameter.default for name, parameter in signature(constructor).parameters.items() if name != "self"}
 
 
 def _as_list(labels: Any) -> list[Any]:
@@ -69,8 +69,10 @@ class Estimator(BaseEstimator):
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet: call fit first.")
 
     def _check_parameters(self) -> None:
-        for name in _parameter_names(self._get_param_names):
-            check_parameter(name, getattr(self, name), self._own_rules.get(name))
+        for name, default in _defaults(type(self).__init__).items():
+            # A subclass may add parameters that have no rule.
+            if (value := getattr(self, name)) is not default and (rule := self._own_rules.get(name) or RULES.get(name)):
+                check_parameter(name, value, rule)
 
     @contextmanager
     def _refit(self) -> Iterator[Self]:

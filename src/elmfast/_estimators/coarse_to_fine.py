@@ -11,7 +11,7 @@ from elmfast._solvers.base import Solver
 from elmfast._solvers.cascade import ResidualSolver
 from elmfast._solvers.choose import kernel_solver
 from elmfast._tuning.kernel_search import KernelChoice
-from elmfast._tuning.study import Study
+from elmfast._tuning.study import Study, usual_weight
 
 
 class CoarseToFineELMRegressor(KernelELMRegressor):
@@ -22,7 +22,7 @@ class CoarseToFineELMRegressor(KernelELMRegressor):
     One set of correntropy weights serves all steps. With `kernel="wavelet"` this is the paper's algorithm 4.
     """
 
-    def _stepwise(self, choice: KernelChoice) -> KernelChoice:
+    def _stepwise(self, choice: KernelChoice, row_weight: float) -> KernelChoice:
         """From the weights of a sum of kernels, with the scales ascending."""
         if self.scale_weights is None and not is_auto(self.gamma):
             return choice._replace(shares=np.ones(len(choice.gammas)))
@@ -30,7 +30,7 @@ class CoarseToFineELMRegressor(KernelELMRegressor):
             return choice
         # To each step the narrower ones are noise, which adds to its ridge.
         narrower = np.cumsum(choice.shares[::-1])[::-1] - choice.shares
-        noise = choice.alpha or 1.0
+        noise = choice.alpha / row_weight or 1.0
         kept = noise / (noise + narrower)
         inputs = choice.inputs
         if is_auto(self.linear_weight):
@@ -40,7 +40,8 @@ class CoarseToFineELMRegressor(KernelELMRegressor):
     def _make_solver(self, study: Study) -> Solver:
         choice = self._choose(study)
         order = np.argsort(choice.gammas, kind="stable")
-        choice = self._stepwise(choice._replace(gammas=choice.gammas[order], shares=choice.shares[order]))
+        choice = choice._replace(gammas=choice.gammas[order], shares=choice.shares[order])
+        choice = self._stepwise(choice, usual_weight(study.rows.weights))
         self._report(choice)
         steps, inputs = [], choice.inputs
         for scale in np.flatnonzero(choice.shares):

@@ -33,10 +33,8 @@ class CenteredModel(InputMapped):
     def _problem(
         self, study: Study, choice: KernelChoice, nodes_at: Callable[[Array], Radial], seed: int
     ) -> KernelProblem:
-        held_out, reweighted = self._needs_held_out(study.loss), study.loss == "correntropy"
-        return KernelProblem(
-            choice.inputs, nodes_at, float(choice.alpha), self.fit_intercept, self.n_centers, seed, held_out, reweighted
-        )
+        alpha, held_out = float(choice.alpha), self._needs_held_out(study.loss)
+        return KernelProblem(choice.inputs, nodes_at, alpha, self.fit_intercept, self.n_centers, seed, held_out)
 
     def _keep_solution(self, solver: Solver) -> None:
         self.n_centers_, self.solver_ = solver.n_centers, solver.method

@@ -39,7 +39,6 @@ class KernelProblem(NamedTuple):
     n_centers: int | str | None  # the user's parameter; None is every row
     seed: int
     needs_held_out: bool  # whether leave-one-out residuals will be asked for
-    reweighted: bool  # whether solves with other weights will follow the first
 
 
 def _basis_on(X: Array, problem: KernelProblem) -> Basis:
