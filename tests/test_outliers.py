@@ -120,6 +120,19 @@ def test_a_skewed_target_keeps_its_mean():
     assert model.predict(X).mean() == pytest.approx(y.mean())
 
 
+def test_a_target_that_is_mostly_zero_keeps_its_mean():
+    X, _ = rows(500)
+    rng = np.random.default_rng(1)
+    y = rng.lognormal(size=500) * (rng.random(500) < 0.3)
+    assert KernelELMRegressor().fit(X, y).predict(X).mean() == pytest.approx(y.mean())
+
+
+def test_outliers_show_on_top_of_skewed_noise():
+    X, _ = rows(600)
+    dirty, bad = raised(0.4 * X[:, 0] + np.random.default_rng(2).exponential(size=600), 0.2)
+    assert np.median(KernelELMRegressor().fit(X, dirty).robust_weights_[bad]) < 0.01
+
+
 def test_cauchy_noise_is_not_averaged():
     X, y = rows(400, noise=0)
     assert error(KernelELMRegressor().fit(X, y + 0.1 * np.random.default_rng(1).standard_cauchy(400))) < 0.15

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.special import xlogy
 
 from elmfast._data.rows import Rows
-from elmfast._loops.deviation import core_of, resolution
+from elmfast._loops.deviation import core_of, least_deviation
 from elmfast._solvers.base import HeldOut
 from elmfast._types import Array
 
@@ -23,6 +23,7 @@ _HARMLESS = 0.2  # errors below this share of the target's deviation are never g
 _COMMON = 0.05  # a share of the rows
 _SCALE_ROWS = 50_000
 _DEEP_BANDWIDTH = 1.6
+_CROWDED_BANDWIDTH = 2.0
 _TYPICAL_WORST = 1.2  # the largest median size
 
 
@@ -50,6 +51,9 @@ class Cut(NamedTuple):
     def sizes(self, errors: Errors) -> Array:
         """In bandwidths."""
         return np.maximum(np.abs(errors.sizes) / self.bandwidth, errors.plain_sizes / self.plain_bandwidth)
+
+
+NARROW = Cut(NARROWEST_BANDWIDTH, 1.5 * NARROWEST_BANDWIDTH)
 
 
 def _local_spread(errors: Array, predictions: Array, some: slice | Array, deviation: float) -> Array | float:
@@ -86,10 +90,9 @@ class Yardstick(NamedTuple):
             errors = (residuals - offset) / held_out.deviation
             level, spread = core_of(y[some])
             rounding = 1e-9 * (abs(level) + spread) + 1e-100
-            deviation = max(core_of(errors[some])[1], resolution(y[some]) / 2, rounding)
-            made.units[:, target] = (
-                deviation + _local_spread(errors, y - residuals, some, deviation)
-            ) * held_out.deviation
+            deviation = max(core_of(errors[some])[1], rounding)
+            units = (deviation + _local_spread(errors, y - residuals, some, deviation)) * held_out.deviation
+            made.units[:, target] = np.maximum(units, least_deviation(y[some]))
             made.typical_units[target] = np.median(made.units[some, target])
             usual = y[some][np.abs(residuals[some] - offset) <= 2 * NARROWEST_BANDWIDTH * made.units[some, target]]
             made.target_deviations[target] = max(min(usual.std() if len(usual) else 0, 2 * spread or np.inf), rounding)
@@ -130,7 +133,7 @@ def _deepest_valley(sizes: Array) -> tuple[float, float]:
     # Few rows cannot make a ratio convincing, but an empty stretch of several doublings is plain without it.
     strength = np.maximum(strength, (outer == 0) * (end - cut) * CONVINCING / (3 * _CELLS))
     # A tail that loses over 3/4 of its rows per doubling has a finite variance: it does no harm.
-    is_valley = (end >= cut + 2) & (outer_rate <= inner_rate / 2) & (outer_rate * _CELLS < np.log(4))
+    is_valley = (end >= cut + 2) & (outer_rate <= inner_rate / 1.5) & (outer_rate * _CELLS < np.log(4))
     strength = np.where(is_valley & (ended[end] >= n / 2), strength, 0).max(axis=0)
     row, last = np.unravel_index(np.argmax(strength), strength.shape)
     if strength[row, last] == 0:
@@ -148,9 +151,19 @@ def _has_two_wild_tails(errors: Errors) -> bool:
     return bool(balanced and np.minimum(errors.shares[far], 1e6) @ np.minimum(errors.shares[far], 1e6) > len(far) / 4)
 
 
+def _has_plateau(errors: Errors) -> bool:
+    """Many gross errors can fill a skewed tail's valley. But a natural tail that thins so slowly never ends so soon."""
+    first = NARROW.plain_bandwidth
+    far = errors.plain_sizes > first
+    if np.count_nonzero(far) < max(30, 2 * _COMMON * len(far)):
+        return False
+    middle, end = np.quantile(errors.plain_sizes[far], [0.5, 0.9])
+    return bool(middle > 2 * first and end / middle < (middle / first) ** 0.75 and np.median(errors.shares[far]) > 2)
+
+
 def _cut_at(errors: Errors, first: float, strength: float = 0.0) -> Cut:
     """The widest bandwidths that reject the rows from size `first` on."""
-    bandwidth, beyond = max(first / REJECTION, NARROWEST_BANDWIDTH), errors.plain_sizes[np.abs(errors.sizes) >= first]
+    bandwidth, beyond = max(first / REJECTION, _CROWDED_BANDWIDTH), errors.plain_sizes[np.abs(errors.sizes) >= first]
     # The rarer outliers are, the more benefit of the doubt a hard row gets.
     doubt = max(1, _COMMON * len(errors.sizes) / len(beyond))
     return Cut(bandwidth, max(doubt * float(np.sort(beyond)[len(beyond) // 8]) / 3, 1.5 * bandwidth), strength)
@@ -166,6 +179,8 @@ def find_cut(errors: Errors, strength: float = CONVINCING) -> Cut | None:
             break
         rest, cut = rest.take(sizes < first), _cut_at(errors, first, max(found, cut.strength if cut else 0))
         strength = CONVINCING
+    if (cut is None or cut.strength < CONVINCING) and _has_plateau(errors):
+        return NARROW._replace(strength=CONVINCING)
     return Cut(NARROWEST_BANDWIDTH, strength=CONVINCING) if _has_two_wild_tails(rest) else cut
 
 
@@ -174,7 +189,7 @@ def suspected_cut(errors: Errors) -> Cut | None:
     first = 1.5 * NARROWEST_BANDWIDTH
     gross = np.minimum(errors.shares[(errors.plain_sizes > first) & (errors.shares > 1.5)], 1e6)
     heavy = gross @ gross > len(errors.shares) / 4
-    return find_cut(errors, SUSPICIOUS) or (Cut(NARROWEST_BANDWIDTH, first) if heavy else None)
+    return find_cut(errors, SUSPICIOUS) or (NARROW if heavy else None)
 
 
 def first_cut(errors: Errors) -> Cut | None:

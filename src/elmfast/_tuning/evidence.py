@@ -16,6 +16,7 @@ _LONGEST_STEP = 2.0  # in any log parameter
 _LARGEST_AMPLITUDE = 1e8  # over the noise: beyond it, rounding shows in the predictions
 _WORTH_A_STEP = 1.0  # in log likelihood: a smaller gain is within the parameters' own uncertainty
 _MOST_STEPS = 25
+_AS_GOOD = 0.02  # in log squared error
 # The prior's deviations, in natural logarithms.
 _INPUT_DOUBT = 1.5  # of one input's metric about the mean, and of a knee
 _SCALE_DOUBT = 2.0
@@ -138,9 +139,10 @@ class Evidence:
         return np.minimum(step, room)
 
     def stiffen(self, point: Point, accepted: Array) -> Point:
-        """Raise the ridge while the leave-one-out squared error falls.
+        """Raise the ridge while the leave-one-out squared error falls, or while a narrow scale stands in for noise.
 
-        In a dense table a few near copies can talk the likelihood into almost no noise, at the other rows' cost.
+        A few near copies can talk the likelihood into almost no noise. That costs the other rows, and a row's
+        weight, which only scales its noise, then has no effect.
         """
 
         def error(point: Point) -> float:
@@ -148,11 +150,13 @@ class Evidence:
 
         step = np.zeros(len(self.start))
         step[self.amplitudes] = step[self.linear] = -np.log(4)
-        for _ in range(5):
+        lowest = error(point)
+        for _ in range(8):
             trial = self.evaluate(point.parameters + step, accepted)
-            if trial is None or error(trial) >= error(point):
+            slack = _AS_GOOD if np.median(point.held_out.deviation) > 1.5 else 0
+            if trial is None or error(trial) >= lowest + slack:
                 break
-            point = trial
+            point, lowest = trial, min(lowest, error(trial))
         return point
 
     def maximise(self, accepted: Array, parameters: Array | None = None) -> Point:

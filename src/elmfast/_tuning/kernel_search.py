@@ -179,7 +179,9 @@ def search_kernel(study: Study, request: KernelRequest, sample: Sample, find_out
     if cleaned is not None:
         point, accepted = cleaned[0], cleaned[1] > ACCEPTED
         evidence = search.evidence(accepted)
-    choice = search.choice(evidence.kernel((evidence.stiffen(point, accepted) if is_dense else point).parameters))
+    if is_dense or not accepted.all():
+        point = evidence.stiffen(point, accepted)
+    choice = search.choice(evidence.kernel(point.parameters))
     saw_all_rows = len(sample.indices) == study.n_counted
     if cleaned is not None:
         weights = cleaned[1]

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from elmfast._loops.correntropy import ACCEPTED, automatic_weights
-from elmfast._loops.outliers import CONVINCING, first_cut, measure_errors, suspected_cut
+from elmfast._loops.outliers import CONVINCING, NARROW, first_cut, measure_errors, suspected_cut
 from elmfast._tuning.evidence import Evidence, Point
 from elmfast._types import Array
 
@@ -22,8 +22,10 @@ def tune_without_outliers(evidence_of: Callable[[Array], Evidence], plain: Point
     Y = evidence_of(accepted).Y
     for rounds_left in reversed(range(_MOST_ROUNDS)):
         errors = measure_errors(point.held_out, Y, accepted)
-        if (cut := first_cut(errors) if point is plain else suspected_cut(errors)) is None:
+        cut = first_cut(errors) if point is plain else suspected_cut(errors)
+        if cut is None and strength < CONVINCING:
             return None
+        cut = cut or NARROW
         weights, strength = automatic_weights(errors, cut), max(strength, cut.strength)
         kept = weights > ACCEPTED
         if np.count_nonzero(accepted != kept) <= np.count_nonzero(~accepted) // 50 or not rounds_left or kept.sum() < 3:
