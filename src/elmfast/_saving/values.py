@@ -85,7 +85,7 @@ class Encoder:
         if not _NUMERIC.fullmatch(array.dtype.str):
             raise TypeError(f"the model format has no place for an array of {array.dtype}")
         # BLAS rounds by the layout, so the layout is kept.
-        order: Any = "F" if np.isfortran(array) else "C"
+        order: Any = "F" if array.flags.fnc else "C"
         self.pieces += [array.ravel(order).view(np.uint8), np.zeros(-array.nbytes % _ALIGNMENT, np.uint8)]
         return {"array": [array.dtype.str, array.shape, order]}
 
