@@ -205,7 +205,7 @@ def shows_outliers(held_out: HeldOut, rows: Rows) -> bool:
     residuals, weights = held_out.residuals, rows.weights
     if weights is not None:
         residuals = residuals * (weights > 0)[:, None]
-    extremes = np.concatenate([residuals.argmin(axis=0), residuals.argmax(axis=0)])
+    extremes = [row for column in residuals.T for row in (column.argmin(), column.argmax())]
     some = np.union1d(np.arange(0, rows.n_rows, -(-rows.n_rows // _SCALE_ROWS)), extremes)
     some = some if weights is None else some[weights[some] > 0]
     deviation = np.broadcast_to(held_out.deviation, rows.n_rows)[some]

@@ -41,7 +41,9 @@ def choose_random_scales(
         inputs = replace(inputs, linear_weight=inputs.linear_weight * count)
 
     def basis_at(scale: float, width: int) -> Basis:
-        nodes = random_scale_nodes(inputs.stage(study.trusted(width).block.X), scale, seed)
+        # In the rows' own order, a small table's centres draw the very scales that the final model will have.
+        centers = study.trusted(width)
+        nodes = random_scale_nodes(inputs.stage(centers.block.X[np.argsort(centers.indices)]), scale, seed)
         return Basis(inputs.stage, nodes, replace(inputs, linear_weight=inputs.linear_weight * width / count).links)
 
     widths = sorted({min(width, count) for width in _WIDTHS})
