@@ -141,6 +141,6 @@ class FeatureSolver(Solver):
 
     def some_left_out(self, count: int) -> Array:
         """The leave-one-out residuals of at most `count` rows that have weight, from all over the table."""
-        counted = np.arange(self.rows.n_rows) if self.weights is None else np.flatnonzero(self.weights)
-        block = self.rows.with_weights(self.weights).take(counted[:: -(-len(counted) // count)])
+        counted = range(self.rows.n_rows) if self.weights is None else np.flatnonzero(self.weights)
+        block = self.rows.with_weights(self.weights).take(np.asarray(counted[:: -(-len(counted) // count)]))
         return self._left_out(block.Y - self.model(block.X), self._leverages(block), block.weights).residuals
