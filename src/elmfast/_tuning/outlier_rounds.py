@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from elmfast._loops.correntropy import ACCEPTED, automatic_weights
-from elmfast._loops.outliers import CONVINCING, NARROW, first_cut, measure_errors, suspected_cut
+from elmfast._loops.outliers import CONVINCING, NARROW, SUSPICIOUS, first_cut, measure_errors, suspected_cut
 from elmfast._tuning.evidence import Evidence, Point
 from elmfast._types import Array
 
@@ -27,6 +27,8 @@ def tune_without_outliers(evidence_of: Callable[[Array], Evidence], plain: Point
             return None
         cut = cut or NARROW
         weights, strength = automatic_weights(errors, cut), max(strength, cut.strength)
+        if point is not plain and strength < SUSPICIOUS:  # no valley even without the suspects: the tail is natural
+            return None
         kept = weights > ACCEPTED
         if np.count_nonzero(accepted != kept) <= np.count_nonzero(~accepted) // 50 or not rounds_left or kept.sum() < 3:
             break
