@@ -1,17 +1,31 @@
 """Single passes over raw columns."""
 
 cimport numpy as cnp
-from libc.math cimport INFINITY
 from libc.stddef cimport ptrdiff_t
-from libc.stdint cimport uint64_t
-from libc.string cimport memcpy
+from libc.string cimport memcpy, memset
 
-from common cimport count_blocks, doubles_of, import_runtime, matrix, part, run, threads_for, vector_of
-
-import numpy as np
+from common cimport (count_blocks, doubles_of, import_runtime, matrix, new_matrix, part, round_up, run, runtime,
+                     threads_for, vector_of)
 
 cnp.import_array()
 import_runtime()
+
+
+cdef extern from "scans.h" nogil:
+    enum:
+        ELM_SCAN_PADDING
+
+    ctypedef struct elm_summary:
+        ptrdiff_t columns, width
+        const double *shift
+        double *out
+
+    ctypedef struct elm_scans:
+        int all_finite(const double *, ptrdiff_t) noexcept nogil
+        void summarise(const double *, ptrdiff_t, ptrdiff_t, const double *, elm_summary) noexcept nogil
+
+    const elm_scans *scans_tables[3][2]
+
 
 cdef enum:
     BLOCK_VALUES = 1 << 15
@@ -25,14 +39,8 @@ cdef struct scan:
 
 cdef void scan_block(void *context, ptrdiff_t index, int _worker) noexcept nogil:
     cdef scan *s = <scan *>context
-    cdef const double *values = s.values
-    cdef uint64_t word, carries = 0, exponent = <uint64_t>0x7ff << 52, lowest = <uint64_t>1 << 52
-    cdef ptrdiff_t i
-    # Only an exponent of all ones carries into the top bit. Integer logic vectorises where isfinite does not.
-    for i in range(index * BLOCK_VALUES, min((index + 1) * BLOCK_VALUES, s.size)):
-        memcpy(&word, values + i, 8)
-        carries |= (word & exponent) + lowest
-    if carries >> 63:
+    cdef ptrdiff_t start = index * BLOCK_VALUES
+    if not scans_tables[runtime.isa][0].all_finite(s.values + start, min(BLOCK_VALUES, s.size - start)):
         s.finite = False
 
 
@@ -46,41 +54,40 @@ def all_finite(cnp.ndarray values not None):
 cdef struct summary:
     matrix x
     const double *weights
-    const double *shift
-    double *out
+    elm_summary to
     ptrdiff_t block
 
 
 cdef void summarise_block(void *context, ptrdiff_t index, int _worker) noexcept nogil:
     cdef summary *s = <summary *>context
     cdef matrix x = part(s.x, index * s.block, s.block, 0, s.x.columns)
-    cdef ptrdiff_t d = x.columns, i, k, band
-    cdef double *out = s.out + index * 4 * d
-    cdef double weight, value, offset, total, squares, low, high
-    # Bands of rows stay in cache while each column's sums stay in registers.
-    for band in range(0, x.rows, 32):
-        for k in range(d):
-            total, squares, low, high = out[k], out[d + k], out[2 * d + k], out[3 * d + k]
-            for i in range(band, min(band + 32, x.rows)):
-                weight = s.weights[index * s.block + i] if s.weights else 1
-                if weight > 0:
-                    value = (<double *>x.data)[i * x.stride + k]
-                    offset = value - s.shift[k]
-                    total += weight * offset
-                    squares += weight * offset * offset
-                    low, high = min(low, value), max(high, value)
-            out[k], out[d + k], out[2 * d + k], out[3 * d + k] = total, squares, low, high
+    cdef elm_summary to = s.to
+    to.out += index * 4 * to.width
+    scans_tables[runtime.isa][0].summarise(<double *>x.data, x.rows, x.stride,
+                                           s.weights + index * s.block if s.weights else NULL, to)
 
 
 def summarise(cnp.ndarray X, cnp.ndarray weights, cnp.ndarray shift not None):
     cdef summary s
     s.x = doubles_of(X)
-    s.weights, s.shift = vector_of(weights, s.x.rows), vector_of(shift, s.x.columns)
+    s.weights = vector_of(weights, s.x.rows)
     s.block = 256 + BLOCK_VALUES // (s.x.columns + 1)
-    blocks = np.empty((max(1, count_blocks(s.x.rows, s.block)), 4, s.x.columns))
-    blocks[:, :2], blocks[:, 2], blocks[:, 3] = 0, INFINITY, -INFINITY
-    s.out = vector_of(blocks, blocks.size)
-    run(summarise_block, &s, len(blocks), threads_for(20.0 * s.x.rows * s.x.columns))
-    if len(blocks) == 1:
-        return tuple(blocks[0])
-    return blocks[:, 0].sum(0), blocks[:, 1].sum(0), blocks[:, 2].min(0), blocks[:, 3].max(0)
+    cdef ptrdiff_t d = s.x.columns, width = round_up(d, ELM_SCAN_PADDING), index, k
+    cdef ptrdiff_t n_blocks = max(1, count_blocks(s.x.rows, s.block))
+    cdef cnp.ndarray scratch = new_matrix(4 * n_blocks + 1, width), joined = new_matrix(4, d)
+    cdef double *padded_shift = <double *>memset(cnp.PyArray_DATA(scratch), 0, width * 8)
+    memcpy(padded_shift, vector_of(shift, d), d * 8)
+    s.to = elm_summary(d, width, padded_shift, padded_shift + width)
+    run(summarise_block, &s, n_blocks, threads_for(8.0 * s.x.rows * width))
+    cdef double *out = <double *>cnp.PyArray_DATA(joined)
+    cdef double *block
+    for k in range(4):
+        memcpy(out + k * d, s.to.out + k * width, d * 8)
+    for index in range(1, n_blocks):
+        block = s.to.out + index * 4 * width
+        for k in range(d):
+            out[k] += block[k]
+            out[d + k] += block[width + k]
+            out[2 * d + k] = min(out[2 * d + k], block[2 * width + k])
+            out[3 * d + k] = max(out[3 * d + k], block[3 * width + k])
+    return joined[0], joined[1], joined[2], joined[3]

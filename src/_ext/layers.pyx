@@ -63,19 +63,16 @@ cdef char *aligned(cnp.ndarray buffer) noexcept:
     return <char *>round_up(<ptrdiff_t>cnp.PyArray_DATA(buffer), 64)
 
 
-cdef inline void prepare_row(layer *nodes, const double *x, char *row) noexcept nogil:
-    nodes.tiles.prepare(x, nodes.origin, nodes.n_inputs, row)
-    if nodes.function == WAVELETS:
-        nodes.tiles.prepare_waves(row, nodes.n_inputs, nodes.scales, nodes.n_scales)
+cdef char *prepare_into(layer *nodes, matrix x, char *prepared) noexcept nogil:
+    cdef ptrdiff_t i, row_bytes = nodes.row_stride * nodes.tiles.item_size
+    nodes.tiles.prepare(<double *>x.data, x.stride, x.rows, nodes.origin, nodes.n_inputs, prepared, nodes.row_stride)
+    for i in range(x.rows if nodes.function == WAVELETS else 0):
+        nodes.tiles.prepare_waves(prepared + i * row_bytes, nodes.n_inputs, nodes.scales, nodes.n_scales)
+    return prepared
 
 
 cdef char *prepare_rows(sweep *s, matrix x, int worker) noexcept nogil:
-    cdef layer *nodes = s.nodes
-    cdef char *prepared = s.scratch + worker * s.scratch_stride
-    cdef ptrdiff_t i
-    for i in range(x.rows):
-        prepare_row(nodes, <double *>x.data + i * x.stride, prepared + i * nodes.row_stride * nodes.tiles.item_size)
-    return prepared
+    return prepare_into(s.nodes, x, s.scratch + worker * s.scratch_stride)
 
 
 cdef matrix tile_at(sweep *s, char *prepared, ptrdiff_t rows, ptrdiff_t column, ptrdiff_t end) noexcept nogil:
@@ -83,7 +80,7 @@ cdef matrix tile_at(sweep *s, char *prepared, ptrdiff_t rows, ptrdiff_t column, 
     cdef const elm_tiles *tiles = s.nodes.tiles
     cdef ptrdiff_t columns = min(TILE_BYTES // tiles.item_size, end - column)
     return matrix(prepared + s.tile_offset + s.strip_rows * column * tiles.item_size, rows, columns,
-                  round_up(columns, tiles.panel_width), tiles.item_size)
+                  round_up(columns, tiles.lanes), tiles.item_size)
 
 
 cdef matrix make_tile(sweep *s, char *prepared, ptrdiff_t rows, ptrdiff_t column, ptrdiff_t end) noexcept nogil:
@@ -271,21 +268,19 @@ cdef class Layer:
     def dtype(self):
         return np.dtype(np.float32 if self.nodes.tiles.item_size == 4 else np.float64)
 
-    cdef pack(self, cnp.ndarray origin, cnp.ndarray weights, dtype):
+    cdef pack(self, ptrdiff_t n_inputs, cnp.ndarray weights, dtype):
         """`weights` has the rows of a panel, and one column per node."""
         cdef layer *nodes = &self.nodes
         cdef matrix w = doubles_of(weights)
         nodes.tiles = tiles_tables[runtime.isa][<bint>(np.dtype(dtype) == np.float32)]
         cdef ptrdiff_t panel = nodes.tiles.panel_width, item_size = nodes.tiles.item_size, p
         nodes.product = nodes.tiles.product
-        nodes.n_inputs = nodes.depth = len(origin)
+        nodes.n_inputs = nodes.depth = n_inputs
         nodes.n_nodes = w.columns
         nodes.panel_stride = w.rows * panel
         # Room for the norm and the waves, and for the slack that the waves' sines run into.
         nodes.row_stride = w.rows + (ELM_SLACK // item_size if nodes.function == WAVELETS else 0)
-        self.origin = origin
         self.panels = np.zeros(round_up(w.columns, panel) * w.rows * item_size + 64, np.uint8)
-        nodes.origin = vector_of(origin, nodes.n_inputs)
         nodes.panels = aligned(self.panels)
         cdef elm_destination to = elm_destination(NULL, panel, item_size == 4, NULL, NULL, NULL)
         for p in range(count_blocks(w.columns, panel)):
@@ -408,7 +403,7 @@ cdef class Layer:
 def dense_layer(weights, bias, activation, dtype=np.float64):
     cdef Layer made = Layer.__new__(Layer)
     made.nodes.function = FUNCTIONS[activation]
-    made.pack(np.zeros(len(weights)), np.ascontiguousarray(np.vstack([bias, weights]), np.float64), dtype)
+    made.pack(len(weights), np.ascontiguousarray(np.concatenate((bias[None], weights)), np.float64), dtype)
     return made
 
 
@@ -420,7 +415,9 @@ def radial_layer(centers, kernel, gammas=(1.0,), weights=(1.0,), center_gammas=N
     factors = 1.0 if center_gammas is None else center_gammas
     # The expanded square loses digits away from the origin: a median stays among the rows when one is far out.
     sample = np.sort(centers[::max(1, n_nodes // 32)], axis=0)
-    origin = np.array(sample[len(sample) // 2], np.float64)
+    made.origin = np.zeros(n_inputs + ELM_SLACK // 8)
+    made.origin[:n_inputs] = origin = sample[len(sample) // 2]
+    made.nodes.origin = <double *>cnp.PyArray_DATA(made.origin)
     rows = np.empty((2 + n_inputs * (1 + 2 * len(gammas) * (kernel == "wavelet")), n_nodes))
     offsets = np.subtract(centers.T, origin[:, None], out=rows[1:n_inputs + 1])
     if kernel == "wavelet":
@@ -436,7 +433,7 @@ def radial_layer(centers, kernel, gammas=(1.0,), weights=(1.0,), center_gammas=N
     rows[0] = -factors if cancels else -factors * norms
     if not cancels:
         offsets *= 2 * factors
-    made.pack(origin, rows, dtype)
+    made.pack(n_inputs, rows, dtype)
     if cancels:
         made.nodes.product = made.nodes.tiles.distances
     else:

@@ -6,7 +6,7 @@ modules = {
   'runtime': [],
   'linalg': [],
   'layers': ['tiles.c'],
-  'columns': [],
+  'columns': ['scans.c'],
   'evidence': ['sensitivity.c'],
   'fuzzy': ['memberships.c'],
   'training': ['network.c'],

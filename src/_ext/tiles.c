@@ -12,46 +12,72 @@ enum { TILE_ROWS = 4, PANEL_VECTORS = 2 };
 #endif
 enum { PANEL = PANEL_VECTORS * LANES };
 
-static void prepare(const double *x, const double *origin, ptrdiff_t n_inputs, void *prepared) {
-    real *row = prepared;
-    for (ptrdiff_t k = 0; k < n_inputs; k++) {
-        double value = x[k] - origin[k];
-        value = value < SQUARABLE ? value : SQUARABLE;
-        row[k] = (real)(value > -SQUARABLE ? value : -SQUARABLE);
-    }
-    vec squares = {0};
-    ptrdiff_t k = 0;
-    for (; k + LANES <= n_inputs; k += LANES) squares += load(row + k) * load(row + k);
-    real norm = vsum(squares);
-    for (; k < n_inputs; k++) norm += row[k] * row[k];
-    row[n_inputs] = norm;
+typedef real as_many_reals __attribute__((vector_size(DOUBLES * REAL_BYTES)));
+typedef float as_many_floats __attribute__((vector_size(DOUBLES * 4)));
+
+INLINE doubles squarable(doubles x) {
+    typedef int64_t mask __attribute__((vector_size(VECTOR_BYTES)));
+    const mask sign = (mask)(-(doubles){0}), limit = (mask)((double)SQUARABLE - (doubles){0});
+    mask small = (doubles)((mask)x & ~sign) < (doubles)limit;
+    return (doubles)(((mask)x & (small | sign)) | (limit & ~small));
 }
 
-INLINE void multiply_panel(int by_differences, int rows, const real *x, ptrdiff_t row_stride, ptrdiff_t depth,
-                           const real *panel, real *tile, ptrdiff_t width) {
+static void prepare(const double *x, ptrdiff_t x_stride, ptrdiff_t rows, const double *origin, ptrdiff_t n_inputs,
+                    void *prepared, ptrdiff_t row_stride) {
+    const double *end = x + (rows - 1) * x_stride + n_inputs;
+    for (ptrdiff_t i = 0; i < rows; i++)
+        for (ptrdiff_t k = 0; k < n_inputs; k += DOUBLES) {
+            doubles offsets = load_before(x + i * x_stride + k, end);
+            if (origin) offsets -= load_doubles(origin + k);
+            as_many_reals converted = __builtin_convertvector(squarable(offsets), as_many_reals);
+            memcpy((real *)prepared + i * row_stride + k, &converted, sizeof converted);
+        }
+    for (ptrdiff_t i = 0; origin && i < rows; i++) {
+        real *row = (real *)prepared + i * row_stride;
+        vec squares = {0};
+        ptrdiff_t k = 0;
+        for (; k + LANES <= n_inputs; k += LANES) squares += load(row + k) * load(row + k);
+        real norm = vsum(squares);
+        for (; k < n_inputs; k++) norm += row[k] * row[k];
+        row[n_inputs] = norm;
+    }
+}
+
+typedef struct {
+    const real *x, *panel;
+    real *tile;
+    ptrdiff_t row_stride, depth, width;
+} operands;
+
+INLINE void multiply_block(int by_differences, int rows, int vectors, ptrdiff_t first_row, operands o) {
+    const real *x = o.x + first_row * o.row_stride;
     vec sum[TILE_ROWS][PANEL_VECTORS];
-    EACH(i, rows) EACH(v, PANEL_VECTORS) sum[i][v] = by_differences ? splat(0) : load(panel + v * LANES);
-    _Pragma("GCC unroll 2") for (ptrdiff_t k = 0; k < depth; k++) {
+    EACH(i, rows) EACH(v, vectors) sum[i][v] = by_differences ? splat(0) : load(o.panel + v * LANES);
+    _Pragma("GCC unroll 2") for (ptrdiff_t k = 0; k < o.depth; k++) {
         vec weights[PANEL_VECTORS];
-        EACH(v, PANEL_VECTORS) weights[v] = load(panel + (k + 1) * PANEL + v * LANES);
-        EACH(i, rows) EACH(v, PANEL_VECTORS) {
-            vec input = splat(x[i * row_stride + k]), difference = input - weights[v];
+        EACH(v, vectors) weights[v] = load(o.panel + (k + 1) * PANEL + v * LANES);
+        EACH(i, rows) EACH(v, vectors) {
+            vec input = splat(x[i * o.row_stride + k]), difference = input - weights[v];
             sum[i][v] += by_differences ? difference * difference : input * weights[v];
         }
     }
-    EACH(i, rows) EACH(v, PANEL_VECTORS)
-        store(tile + i * width + v * LANES, by_differences ? sum[i][v] * load(panel + v * LANES) : sum[i][v]);
+    EACH(i, rows) EACH(v, vectors)
+        store(o.tile + (first_row + i) * o.width + v * LANES,
+              by_differences ? sum[i][v] * load(o.panel + v * LANES) : sum[i][v]);
+}
+
+INLINE void multiply_panel(int by_differences, ptrdiff_t rows, int vectors, operands o) {
+    ptrdiff_t i = 0;
+    for (; i + TILE_ROWS <= rows; i += TILE_ROWS) multiply_block(by_differences, TILE_ROWS, vectors, i, o);
+    for (; i < rows; i++) multiply_block(by_differences, 1, vectors, i, o);
 }
 
 INLINE void multiply(int by_differences, const real *x, ptrdiff_t row_stride, ptrdiff_t rows, ptrdiff_t depth,
-                     const real *panel, ptrdiff_t panel_stride, ptrdiff_t width, real *tile) {
-    for (ptrdiff_t j = 0; j < width; j += PANEL, panel += panel_stride) {
-        ptrdiff_t i = 0;
-        for (; i + TILE_ROWS <= rows; i += TILE_ROWS)
-            multiply_panel(by_differences, TILE_ROWS, x + i * row_stride, row_stride, depth, panel,
-                           tile + i * width + j, width);
-        for (; i < rows; i++)
-            multiply_panel(by_differences, 1, x + i * row_stride, row_stride, depth, panel, tile + i * width + j, width);
+                     const real *panels, ptrdiff_t panel_stride, ptrdiff_t width, real *tile) {
+    for (ptrdiff_t j = 0; j < width; j += PANEL, panels += panel_stride) {
+        operands o = {x, panels, tile + j, row_stride, depth, width};
+        if (width - j >= PANEL) multiply_panel(by_differences, rows, PANEL_VECTORS, o);
+        else EACH(v, PANEL_VECTORS - 1) if (width - j == (v + 1) * LANES) multiply_panel(by_differences, rows, v + 1, o);
     }
 }
 
@@ -163,10 +189,12 @@ static void reduce(const void *tile, ptrdiff_t rows, ptrdiff_t width, const void
     const real *row = tile, *c = coefficients;
     for (ptrdiff_t i = 0; i < rows; i++, row += width) {
         vec even = {0}, odd = {0};
-        for (ptrdiff_t j = 0; j < width; j += 2 * LANES) {
+        ptrdiff_t j = 0;
+        for (; j + LANES < width; j += 2 * LANES) {
             even += load(row + j) * load(c + j);
             odd += load(row + j + LANES) * load(c + j + LANES);
         }
+        if (j < width) even += load(row + j) * load(c + j);
         ((real *)out)[i * out_stride] += vsum(even + odd);
     }
 }
@@ -184,8 +212,9 @@ static void spread(const void *tile, ptrdiff_t rows, ptrdiff_t width, const void
     ptrdiff_t j = 0;
     for (; j + 8 * LANES <= width; j += 8 * LANES)
         spread_vectors(8, (const real *)tile + j, rows, width, factors, factor_stride, (real *)out + j);
-    for (; j < width; j += 2 * LANES)
+    for (; j + 2 * LANES <= width; j += 2 * LANES)
         spread_vectors(2, (const real *)tile + j, rows, width, factors, factor_stride, (real *)out + j);
+    if (j < width) spread_vectors(1, (const real *)tile + j, rows, width, factors, factor_stride, (real *)out + j);
 }
 
 INLINE void dot_products(const real *const *down, const real *const *across, ptrdiff_t start, ptrdiff_t end,
@@ -232,27 +261,48 @@ static void largest(const void *tile, ptrdiff_t rows, ptrdiff_t width, ptrdiff_t
     }
 }
 
-INLINE double finished(const real *row, ptrdiff_t j, double factor, const double *shift, const double *column_scale) {
-    return (shift ? row[j] - shift[j] : row[j]) * (column_scale ? factor * column_scale[j] : factor);
+INLINE doubles finished(const real *row, ptrdiff_t j, double factor, const elm_destination *to) {
+    as_many_reals stored;
+    memcpy(&stored, row + j, sizeof stored);
+    doubles values = __builtin_convertvector(stored, doubles);
+    if (to->shift) values -= load_doubles(to->shift + j);
+    return to->column_scale ? values * (factor * load_doubles(to->column_scale + j)) : values * factor;
+}
+
+INLINE void put(int as_float32, void *out, ptrdiff_t at, doubles values, int count) {
+    as_many_floats floats = __builtin_convertvector(values, as_many_floats);
+    if (as_float32) memcpy((float *)out + at, &floats, count * sizeof(float));
+    else memcpy((double *)out + at, &values, count * sizeof(double));
+}
+
+INLINE void store_as(int as_float32, const real *tile, ptrdiff_t rows, ptrdiff_t width, ptrdiff_t columns,
+                     elm_destination to) {
+    for (ptrdiff_t i = 0, last = columns - DOUBLES; i < rows; i++, tile += width) {
+        double factor = to.row_scale ? to.row_scale[i] : 1;
+        if (last < 0) {
+            for (ptrdiff_t j = 0; j < columns; j++) {
+                double value = to.shift ? tile[j] - to.shift[j] : tile[j];
+                value *= to.column_scale ? factor * to.column_scale[j] : factor;
+                put(as_float32, to.data, i * to.stride + j, (doubles){value}, 1);
+            }
+            continue;
+        }
+        /* The last vector overlaps the one before. It is read first, because the output may be the input. */
+        doubles tail = finished(tile, last, factor, &to);
+        for (ptrdiff_t j = 0; j < last; j += DOUBLES)
+            put(as_float32, to.data, i * to.stride + j, finished(tile, j, factor, &to), DOUBLES);
+        put(as_float32, to.data, i * to.stride + last, tail, DOUBLES);
+    }
 }
 
 static void store_tile(const void *tile, ptrdiff_t rows, ptrdiff_t width, ptrdiff_t columns, const elm_destination *to) {
-    const double *shift = to->shift, *column_scale = to->column_scale;
-    for (ptrdiff_t i = 0; i < rows; i++) {
-        const real *row = (const real *)tile + i * width;
-        double factor = to->row_scale ? to->row_scale[i] : 1;
-        if (to->is_float32) {
-            float *restrict out = (float *)to->data + i * to->stride;
-            for (ptrdiff_t j = 0; j < columns; j++) out[j] = (float)finished(row, j, factor, shift, column_scale);
-        } else {
-            double *restrict out = (double *)to->data + i * to->stride;
-            for (ptrdiff_t j = 0; j < columns; j++) out[j] = finished(row, j, factor, shift, column_scale);
-        }
-    }
+    if (to->is_float32) store_as(1, tile, rows, width, columns, *to);
+    else store_as(0, tile, rows, width, columns, *to);
 }
 
 const elm_tiles TABLE(tiles) = {
     .item_size = sizeof(real),
+    .lanes = LANES,
     .panel_width = PANEL,
     .prepare = prepare,
     .prepare_waves = prepare_waves,

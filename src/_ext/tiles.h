@@ -1,7 +1,7 @@
 /* The steps that turn rows into a cache-sized tile of a layer's columns, and use the tile while it is hot.
  *
  * A layer's weights are packed in panels of `panel_width` columns: first the bias row, then one row per depth.
- * Edge rule: panels are padded with zero columns, tiles are whole panels wide, and scratch buffers have
+ * Edge rule: panels are padded with zero columns, tiles are whole vectors wide, and scratch buffers have
  * ELM_SLACK bytes to spare. So only the products (odd rows) and `store` (odd columns) ever see an edge.
  * `void *` data is in the table's precision.
  */
@@ -35,9 +35,10 @@ typedef void (*elm_product)(const void *prepared, ptrdiff_t row_stride, ptrdiff_
                             const void *panels, ptrdiff_t panel_stride, ptrdiff_t width, void *tile);
 
 typedef struct {
-    ptrdiff_t item_size, panel_width;
-    /* One row: x - origin, then its squared norm. */
-    void (*prepare)(const double *x, const double *origin, ptrdiff_t n_inputs, void *prepared);
+    ptrdiff_t item_size, lanes, panel_width;
+    /* Each row of x, or with an origin, x - origin and then its squared norm. Origin and output have slack. */
+    void (*prepare)(const double *x, ptrdiff_t x_stride, ptrdiff_t rows, const double *origin, ptrdiff_t n_inputs,
+                    void *prepared, ptrdiff_t row_stride);
     /* After a prepared row's norm: the cosines, then the sines, of its phases, for each scale. */
     void (*prepare_waves)(void *prepared, ptrdiff_t n_inputs, const elm_scale *scales, int n_scales);
     /* bias + x . weights, and bias * |x - weights|^2 for centres so far apart that the expanded square cancels. */

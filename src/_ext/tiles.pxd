@@ -31,8 +31,8 @@ cdef extern from "tiles.h" nogil:
                                  void *) noexcept nogil
 
     ctypedef struct elm_tiles:
-        ptrdiff_t item_size, panel_width
-        void prepare(const double *, const double *, ptrdiff_t, void *) noexcept nogil
+        ptrdiff_t item_size, lanes, panel_width
+        void prepare(const double *, ptrdiff_t, ptrdiff_t, const double *, ptrdiff_t, void *, ptrdiff_t) noexcept nogil
         void prepare_waves(void *, ptrdiff_t, const elm_scale *, int) noexcept nogil
         elm_product product, distances
         void activate(int, void *, ptrdiff_t) noexcept nogil

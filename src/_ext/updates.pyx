@@ -92,7 +92,7 @@ def add_gram(cnp.ndarray Z, cnp.ndarray total):
     _buffer = begin(&u, Z, total, GRAM_ROWS)
     if u.out.rows != u.out.columns:
         raise ValueError("expected a square matrix")
-    cdef int threads = threads_for(min(u.z.rows, GRAM_ROWS) * u.z.columns ** 2.0 / 4)
+    cdef int threads = threads_for(min(u.z.rows, GRAM_ROWS) * u.z.columns ** 2.0 / 32)
     cdef ptrdiff_t index
     with nogil:
         for index in range(count_blocks(u.z.rows, GRAM_ROWS)):

@@ -82,6 +82,24 @@ INLINE vec load(const real *from) {
 
 INLINE void store(real *to, vec v) { memcpy(to, &v, sizeof v); }
 
+/* The caller's arrays are float64, whatever the table's precision. */
+enum { DOUBLES = VECTOR_BYTES / 8 };
+typedef double doubles __attribute__((vector_size(VECTOR_BYTES)));
+
+INLINE doubles load_doubles(const double *from) {
+    doubles v;
+    memcpy(&v, from, sizeof v);
+    return v;
+}
+
+/* For short rows: it may read on into the next ones, but gives zeros from `end` on. */
+INLINE doubles load_before(const double *from, const double *end) {
+    if (__builtin_expect(end - from >= DOUBLES, 1)) return load_doubles(from);
+    doubles v = {0};
+    EACH(lane, DOUBLES - 1) if (lane < end - from) v[lane] = from[lane];
+    return v;
+}
+
 INLINE vec choose(bits mask, vec yes, vec no) { return (vec)((mask & (bits)yes) | (~mask & (bits)no)); }
 
 /* Both give `b` when either side is NaN. */
@@ -109,9 +127,16 @@ INLINE vec vsqrt(vec x) {
 }
 
 INLINE real vsum(vec x) {
-    real sum = x[0];
-    EACH(lane, LANES - 1) sum += x[lane + 1];
-    return sum;
+    typedef real piece __attribute__((vector_size(16)));
+    union {
+        vec whole;
+        piece pieces[VECTOR_BYTES / 16];
+    } split = {x};
+    piece sum = split.pieces[0];
+    EACH(i, COUNT(split.pieces) - 1) sum += split.pieces[i + 1];
+    real total = sum[0];
+    EACH(lane, 16 / REAL_BYTES - 1) total += sum[lane + 1];
+    return total;
 }
 
 INLINE void polynomial(vec *out, const vec *x, int n, const real *terms, int n_terms) {

@@ -55,7 +55,7 @@ static double frequency(int r) { return ELM_WAVELET_FREQUENCY * sqrt(2 * scales[
 
 /* Fills the tile with negated squared distances, from panels laid out as radial_layer does. */
 static void make_distances(int by_differences) {
-    const double origin[INPUTS] = {0};
+    const double origin[INPUTS + ELM_SLACK] = {0};
     for (int j = 0; j < NODES; j++) {
         real(*panel)[PANEL] = panels[j / PANEL];
         double norm = 0;
@@ -70,10 +70,8 @@ static void make_distances(int by_differences) {
         panel[0][j % PANEL] = (real)(by_differences ? -1 : -norm);
         panel[1 + INPUTS][j % PANEL] = -1;
     }
-    for (int i = 0; i < ROWS; i++) {
-        tiles->prepare(x[i], origin, INPUTS, prepared[i]);
-        tiles->prepare_waves(prepared[i], INPUTS, scales, SCALES);
-    }
+    tiles->prepare(x[0], INPUTS, ROWS, origin, INPUTS, prepared, ROW_STRIDE);
+    for (int i = 0; i < ROWS; i++) tiles->prepare_waves(prepared[i], INPUTS, scales, SCALES);
     elm_product step = by_differences ? tiles->distances : tiles->product;
     step(prepared, ROW_STRIDE, ROWS, INPUTS + !by_differences, panels, DEPTH * PANEL, NODES, tile);
 }
