@@ -10,8 +10,9 @@ from sklearn.linear_model import Ridge
 
 from elmfast import ELMRegressor, VariableWeightedELMRegressor, reference
 from elmfast._data.rows import Block, TableRows
+from elmfast._ext.layers import Columns
 from elmfast._solvers.features import FeatureSolver
-from elmfast._solvers.statistics import Columns, measure
+from elmfast._solvers.statistics import measure
 from elmfast._threads import use_threads
 
 

@@ -24,6 +24,18 @@ cdef struct matrix:
     ptrdiff_t rows, columns, stride, item_size
 
 
+# Rows that are made on demand, at most SOURCE_ROWS at a time, by any of `n_workers` threads at once.
+cdef struct row_source:
+    void (*fill)(void *context, ptrdiff_t first, matrix out, int worker) noexcept nogil
+    void *context
+    ptrdiff_t rows, columns
+    int n_workers
+
+
+cdef enum:
+    SOURCE_ROWS = 48
+
+
 cdef inline matrix matrix_of(cnp.ndarray array, bint writable=False) except *:
     cdef matrix m
     cdef int kind = cnp.PyArray_TYPE(array)

@@ -1,13 +1,14 @@
 """A layer of nodes, packed once, and the threaded passes that make its columns tile by tile."""
 
 cimport numpy as cnp
+from cpython.pycapsule cimport PyCapsule_New
 from libc.math cimport INFINITY, frexp, sqrt
 from libc.stddef cimport ptrdiff_t
 from libc.string cimport memcpy, memset
 
 cimport blas
-from common cimport (count_blocks, doubles_of, import_runtime, matrix, matrix_of, new_matrix, part, round_up, run,
-                     runtime, threads_for, vector_of)
+from common cimport (SOURCE_ROWS, count_blocks, doubles_of, import_runtime, matrix, matrix_of, new_matrix, part,
+                     round_up, row_source, run, runtime, threads_for, vector_of)
 from tiles cimport (ELM_ASINH, ELM_DECAY, ELM_IDENTITY, ELM_LOG, ELM_RELU, ELM_SIGMOID, ELM_SINE, ELM_SLACK, ELM_TANH,
                     ELM_WAVELET_FREQUENCY, elm_destination, elm_product, elm_scale, elm_tiles, tiles_tables)
 
@@ -17,7 +18,7 @@ cnp.import_array()
 import_runtime()
 
 cdef enum:
-    TILE_ROWS = 48
+    TILE_ROWS = SOURCE_ROWS
     TILE_BYTES = 1024  # across: a whole number of panels on every instruction set
     FEW_TARGETS = 4  # more go through gemm
     STRIP_BYTES = 1 << 18  # whole rows of a layer that stay in the second-level cache
@@ -121,21 +122,28 @@ cdef elm_destination destination(cnp.ndarray out, ptrdiff_t rows, ptrdiff_t colu
                            vector_of(column_scale, columns))
 
 
-cdef void store_rows(void *context, ptrdiff_t index, int worker) noexcept nogil:
-    """Successive tasks lie far apart, or two threads would first touch, and both clear, the same huge page."""
-    cdef sweep *s = <sweep *>context
-    cdef ptrdiff_t row = index % MOST_BANDS * s.task_rows + index // MOST_BANDS * TILE_ROWS, column = 0
-    if row >= s.x.rows:
-        return
-    cdef matrix x = part(s.x, row, TILE_ROWS, 0, s.x.columns), tile
-    cdef ptrdiff_t end = min(row + x.rows, s.nodes.n_nodes) if s.lower_only else s.nodes.n_nodes
+cdef void store_tiles(sweep *s, matrix x, ptrdiff_t end, elm_destination out, int worker) noexcept nogil:
+    """The first `end` columns of one tile's rows."""
     cdef char *prepared = prepare_rows(s, x, worker)
+    cdef ptrdiff_t column = 0
+    cdef matrix tile
     cdef elm_destination to
     while column < end:
         tile = make_tile(s, prepared, x.rows, column, end)
-        to = moved(s.to, row, column)
+        to = moved(out, 0, column)
         s.nodes.tiles.store(tile.data, tile.rows, tile.stride, tile.columns, &to)
         column += tile.columns
+
+
+cdef void store_rows(void *context, ptrdiff_t index, int worker) noexcept nogil:
+    """Successive tasks lie far apart, or two threads would first touch, and both clear, the same huge page."""
+    cdef sweep *s = <sweep *>context
+    cdef ptrdiff_t row = index % MOST_BANDS * s.task_rows + index // MOST_BANDS * TILE_ROWS
+    if row >= s.x.rows:
+        return
+    cdef matrix x = part(s.x, row, TILE_ROWS, 0, s.x.columns)
+    cdef ptrdiff_t end = min(row + x.rows, s.nodes.n_nodes) if s.lower_only else s.nodes.n_nodes
+    store_tiles(s, x, end, moved(s.to, row, 0), worker)
 
 
 cdef void add_across(sweep *s, matrix tile, ptrdiff_t column, matrix sums) noexcept nogil:
@@ -303,7 +311,7 @@ cdef class Layer:
             previous = gamma
 
     cdef cnp.ndarray begin(self, sweep *s, cnp.ndarray X, ptrdiff_t n_targets, int *threads,
-                           ptrdiff_t strip_rows=0):
+                           ptrdiff_t strip_rows=0, int n_workers=0):
         """Fill in the sweep's input and scratch. The caller holds the returned buffer until the sweep ends."""
         cdef layer *nodes = &self.nodes
         if nodes.tiles == NULL:
@@ -311,8 +319,8 @@ cdef class Layer:
         s.nodes = nodes
         s.x = doubles_of(X, nodes.n_inputs)
         cdef ptrdiff_t rows = min(s.x.rows, TILE_ROWS), item_size = nodes.tiles.item_size
-        threads[0] = min(threads_for(2.0 * s.x.rows * (nodes.n_nodes + 8) * (nodes.row_stride + n_targets + 16)),
-                         max(1, count_blocks(s.x.rows, TILE_ROWS)))
+        cdef double work = 2.0 * s.x.rows * (nodes.n_nodes + 8) * (nodes.row_stride + n_targets + 16)
+        threads[0] = n_workers or min(threads_for(work), max(1, count_blocks(s.x.rows, TILE_ROWS)))
         s.tile_offset = round_up(rows * nodes.row_stride * item_size, 64)
         s.strip_rows = strip_rows
         s.sums_offset = s.tile_offset + ELM_SLACK + max(rows * TILE_BYTES,
@@ -492,3 +500,4 @@ def rescale(cnp.ndarray X, shift=None, column_scale=None, row_scale=None, cnp.nd
 
 
 include "neighbors.pxi"
+include "row_source.pxi"

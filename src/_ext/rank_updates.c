@@ -24,7 +24,7 @@ INLINE ptrdiff_t least(ptrdiff_t a, ptrdiff_t b) { return a < b ? a : b; }
 static void pack(const void *z, ptrdiff_t z_stride, ptrdiff_t first, ptrdiff_t count, const elm_panels *to) {
     for (ptrdiff_t band = first; band < first + count; band += 8) {
         ptrdiff_t rows = least(8, first + count - band), j = 0;
-        const real *from = (const real *)z + band * z_stride;
+        const real *from = (const real *)z + (band - first) * z_stride;
         real *panel = (real *)to->data + band * PANEL;
         for (; j + PANEL <= to->columns; j += PANEL, panel += to->stride)
             for (ptrdiff_t k = 0; k < rows; k++)

@@ -28,7 +28,7 @@ typedef struct {
 
 typedef struct {
     ptrdiff_t panel_width;
-    /* Pack `count` rows of z, from row `first` on. */
+    /* Pack the `count` rows of z as the panels' rows from `first` on. */
     void (*pack)(const void *z, ptrdiff_t z_stride, ptrdiff_t first, ptrdiff_t count, const elm_panels *to);
     /* Add one panel's rows of Z'Z to a lower triangle. */
     void (*add_gram)(const elm_panels *z, ptrdiff_t panel, double *total, ptrdiff_t stride);

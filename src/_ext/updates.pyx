@@ -4,12 +4,14 @@ The same kernels factor and invert small matrices for `linalg`.
 """
 
 cimport numpy as cnp
+from cpython.pycapsule cimport PyCapsule_GetPointer
+from libc.limits cimport INT_MAX
 from libc.math cimport sqrt
 from libc.stddef cimport ptrdiff_t
 from libc.string cimport memcpy
 
-from common cimport (count_blocks, doubles_of, import_runtime, matrix, matrix_of, new_matrix, part, round_up, run,
-                     runtime, threads_for, vector_of)
+from common cimport (SOURCE_ROWS, count_blocks, doubles_of, import_runtime, matrix, matrix_of, new_matrix, part,
+                     round_up, row_source, run, runtime, threads_for, vector_of)
 
 cnp.import_array()
 import_runtime()
@@ -43,78 +45,118 @@ cdef extern from "rank_updates.h" nogil:
 cdef enum:
     GRAM_ROWS = 384
     QR_ROWS = 192
-    PACK_ROWS = 32
+    GAP_BYTES = 1 << 14  # between lanes, against prefetchers
+
+cdef double ROUND_WORK = 4e9  # what a thread does before Ctrl-C can stop it
 
 
-# One slab of rows at a time is packed, and added to `out`.
-cdef struct update:
+# A stretch of the rows, with its own sum. One slab of it at a time is packed, and added to `out`.
+cdef struct lane:
     const elm_rank_updates *kernels
-    matrix z, slab, out
+    row_source *source  # NULL when `z` holds the rows
+    matrix z, out
+    bint by_qr
+    ptrdiff_t first, stop, slab_rows, slabs_per_round, piece_bytes
+    int first_worker
     elm_panels packed
     char *scratch
+    char *pieces  # for the source's rows, one for each thread of the lane
 
 
-cdef cnp.ndarray begin(update *u, cnp.ndarray Z, cnp.ndarray out, ptrdiff_t slab_rows):
-    """The caller holds the returned buffer until the update ends."""
-    u.z, u.out = matrix_of(Z), matrix_of(out, True)
-    if u.out.item_size != 8 or u.out.columns != u.z.columns or u.out.rows > u.out.columns:
-        raise ValueError("the rows and the triangle do not match")
-    u.kernels = rank_updates_tables[runtime.isa][u.z.item_size == 4]
-    cdef ptrdiff_t width = u.kernels.panel_width
-    # The spare rows keep the panels out of each other's cache sets.
-    u.packed.stride, u.packed.columns = (round_up(min(slab_rows, u.z.rows), 4) + 2) * width, u.z.columns
-    cdef ptrdiff_t size = count_blocks(u.z.columns, width) * u.packed.stride * u.z.item_size
-    cdef cnp.ndarray buffer = new_matrix(1, size // 8 + 3 * width * (u.out.rows + width) + 9)
-    u.packed.data = <void *>round_up(<ptrdiff_t>cnp.PyArray_DATA(buffer), 64)
-    u.scratch = <char *>u.packed.data + size
-    return buffer
+cdef bint next_slab(lane *u) noexcept nogil:
+    u.first += u.packed.rows
+    u.packed.rows = min(u.slab_rows, u.stop - u.first)
+    return u.packed.rows > 0
 
 
-cdef void select_slab(update *u, ptrdiff_t index, ptrdiff_t slab_rows) noexcept nogil:
-    u.slab = part(u.z, index * slab_rows, slab_rows, 0, u.z.columns)
-    u.packed.rows = u.slab.rows
+cdef void pack_rows(void *context, ptrdiff_t index, int worker) noexcept nogil:
+    cdef lane *u = <lane *>context
+    cdef ptrdiff_t row = index * SOURCE_ROWS
+    cdef matrix rows = part(u.z, u.first + row, min(SOURCE_ROWS, u.packed.rows - row), 0, u.z.columns)
+    if u.source:
+        rows.data, rows.stride = u.pieces + worker * u.piece_bytes, round_up(u.z.columns, 16)
+        u.source.fill(u.source.context, u.first + row, rows, u.first_worker + worker)
+    u.kernels.pack(rows.data, rows.stride, row, rows.rows, &u.packed)
 
 
-cdef void pack_rows(void *context, ptrdiff_t index, int _worker) noexcept nogil:
-    cdef update *u = <update *>context
-    cdef ptrdiff_t first = index * PACK_ROWS
-    u.kernels.pack(u.slab.data, u.slab.stride, first, min(PACK_ROWS, u.slab.rows - first), &u.packed)
+cdef ptrdiff_t count_panels(lane *u) noexcept nogil:
+    return count_blocks(u.z.columns, u.kernels.panel_width)
 
 
 cdef void add_panel(void *context, ptrdiff_t index, int _worker) noexcept nogil:
-    cdef update *u = <update *>context
-    cdef ptrdiff_t longest = count_blocks(u.z.columns, u.kernels.panel_width) - 1
-    u.kernels.add_gram(&u.packed, longest - index, <double *>u.out.data, u.out.stride)
+    cdef lane *u = <lane *>context
+    u.kernels.add_gram(&u.packed, count_panels(u) - 1 - index, <double *>u.out.data, u.out.stride)
+
+
+cdef void advance_lane(void *context, ptrdiff_t index, int _worker) noexcept nogil:
+    cdef lane *u = (<lane **>context)[index]
+    cdef ptrdiff_t _slab, i
+    for _slab in range(u.slabs_per_round):
+        if not next_slab(u):
+            return
+        for i in range(count_blocks(u.packed.rows, SOURCE_ROWS)):
+            pack_rows(u, i, 0)
+        if u.by_qr:
+            u.kernels.absorb(&u.packed, <double *>u.out.data, u.out.stride, u.out.rows, u.scratch)
+        for i in range(0 if u.by_qr else count_panels(u)):
+            add_panel(u, i, 0)
+
+
+cdef add_rows(matrix z, row_source *source, totals, bint by_qr):
+    """Each total gets one lane of the rows, on its own thread. Several threads may share a lone Gram matrix."""
+    cdef int n_lanes = len(totals), threads = 1, index
+    cdef lane plan
+    plan.kernels, plan.source, plan.z, plan.by_qr = rank_updates_tables[runtime.isa][z.item_size == 4], source, z, by_qr
+    cdef ptrdiff_t width = plan.kernels.panel_width, longest = count_blocks(z.rows, max(n_lanes, 1))
+    plan.slab_rows = min(QR_ROWS if by_qr else GRAM_ROWS, max(longest, 1))
+    plan.slabs_per_round = 1 + <ptrdiff_t>(ROUND_WORK / (plan.slab_rows * (z.columns + 16.0) ** 2))
+    if n_lanes == 1 and not by_qr:
+        threads = min(threads_for(plan.slab_rows * z.columns ** 2.0 / 32), source.n_workers if source else INT_MAX)
+    if n_lanes == 0 or (source and n_lanes > source.n_workers) or (by_qr and z.item_size != 8):
+        raise ValueError("expected a total for each thread at most, and float64 rows for a root")
+    # The spare rows keep the panels out of each other's cache sets.
+    plan.packed = elm_panels(NULL, (round_up(plan.slab_rows, 4) + 2) * width, 0, z.columns)
+    plan.piece_bytes = SOURCE_ROWS * round_up(z.columns, 16) * z.item_size if source else 0
+    cdef ptrdiff_t head = round_up(sizeof(lane), 64), panels = count_panels(&plan) * plan.packed.stride * z.item_size
+    cdef ptrdiff_t size = head + panels + threads * plan.piece_bytes + by_qr * 24 * width * (z.columns + width)
+    size = round_up(size, 64) + GAP_BYTES * (n_lanes > 1)
+    # One allocation, which malloc keeps for the next call: fresh pages cost more than a mid-sized sum does.
+    cdef cnp.ndarray buffer = new_matrix(1, n_lanes * (size // 8 + 1) + 8)
+    cdef lane **lanes = <lane **>cnp.PyArray_DATA(buffer)
+    cdef char *start = <char *>round_up(<ptrdiff_t>(lanes + n_lanes), 64)
+    for index in range(n_lanes):
+        plan.out = matrix_of(totals[index], True)
+        if (plan.out.item_size != 8 or plan.out.columns != z.columns or plan.out.rows > z.columns
+                or not (by_qr or plan.out.rows == z.columns)):
+            raise ValueError("the rows and the triangle do not match")
+        plan.first, plan.stop = z.rows * index // n_lanes, z.rows * (index + 1) // n_lanes
+        plan.first_worker, plan.packed.data, plan.pieces = index, start + head, start + head + panels
+        plan.scratch = plan.pieces + threads * plan.piece_bytes
+        lanes[index] = <lane *>start
+        lanes[index][0] = plan
+        start += size
+    with nogil:
+        while threads > 1 and next_slab(&plan):
+            runtime.run(pack_rows, &plan, count_blocks(plan.packed.rows, SOURCE_ROWS), threads)
+            runtime.run(add_panel, &plan, count_panels(&plan), threads)
+        for index in range(count_blocks(longest, plan.slab_rows * plan.slabs_per_round) if threads == 1 else 0):
+            runtime.run(advance_lane, lanes, n_lanes, n_lanes)
 
 
 def add_gram(cnp.ndarray Z, cnp.ndarray total):
-    cdef update u
-    _buffer = begin(&u, Z, total, GRAM_ROWS)
-    if u.out.rows != u.out.columns:
-        raise ValueError("expected a square matrix")
-    cdef int threads = threads_for(min(u.z.rows, GRAM_ROWS) * u.z.columns ** 2.0 / 32)
-    cdef ptrdiff_t index
-    with nogil:
-        for index in range(count_blocks(u.z.rows, GRAM_ROWS)):
-            select_slab(&u, index, GRAM_ROWS)
-            runtime.run(pack_rows, &u, count_blocks(u.slab.rows, PACK_ROWS), threads)
-            runtime.run(add_panel, &u, count_blocks(u.z.columns, u.kernels.panel_width), threads)
+    add_rows(matrix_of(Z), NULL, (total,), False)
     return total
 
 
-cdef void absorb_slab(void *context, ptrdiff_t index, int _worker) noexcept nogil:
-    cdef update *u = <update *>context
-    select_slab(u, index, QR_ROWS)
-    u.kernels.pack(u.slab.data, u.slab.stride, 0, u.slab.rows, &u.packed)
-    u.kernels.absorb(&u.packed, <double *>u.out.data, u.out.stride, u.out.rows, u.scratch)
-
-
 def absorb(cnp.ndarray Z, cnp.ndarray R):
-    cdef update u
-    doubles_of(Z)
-    _buffer = begin(&u, Z, R, QR_ROWS)
-    run(absorb_slab, &u, count_blocks(u.z.rows, QR_ROWS), 1)
+    add_rows(matrix_of(Z), NULL, (R,), True)
     return R
+
+
+def add_columns(columns, list totals not None, precision):
+    cdef row_source *source = <row_source *>PyCapsule_GetPointer(columns.source, "elm_row_source")
+    cdef matrix z = matrix(<char *>source, source.rows, source.columns, 0, 4 if precision == "float32" else 8)
+    add_rows(z, source, totals, precision == "root")
 
 
 cdef struct triangular:

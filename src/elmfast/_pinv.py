@@ -1,6 +1,5 @@
 """The minimum-norm least-squares solution, by a QR that takes the longer side of the matrix a block at a time."""
 
-from collections.abc import Callable
 from numbers import Real
 from typing import Any
 
@@ -10,6 +9,7 @@ from scipy.sparse import issparse
 from elmfast._data.rows import row_slices, stack_rows
 from elmfast._data.tables import Table
 from elmfast._ext import linalg
+from elmfast._ext.layers import Columns
 from elmfast._ext.updates import add_gram
 from elmfast._memory import require_memory
 from elmfast._solvers.factor import EPSILON, factor_ridged
@@ -30,17 +30,17 @@ def _largest(table: Table) -> float:
     return max(float(np.abs(table.read(which)).max()) for which in row_slices(*table.shape))
 
 
-def _root(A: Table, read_b: Callable[[slice], Array], n_targets: int) -> tuple[Array, float]:
-    """The root of [A/unit, B], and the unit. It is 1 unless A's squares would leave the range of a float."""
-    m, n = A.shape
+def _root(A: Table, B: Table | None = None, b_unit: float = 1) -> tuple[Array, float]:
+    """The root of [A/unit, B/b_unit], and the unit. It is 1 unless A's squares would leave the range of a float."""
+    (m, n), n_targets = A.shape, 0 if B is None else B.shape[1]
     require_memory(8 * 6 * n * (n + n_targets), "Use fewer rows or columns of A, or fewer columns of B")
 
     def root_in(unit: float) -> Array:
-        def fill(which: slice, Z: Array) -> None:
-            Z[:, :n] = A.read(which) if unit == 1 else A.read(which) / unit
-            Z[:, n:] = read_b(which)
+        def block(which: slice) -> Columns:
+            left = A.read(which) if unit == 1 else A.read(which) / unit
+            return Columns(left) if B is None else Columns(left, B.read(which) / b_unit)
 
-        return sum_rows(fill, m, (n, n + n_targets), "root")
+        return sum_rows(map(block, row_slices(m, n + n_targets)), m, (n, n + n_targets), "root")
 
     root = root_in(1)
     if 1 / _SQUARABLE < np.abs(root[:, :n]).max() < _SQUARABLE:
@@ -51,7 +51,7 @@ def _root(A: Table, read_b: Callable[[slice], Array], n_targets: int) -> tuple[A
 
 def _solve_tall(A: Table, B: Table, rcond: float) -> Array:
     b_unit = _unit_of(_largest(B))
-    root, unit = _root(A, lambda which: B.read(which) / b_unit, B.shape[1])
+    root, unit = _root(A, B, b_unit)
     return solve_root(root, rcond)[0] * (b_unit / unit)
 
 
@@ -60,7 +60,7 @@ def _solve_wide(transposed: Table, B: Table, rcond: float) -> Array:
 
     QᵀQ would be the identity but for rounding. Without it the residual would grow with the square of the condition.
     """
-    root, unit = _root(transposed, lambda _: np.empty(0), 0)
+    root, unit = _root(transposed)
     factor, b_unit = solve_root(root, rcond)[1], _unit_of(_largest(B))
     whitened = factor.whiten(np.divide(B.read(slice(None)).T, b_unit, order="C"))
     rank = whitened.shape[1]

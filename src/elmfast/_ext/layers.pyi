@@ -39,6 +39,17 @@ class Layer:
     def largest(self, X: Array) -> Array:
         """The maximum of each row of H."""
 
+class Columns:
+    """A layer's columns of `inputs`, then the plain arrays', for `updates.add_columns` to make a few rows at a time."""
+
+    n_rows: int
+    width: int
+    is_float32: bool  # whether the layer is
+
+    def __init__(self, *plain: Array, layer: Layer | None = None, inputs: Array | None = None) -> None: ...
+    def center(self, some_rows: range | Array, row_scale: Array | None) -> Array:
+        """Return the mean of these rows. From then on each row is row_scale·[1, columns - mean]."""
+
 def dense_layer(weights: Array, bias: Array, activation: str, dtype: DTypeLike = ...) -> Layer:
     """H = activation(X·weights + bias)."""
 

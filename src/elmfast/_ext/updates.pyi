@@ -1,3 +1,4 @@
+from elmfast._ext.layers import Columns
 from elmfast._types import Array
 
 def add_gram(Z: Array, total: Array) -> Array:
@@ -8,6 +9,9 @@ def absorb(Z: Array, R: Array) -> Array:
 
     Entries must be small enough to square. A column whose norm is below 1e-140 counts as 0.
     """
+
+def add_columns(columns: Columns, totals: list[Array], precision: str) -> None:
+    """`absorb` for "root", else `add_gram` in that dtype. Each total gets an equal share of the rows, and a thread."""
 
 def factor_small(A: Array) -> bool:
     """`linalg.cholesky` on one thread, with scratch space of half of A."""
