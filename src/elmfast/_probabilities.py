@@ -14,27 +14,27 @@ _STEPS = 60
 
 
 def per_class(scores: Array) -> Array:
-    """Two classes share one column, which is the second one's score."""
-    return np.hstack([-scores, scores]) if scores.shape[1] == 1 else scores
+    """One contiguous row per class, because NumPy is slow to reduce a short axis. Two classes share one score."""
+    return np.concatenate([-scores.T, scores.T]) if scores.shape[1] == 1 else np.ascontiguousarray(scores.T)
 
 
 def softmax(scores: Array, slope: float) -> Array:
-    shares = evaluate("decay", slope * (scores - scores.max(axis=1, keepdims=True)))
-    return shares / shares.sum(axis=1, keepdims=True)
+    shares = evaluate("decay", slope * (scores - scores.max(axis=0)))
+    return shares / shares.sum(axis=0)
 
 
 def _labelled_scores(targets: Array, residuals: Array, weights: Array | None) -> tuple[Array, Array, float]:
     """The usable rows' scores, their weights summing to 1, and the mean score of the true class."""
     weights = np.ones(len(targets)) if weights is None else weights
-    rows = np.flatnonzero((weights > 0) & np.isfinite(residuals).all(axis=1))
+    rows = np.flatnonzero((weights > 0) & np.isfinite(np.einsum("ij->i", residuals)))
     if len(rows) * targets.shape[1] > _MOST_SCORES:
         rows = np.random.default_rng(0).choice(rows, _MOST_SCORES // targets.shape[1] + 1, replace=False)
-    weights, truth = weights[rows] / weights[rows].sum(), per_class(targets[rows]).argmax(axis=1)
+    weights, targets = weights[rows] / weights[rows].sum(), targets.take(rows, axis=0)
     # A score beyond this is an extrapolation, and one such row would set the slope for all.
-    scores = per_class(np.clip(targets[rows] - residuals[rows], -3, 3))
+    scores = per_class(np.clip(targets - residuals.take(rows, axis=0), -3, 3))
     # As if one more row had a label drawn at random, so that the slope is finite when no row is misclassified.
     doubt = 1 / (len(rows) + 1)
-    true_scores = (1 - doubt) * scores[np.arange(len(rows)), truth] + doubt * scores.mean(axis=1)
+    true_scores = (1 - doubt) * (scores * (per_class(targets) > 0)).sum(axis=0) + doubt * scores.mean(axis=0)
     return scores, weights, float(weights @ true_scores)
 
 
@@ -42,8 +42,8 @@ def _likeliest_slope(scores: Array, weights: Array, wanted: float) -> float:
     (low, high), slope = _SLOPES, 2.0
     for _ in range(_STEPS):  # Newton's method, kept within a bracket: the expected score rises with the slope
         weighted = softmax(scores, slope) * scores
-        expected = weighted.sum(axis=1)
-        excess, variance = weights @ expected - wanted, weights @ ((weighted * scores).sum(axis=1) - expected**2)
+        expected = weighted.sum(axis=0)
+        excess, variance = weights @ expected - wanted, weights @ ((weighted * scores).sum(axis=0) - expected**2)
         low, high = (low, slope) if excess > 0 else (slope, high)
         previous, slope = slope, slope - excess / max(variance, 1e-30)
         if not low <= slope <= high:
@@ -62,4 +62,4 @@ def held_out_log_loss(targets: Array, residuals: Array, weights: Array | None) -
     """The mean log loss at that slope."""
     scores, weights, true_score = _labelled_scores(targets, residuals, weights)
     slope = _likeliest_slope(scores, weights, true_score)
-    return float(weights @ np.logaddexp.reduce(slope * scores, axis=1) - slope * true_score)
+    return float(weights @ np.logaddexp.reduce(slope * scores, axis=0) - slope * true_score)

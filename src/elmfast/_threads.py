@@ -2,12 +2,18 @@
 
 import os
 import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor, wait
 from functools import cache
+from typing import TypeVar
 
 import scipy.linalg  # noqa: F401  (loads the BLAS that the controller must find)
 from threadpoolctl import LibController, OpenBLASController, ThreadpoolController
 
 from elmfast._ext import runtime
+
+Result = TypeVar("Result")
+_QUICK_ORDER = 800  # up to here LAPACK decomposes a matrix in about a tenth of a second
 
 
 @cache
@@ -92,3 +98,15 @@ class use_threads:
         runtime.set_thread_limit(self.outer_limit)
         _nesting.inside = self.nested
         _serial_blas.leave()
+
+
+def interruptibly(decompose: Callable[[], Result], order: int) -> Result:
+    """Nothing stops LAPACK, so a long call runs on a thread that Ctrl-C can leave behind. It must release the GIL."""
+    if order <= _QUICK_ORDER:
+        return decompose()
+    helper = ThreadPoolExecutor(1)
+    outcome = helper.submit(decompose)
+    helper.shutdown(wait=False)
+    while not wait([outcome], timeout=0.1).done:  # on Windows, an endless wait ignores Ctrl-C
+        pass
+    return outcome.result()

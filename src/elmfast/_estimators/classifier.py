@@ -60,7 +60,7 @@ def _likeliest(model: Stage, classes: Array, X: Array) -> Array:
 
 
 def _probabilities(model: Stage, n_classes: int, slope: float, X: Array) -> Array:
-    return softmax(per_class(model(X))[:, :n_classes], slope)
+    return np.ascontiguousarray(softmax(per_class(model(X))[:n_classes], slope).T)
 
 
 class SolvedClassifier(ClassifierMixin, SolvedModel):

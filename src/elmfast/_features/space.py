@@ -61,7 +61,7 @@ def _leading(vectors: Array, most: int | None) -> Array:
 
 def axes_from(statistics: Statistics, most: int | None = None) -> tuple[Array, Array]:
     """The columns' mean, and their (columns, components) principal axes."""
-    return statistics.mean, _leading(spectrum(statistics.moments(True))[1], most)
+    return statistics.mean, _leading(spectrum(statistics.scatter)[1], most)
 
 
 def principal_axes(table: Array, weights: Array | None, most: int | None = None) -> tuple[Array, Array]:

@@ -33,7 +33,7 @@ class Spectra(NamedTuple):
         for model in moments:
             sums = model[1:, 0]
             scatter = model[1:, 1:] - np.outer(sums, sums / (model[0, 0] or 1))
-            eigenvalues, vectors = spectrum(scatter[:p, :p].copy())
+            eigenvalues, vectors = spectrum(scatter[:p, :p])
             values.append(eigenvalues)
             explained.append(np.square(np.einsum("kj,tj->kt", vectors, scatter[p:, :p])).sum(axis=1))
             total += scatter.diagonal()[p:].sum()

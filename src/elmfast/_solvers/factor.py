@@ -4,10 +4,10 @@ from collections.abc import Callable
 from typing import Protocol
 
 import numpy as np
-from scipy.linalg import eigh
 
 from elmfast._ext import linalg
 from elmfast._memory import require_memory
+from elmfast._threads import interruptibly
 from elmfast._types import Array
 
 EPSILON = float(np.finfo(np.float64).eps)
@@ -61,9 +61,9 @@ class Whitener:
 
 
 def spectrum(lower: Array) -> tuple[Array, Array]:
-    """Eigenvalues above rounding level, and their vectors as rows. Overwrites the lower triangle it reads."""
-    require_memory(4 * lower.nbytes, "Give a larger alpha, or lower n_hidden or n_centers")
-    values, vectors = eigh(lower.T, lower=False, overwrite_a=True, check_finite=False, driver="evd")
+    """Eigenvalues above rounding level, and their vectors as rows. It reads the lower triangle."""
+    require_memory(5 * lower.nbytes, "Give a larger alpha, or lower n_hidden or n_centers")
+    values, vectors = interruptibly(lambda: np.linalg.eigh(lower), len(lower))  # SciPy's keeps the GIL
     kept = values > len(values) * EPSILON * values[-1]
     return values[kept], np.ascontiguousarray(vectors.T[kept])
 

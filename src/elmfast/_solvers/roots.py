@@ -1,11 +1,12 @@
 """Least squares from R, the upper triangle in a QR of [A, B]. Unlike AᵀA it does not square the condition number."""
 
 import numpy as np
-from scipy.linalg import LinAlgError, svd
+from scipy.linalg import svd
 
 from elmfast._ext import linalg
 from elmfast._ext.updates import absorb
 from elmfast._solvers.factor import EPSILON, Cholesky, Factor, Whitener
+from elmfast._threads import interruptibly
 from elmfast._types import Array
 
 _BAND_ROWS = 96
@@ -20,8 +21,8 @@ def add_root(R: Array, other: Array) -> Array:
 
 def _decompose(A: Array) -> tuple[Array, Array, Array]:
     try:
-        return svd(A, full_matrices=False, check_finite=False)
-    except LinAlgError:  # the fast driver fails to converge on rare matrices
+        return interruptibly(lambda: np.linalg.svd(A, full_matrices=False), max(A.shape))  # SciPy's keeps the GIL
+    except np.linalg.LinAlgError:  # the fast driver fails to converge on rare matrices
         return svd(A, full_matrices=False, check_finite=False, lapack_driver="gesvd")
 
 

@@ -31,7 +31,7 @@ class RidgePath:
         self.total = moments.diagonal()[p:].copy()
         candidates = _CANDIDATES[(_CANDIDATES >= _FLOAT32_FLOOR) | (dtype == "float64")]
         self.alphas = candidates * (moments.diagonal()[:p].sum() or 1)
-        self.values, self.vectors = spectrum(moments[:p, :p].copy())
+        self.values, self.vectors = spectrum(moments[:p, :p])
         self.projections = self.vectors @ moments[p:, :p].T  # (rank, targets)
 
     def best(self, squared_errors: Array) -> Scored:
