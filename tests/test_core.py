@@ -157,7 +157,7 @@ def test_the_core_refuses_arrays_that_it_would_overrun(rng):
             call()
 
 
-@pytest.mark.parametrize("n", [1, 2, 47, 49, 97, 331, 701])
+@pytest.mark.parametrize("n", [1, 2, 47, 49, 97, 331, 701, 2111])
 def test_cholesky_and_what_follows_from_it(rng, n):
     A = positive_definite(rng, n)
     L = np.where(np.tri(n), A, np.nan)
@@ -172,16 +172,37 @@ def test_cholesky_and_what_follows_from_it(rng, n):
         assert_allclose(linalg.mirror(linalg.invert_from_cholesky(L)), inverse, atol=1e-12)
 
 
-def test_cholesky_in_single_precision(rng):
-    A = positive_definite(rng, 301)
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_factors_solves_and_inverses_are_right_at_every_edge(isa, dtype):
+    rng, tolerance = np.random.default_rng(0), 100 * np.finfo(dtype).eps
+    for order in [*range(1, 52), 97, 150]:
+        Z = rng.normal(size=(order, 3 * order))
+        wanted, above = Z @ Z.T / order + np.eye(order), np.triu(np.ones((order, order), bool), 1)
+        A = np.full((order, order + 3), np.nan, dtype)[:, :order]
+        A[~above] = wanted[~above]
+        assert linalg.cholesky(A)
+        assert_allclose(np.tril(A), np.linalg.cholesky(wanted), atol=tolerance)
+        B = rng.normal(size=(rng.integers(4, 110), order))
+        assert_allclose(linalg.solve_rows(A, B.astype(dtype)) @ np.tril(A).T, B, atol=tolerance)
+        if dtype == np.float64:
+            assert_allclose(linalg.inverse_diagonal(A), np.linalg.inv(wanted).diagonal(), atol=tolerance)
+        assert_allclose(np.tril(linalg.invert_from_cholesky(A)), np.tril(np.linalg.inv(wanted)), atol=tolerance)
+        assert np.isnan(A[above]).all()
+        A[-1, -1] = 0
+        assert not linalg.cholesky(A)
+
+
+@pytest.mark.parametrize("n", [301, 2903])
+def test_cholesky_in_single_precision(rng, n):
+    A = positive_definite(rng, n)
     L = A.astype(np.float32)
     assert linalg.cholesky(L)
     assert_allclose(np.tril(L), scipy.linalg.cholesky(A, lower=True), atol=1e-4)
 
 
-@pytest.mark.parametrize("place", [0, 200, 399])
-def test_cholesky_reports_an_indefinite_matrix(rng, place):
-    A = positive_definite(rng, 400)
+@pytest.mark.parametrize(("n", "place"), [(400, 0), (400, 200), (400, 399), (2111, 1000)])
+def test_cholesky_reports_an_indefinite_matrix(rng, n, place):
+    A = positive_definite(rng, n)
     A[place, place] = -1
     with use_threads(2):
         assert not linalg.cholesky(A)

@@ -6,7 +6,7 @@ import scipy.sparse
 from numpy.testing import assert_allclose
 
 from elmfast import pinv_solve
-from elmfast._ext.updates import absorb, add_gram, factor_small, invert_small
+from elmfast._ext.updates import absorb, add_gram
 from elmfast._threads import use_threads
 
 EPSILON = np.finfo(float).eps
@@ -28,23 +28,6 @@ def test_the_compiled_updates_are_right_at_every_edge(isa):
         R = absorb(Z, np.zeros((order, width)))
         assert not np.tril(R, -1).any()
         assert_allclose((R.T @ R)[:order], gram[:order], atol=1e-10)
-
-
-@pytest.mark.parametrize("dtype", [np.float64, np.float32])
-def test_small_factors_and_inverses_are_right_at_every_edge(isa, dtype):
-    rng, tolerance = np.random.default_rng(0), 100 * np.finfo(dtype).eps
-    for order in [*range(1, 52), 97, 150]:
-        Z = rng.normal(size=(order, 3 * order))
-        wanted, above = Z @ Z.T / order + np.eye(order), np.triu(np.ones((order, order), bool), 1)
-        A = np.full((order, order + 3), np.nan, dtype)[:, :order]
-        A[~above] = wanted[~above]
-        assert factor_small(A)
-        assert_allclose(np.tril(A), np.linalg.cholesky(wanted), atol=tolerance)
-        assert_allclose(invert_small(A, np.empty(order)), np.linalg.inv(wanted).diagonal(), atol=tolerance)
-        assert_allclose(np.tril(invert_small(A)), np.tril(np.linalg.inv(wanted)), atol=tolerance)
-        assert np.isnan(A[above]).all()
-        A[-1, -1] = 0
-        assert not factor_small(A)
 
 
 @pytest.mark.parametrize("shape", [(1, 1), (1, 7), (7, 1), (30, 30), (2500, 61), (61, 2500)])

@@ -72,19 +72,6 @@ cdef inline void trsv(void *b, matrix lower, bint transposed) noexcept nogil:
         cython_blas.strsv("U", transposition(transposed), "N", &n, <float *>lower.data, &lda, <float *>b, &one)
 
 
-cdef inline void trmm(double alpha, matrix b, matrix lower, bint on_left, bint transposed) noexcept nogil:
-    """b = alpha op(lower) b, or alpha b op(lower)"""
-    cdef int m = b.columns, n = b.rows, lda = lower.stride, ldb = b.stride
-    cdef float alpha32 = alpha
-    cdef char *side = <char *>"R" if on_left else <char *>"L"
-    if b.item_size == 8:
-        cython_blas.dtrmm(side, "U", transposition(transposed), "N", &m, &n, &alpha, <double *>lower.data, &lda,
-                          <double *>b.data, &ldb)
-    else:
-        cython_blas.strmm(side, "U", transposition(transposed), "N", &m, &n, &alpha32, <float *>lower.data, &lda,
-                          <float *>b.data, &ldb)
-
-
 cdef inline bint potrf(matrix a) noexcept nogil:
     """The Cholesky factor in place; false if `a` is not positive definite."""
     cdef int n = a.rows, lda = a.stride, info = 0
@@ -93,20 +80,3 @@ cdef inline bint potrf(matrix a) noexcept nogil:
     else:
         cython_lapack.spotrf("U", &n, <float *>a.data, &lda, &info)
     return info == 0
-
-
-cdef inline void trtri(matrix lower) noexcept nogil:
-    cdef int n = lower.rows, lda = lower.stride, info = 0
-    if lower.item_size == 8:
-        cython_lapack.dtrtri("U", "N", &n, <double *>lower.data, &lda, &info)
-    else:
-        cython_lapack.strtri("U", "N", &n, <float *>lower.data, &lda, &info)
-
-
-cdef inline void lauum(matrix lower) noexcept nogil:
-    """lower' lower, in place."""
-    cdef int n = lower.rows, lda = lower.stride, info = 0
-    if lower.item_size == 8:
-        cython_lapack.dlauum("U", &n, <double *>lower.data, &lda, &info)
-    else:
-        cython_lapack.slauum("U", &n, <float *>lower.data, &lda, &info)

@@ -1,4 +1,4 @@
-"""Dense linear algebra in tiles on our own pool, each tile one single-threaded BLAS call.
+"""Dense linear algebra in tiles on our own pool, each tile one single-threaded call of BLAS or of our kernels.
 
 SciPy's threaded OpenBLAS crashes on large factorisations, and its idle workers spin against ours.
 Tiles depend on the shapes alone, so the results do not depend on the number of threads.
@@ -9,21 +9,39 @@ from libc.stddef cimport ptrdiff_t
 
 cimport blas
 from common cimport (count_blocks, import_runtime, matrix, matrix_of, new_matrix, part, publish_progress, round_up,
-                     run, runtime, threads_for)
+                     run, runtime, threads_for, vector_of)
 
 import numpy as np
-
-from elmfast._ext.updates import factor_small, invert_small
 
 cnp.import_array()
 import_runtime()
 
+
+cdef extern from "triangles.h" nogil:
+    ctypedef struct elm_triangle:
+        void *lower
+        ptrdiff_t stride, order
+        const int *finished
+        void (*await_progress)(const int *counter, int value) noexcept nogil
+
+    ctypedef struct elm_triangles:
+        ptrdiff_t panel_width
+        int factor(const elm_triangle *, ptrdiff_t, void *) noexcept nogil
+        void solve(const elm_triangle *, void *, ptrdiff_t, ptrdiff_t, void *) noexcept nogil
+        void inverse_diagonal(const elm_triangle *, ptrdiff_t, double *, void *) noexcept nogil
+        void invert(const elm_triangle *, ptrdiff_t, void *) noexcept nogil
+        void square(const elm_triangle *, ptrdiff_t, void *) noexcept nogil
+
+    const elm_triangles *triangles_tables[3][2]
+
+
 cdef enum:
-    # LAPACK's triangular routines run far below gemm's speed, so recursion hands them only small blocks.
+    # trsm runs far below gemm's speed, so recursion hands it only small blocks. This is a whole number of panels.
     LEAF = 48
     LARGEST_TILE = 768
-    # Up to this order our own kernels on one thread are about as fast as tiles on two.
-    SMALL = 600
+    # Our kernels stream the whole triangle past each panel, which beats BLAS while the last cache holds it.
+    CACHED_BYTES = 1 << 24
+    GAP_BYTES = 1 << 12  # between the threads' panels, and room to align them
     # Up to this many vectors are faster one by one: gemm and trsm would first repack the whole matrix.
     FEW_VECTORS = 3
 
@@ -49,12 +67,42 @@ cdef halves halve(matrix lower) noexcept nogil:
     return halves(part(lower, 0, h, 0, h), part(lower, h, n, 0, h), part(lower, h, n, h, n))
 
 
-cdef void divide(matrix b, matrix lower, bint transposed) noexcept nogil:
+cdef const elm_triangles *kernels_for(matrix m) noexcept nogil:
+    return triangles_tables[runtime.isa][m.item_size == 4]
+
+
+cdef bint stays_in_cache(matrix lower) noexcept nogil:
+    return lower.rows * lower.rows * lower.item_size // 2 <= CACHED_BYTES
+
+
+cdef elm_triangle triangle_of(matrix lower) noexcept nogil:
+    return elm_triangle(lower.data, lower.stride, lower.rows, NULL, NULL)
+
+
+cdef cnp.ndarray new_panels(matrix lower, int threads):
+    """A row of scratch space for each thread's panel."""
+    cdef ptrdiff_t width = kernels_for(lower).panel_width
+    return new_matrix(threads, round_up(width * (lower.rows + width) * lower.item_size // 8, 8) + GAP_BYTES // 8)
+
+
+cdef void *panel_of(matrix panels, int worker) noexcept nogil:
+    return <void *>round_up(<ptrdiff_t>part(panels, worker, 1, 0, 1).data, 64)
+
+
+cdef void divide(matrix b, matrix lower, bint transposed, void *panel) noexcept nogil:
     """b = b op(lower)^-1"""
+    cdef const elm_triangles *kernels = kernels_for(lower)
+    cdef elm_triangle triangle = triangle_of(lower)
+    cdef matrix some
     cdef ptrdiff_t i
     if b.rows <= FEW_VECTORS:
         for i in range(b.rows):
             blas.trsv(part(b, i, 1, 0, b.columns).data, lower, transposed)
+        return
+    if transposed and stays_in_cache(lower):
+        for i in range(count_blocks(b.rows, kernels.panel_width)):
+            some = part(b, i * kernels.panel_width, kernels.panel_width, 0, b.columns)
+            kernels.solve(&triangle, some.data, some.stride, some.rows, panel)
         return
     if lower.rows <= LEAF:
         blas.trsm(b, lower, transposed)
@@ -62,113 +110,142 @@ cdef void divide(matrix b, matrix lower, bint transposed) noexcept nogil:
     cdef halves h = halve(lower)
     cdef matrix left = part(b, 0, b.rows, 0, h.first.rows), right = part(b, 0, b.rows, h.first.rows, b.columns)
     if transposed:
-        divide(left, h.first, True)
+        divide(left, h.first, True, panel)
         blas.gemm(-1, left, False, h.corner, True, 1, right)
-        divide(right, h.second, True)
+        divide(right, h.second, True, panel)
     else:
-        divide(right, h.second, False)
+        divide(right, h.second, False, panel)
         blas.gemm(-1, right, False, h.corner, False, 1, left)
-        divide(left, h.first, False)
-
-
-cdef bint factor(matrix a) noexcept nogil:
-    if a.rows <= LEAF:
-        return blas.potrf(a)
-    cdef halves h = halve(a)
-    if not factor(h.first):
-        return False
-    divide(h.corner, h.first, True)
-    blas.syrk(-1, h.corner, False, 1, h.second)
-    return factor(h.second)
+        divide(left, h.first, False, panel)
 
 
 cdef struct factoring:
-    matrix a
+    matrix a, panels
     ptrdiff_t tile, n_tiles
-    int *finished  # per tile row: how many of its tiles are final
+    int *finished  # per tile row, how many of its tiles are final; or, by panels, how many rows are
     bint failed
 
 
-cdef void factor_tile(void *context, ptrdiff_t index, int _worker) noexcept nogil:
+cdef void factor_panel(void *context, ptrdiff_t index, int worker) noexcept nogil:
+    """A panel needs the one before it only for its last step."""
+    cdef factoring *f = <factoring *>context
+    cdef const elm_triangles *kernels = kernels_for(f.a)
+    cdef elm_triangle triangle = elm_triangle(f.a.data, f.a.stride, f.a.rows, f.finished, runtime.await_progress)
+    cdef ptrdiff_t first = index * kernels.panel_width
+    if f.failed or not kernels.factor(&triangle, first, panel_of(f.panels, worker)):
+        f.failed = True
+        runtime.await_progress(f.finished, first)
+    publish_progress(f.finished, first + kernels.panel_width)
+
+
+cdef void factor_tile(void *context, ptrdiff_t index, int worker) noexcept nogil:
     """Tiles are numbered down each column in turn, so a tile waits only for tiles that have already started."""
     cdef factoring *f = <factoring *>context
-    cdef ptrdiff_t i = index % f.n_tiles, j = index // f.n_tiles, size = f.tile
+    cdef ptrdiff_t i = index % f.n_tiles, j = index // f.n_tiles, size = f.tile, k
     if i < j:
         return
     cdef matrix tile = part(f.a, i * size, size, j * size, size), before = part(f.a, i * size, size, 0, j * size)
+    cdef const elm_triangles *kernels = kernels_for(tile)
+    cdef elm_triangle triangle = triangle_of(tile)
     runtime.await_progress(&f.finished[i], j)
     runtime.await_progress(&f.finished[j], j)
     if i == j and not f.failed:
         blas.syrk(-1, before, False, 1, tile)
-        if not factor(tile):
-            f.failed = True
+        for k in range(count_blocks(tile.rows, kernels.panel_width)):
+            if not kernels.factor(&triangle, k * kernels.panel_width, panel_of(f.panels, worker)):
+                f.failed = True
+                break
     elif not f.failed:
         blas.gemm(-1, before, False, part(f.a, j * size, size, 0, j * size), True, 1, tile)
         runtime.await_progress(&f.finished[j], j + 1)
-        divide(tile, part(f.a, j * size, size, j * size, size), True)
+        divide(tile, part(f.a, j * size, size, j * size, size), True, panel_of(f.panels, worker))
     publish_progress(&f.finished[i], j + 1)
 
 
 def cholesky(cnp.ndarray A):
     cdef factoring f
-    f.a = square_of(A, True)
-    if f.a.rows <= SMALL:
-        return factor_small(A)
-    f.tile = tile_size(f.a.rows, 7)
-    f.n_tiles = count_blocks(f.a.rows, f.tile)
+    f.a, f.failed = square_of(A, True), False
+    cdef int threads = threads_for(f.a.rows ** 3.0 / 160)  # they pass every finished row between their caches
+    cdef bint by_panels = stays_in_cache(f.a)
+    f.tile = f.a.rows if by_panels else tile_size(f.a.rows, 7)
+    f.n_tiles = 1 if by_panels else count_blocks(f.a.rows, f.tile)
     cdef cnp.ndarray finished = np.zeros(f.n_tiles, np.intc)
-    f.finished = <int *>cnp.PyArray_DATA(finished)
-    f.failed = False
-    run(factor_tile, &f, f.n_tiles * f.n_tiles, threads_for(f.a.rows ** 3.0 / 12))
+    panels = new_panels(part(f.a, 0, f.tile, 0, f.tile), threads)
+    f.finished, f.panels = <int *>cnp.PyArray_DATA(finished), matrix_of(panels)
+    if by_panels:
+        run(factor_panel, &f, count_blocks(f.a.rows, kernels_for(f.a).panel_width), threads)
+    else:
+        run(factor_tile, &f, f.n_tiles * f.n_tiles, threads)
     return not f.failed
 
 
 cdef struct dividing:
-    matrix b, lower
+    matrix b, lower, panels
     bint transposed
     ptrdiff_t tile
 
 
-cdef void divide_rows(void *context, ptrdiff_t index, int _worker) noexcept nogil:
+cdef void divide_rows(void *context, ptrdiff_t index, int worker) noexcept nogil:
     cdef dividing *d = <dividing *>context
-    divide(part(d.b, index * d.tile, d.tile, 0, d.b.columns), d.lower, d.transposed)
+    divide(part(d.b, index * d.tile, d.tile, 0, d.b.columns), d.lower, d.transposed, panel_of(d.panels, worker))
 
 
 def solve_rows(cnp.ndarray L, cnp.ndarray B, bint transposed=False):
-    cdef dividing d = dividing(matrix_of(B, True), square_of(L), not transposed, 1)
+    cdef dividing d
+    d.b, d.lower, d.transposed, d.tile = matrix_of(B, True), square_of(L), not transposed, 1
     if d.b.columns != d.lower.rows or d.b.item_size != d.lower.item_size:
         raise ValueError("L and B do not match")
-    if d.b.rows > FEW_VECTORS:
+    cdef int threads = threads_for(max(d.b.rows, 8) * d.lower.rows ** 2.0)
+    if d.b.rows > FEW_VECTORS and d.transposed and stays_in_cache(d.lower):
+        d.tile = LEAF
+    elif d.b.rows > FEW_VECTORS:
         d.tile = min(tile_size(d.b.rows, 4), max(LEAF, <ptrdiff_t>(1e10 / d.lower.rows ** 2.0)))
-    run(divide_rows, &d, count_blocks(d.b.rows, d.tile), threads_for(max(d.b.rows, 8) * d.lower.rows ** 2.0))
+    panels = new_panels(d.lower, threads if d.tile > 1 else 0)
+    d.panels = matrix_of(panels)
+    run(divide_rows, &d, count_blocks(d.b.rows, d.tile), threads)
     return B
 
 
 cdef struct inverting:
-    matrix lower, scratch
+    matrix lower, panels, scratch
     ptrdiff_t tile
     double *diagonal
 
 
-cdef void invert_panel(void *context, ptrdiff_t index, int worker) noexcept nogil:
-    """Row i of the panel becomes column i of the inverse factor, from the diagonal down."""
+cdef void invert_band(void *context, ptrdiff_t index, int worker) noexcept nogil:
+    """Row i of the band becomes column i of the inverse factor, from the diagonal down."""
     cdef inverting *v = <inverting *>context
     cdef ptrdiff_t n = v.lower.rows, start = index * v.tile, i, k
-    cdef matrix panel = part(v.scratch, worker * v.tile, min(v.tile, n - start), 0, n - start)
+    cdef matrix band = part(v.scratch, worker * v.tile, min(v.tile, n - start), 0, n - start)
     cdef double *row
     cdef double total
-    for i in range(panel.rows):
-        row = <double *>panel.data + i * panel.stride
-        for k in range(panel.columns):
+    for i in range(band.rows):
+        row = <double *>band.data + i * band.stride
+        for k in range(band.columns):
             row[k] = 0
         row[i] = 1
-    divide(panel, part(v.lower, start, n, start, n), True)
-    for i in range(panel.rows):
-        row = <double *>panel.data + i * panel.stride
+    divide(band, part(v.lower, start, n, start, n), True, panel_of(v.panels, worker))
+    for i in range(band.rows):
+        row = <double *>band.data + i * band.stride
         total = 0
-        for k in range(i, panel.columns):
+        for k in range(i, band.columns):
             total += row[k] * row[k]
         v.diagonal[start + i] = total
+
+
+cdef void invert_panel(void *context, ptrdiff_t index, int worker) noexcept nogil:
+    cdef inverting *v = <inverting *>context
+    cdef elm_triangle triangle = triangle_of(v.lower)
+    if v.diagonal:
+        kernels_for(v.lower).inverse_diagonal(&triangle, index * v.tile, v.diagonal, panel_of(v.panels, worker))
+    else:
+        kernels_for(v.lower).invert(&triangle, index * v.tile, panel_of(v.panels, 0))
+
+
+cdef void square_panel(void *context, ptrdiff_t index, int _worker) noexcept nogil:
+    cdef inverting *v = <inverting *>context
+    cdef elm_triangle triangle = triangle_of(v.lower)
+    kernels_for(v.lower).square(&triangle, index * v.tile, panel_of(v.panels, 0))
 
 
 def inverse_diagonal(cnp.ndarray L):
@@ -177,47 +254,25 @@ def inverse_diagonal(cnp.ndarray L):
     if v.lower.item_size != 8:
         raise TypeError("expected a float64 factor")
     cdef ptrdiff_t n = v.lower.rows
-    if n <= SMALL:
-        return invert_small(L, np.empty(n))
     cdef int threads = threads_for(n ** 3.0 / 12)
-    v.tile = min(max(LEAF, round_up(n // 16, 24)), 192)
-    scratch = new_matrix(threads * v.tile, n)
-    cdef cnp.ndarray diagonal = np.empty(n)
-    v.scratch = matrix_of(scratch)
-    v.diagonal = <double *>cnp.PyArray_DATA(diagonal)
-    run(invert_panel, &v, count_blocks(n, v.tile), threads)
+    cdef bint by_panels = stays_in_cache(v.lower)
+    v.tile = kernels_for(v.lower).panel_width if by_panels else 4 * LEAF
+    panels, scratch = new_panels(v.lower, threads), new_matrix(0 if by_panels else threads * v.tile, n)
+    diagonal = np.empty(n)
+    v.panels, v.scratch, v.diagonal = matrix_of(panels), matrix_of(scratch), vector_of(diagonal, n)
+    run(invert_panel if by_panels else invert_band, &v, count_blocks(n, v.tile), threads)
     return diagonal
 
 
-cdef void invert_lower(matrix lower) noexcept nogil:
-    if lower.rows <= LEAF:
-        blas.trtri(lower)
-        return
-    cdef halves h = halve(lower)
-    invert_lower(h.first)
-    invert_lower(h.second)
-    blas.trmm(-1, h.corner, h.first, False, False)
-    blas.trmm(1, h.corner, h.second, True, False)
-
-
-cdef void square_lower(matrix lower) noexcept nogil:
-    if lower.rows <= LEAF:
-        blas.lauum(lower)
-        return
-    cdef halves h = halve(lower)
-    square_lower(h.first)
-    blas.syrk(1, h.corner, True, 1, h.first)
-    blas.trmm(1, h.corner, h.second, True, True)
-    square_lower(h.second)
-
-
 def invert_from_cholesky(cnp.ndarray L):
-    cdef matrix lower = square_of(L, True)
-    if lower.rows <= SMALL:
-        return invert_small(L)
-    with nogil:
-        invert_lower(lower)
-        square_lower(lower)
+    cdef inverting v
+    v.lower, v.diagonal = square_of(L, True), NULL
+    v.tile = kernels_for(v.lower).panel_width
+    cdef ptrdiff_t n = round_up(v.lower.rows, v.tile)
+    inverse = new_matrix(1, n * (n + v.tile) // 2 * v.lower.item_size // 8 + 9)
+    v.panels = matrix_of(inverse)
+    run(invert_panel, &v, n // v.tile, threads_for(n ** 3.0 / 12))
+    run(square_panel, &v, n // v.tile, threads_for(n ** 3.0 / 12))
     return L
 
 

@@ -4,7 +4,7 @@ assert(cc.get_id() != 'msvc', 'elmfast needs GCC or Clang (clang-cl or MinGW on 
 # Extension module -> the C sources that are built once per instruction set and precision.
 modules = {
   'runtime': [],
-  'linalg': [],
+  'linalg': ['triangles.c'],
   'layers': ['tiles.c'],
   'columns': ['scans.c'],
   'evidence': ['sensitivity.c'],

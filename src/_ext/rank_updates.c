@@ -1,25 +1,12 @@
 #include "rank_updates.h"
 
-#include "vector.h"
+#include "panels.h"
 
-/* TILE x VECTORS accumulators fill the register file, and TILE divides PANEL, so one packing serves both operands. */
-#if VECTOR_BYTES == 64
-enum { TILE = 8 };
-#elif defined(__aarch64__)
-enum { TILE = 6 };
-#elif VECTOR_BYTES == 32
-enum { TILE = 4 };
-#else
-enum { TILE = 3 };
-#endif
-enum { VECTORS = 3, PANEL = VECTORS * LANES };
 /* Two panels this deep stay in the first cache. It is also the length of a float32 sum. */
 enum { DEPTH = 128 };
 
 /* Below this a sum of squares may have lost terms to underflow, and its reflector would not be orthogonal. */
 #define NEGLIGIBLE_SQUARES (REAL_BYTES == 8 ? 1e-280 : 1e-28)
-
-INLINE ptrdiff_t least(ptrdiff_t a, ptrdiff_t b) { return a < b ? a : b; }
 
 static void pack(const void *z, ptrdiff_t z_stride, ptrdiff_t first, ptrdiff_t count, const elm_panels *to) {
     for (ptrdiff_t band = first; band < first + count; band += 8) {
@@ -36,19 +23,9 @@ static void pack(const void *z, ptrdiff_t z_stride, ptrdiff_t first, ptrdiff_t c
     }
 }
 
-/* sum = a'b, for TILE columns of a and the first `vectors` of b. */
-INLINE void inner_products(vec sum[TILE][VECTORS], int vectors, const real *a, const real *b, ptrdiff_t rows) {
-    EACH(i, TILE) EACH(v, vectors) sum[i][v] = splat(0);
-    _Pragma("GCC unroll 4") for (const real *end = b + rows * PANEL; b < end; a += PANEL, b += PANEL) {
-        vec row[VECTORS];
-        EACH(v, vectors) row[v] = load(b + v * LANES);
-        EACH(i, TILE) EACH(v, vectors) sum[i][v] += a[i] * row[v];
-    }
-}
-
 INLINE void add_tile(int vectors, const real *a, const real *b, ptrdiff_t rows, double *restrict block) {
     vec sum[TILE][VECTORS];
-    inner_products(sum, vectors, a, b, rows);
+    inner_products(sum, vectors, columns_of(a), b, rows);
     EACH(i, TILE) {
         real row[PANEL];
         EACH(v, vectors) store(row + v * LANES, sum[i][v]);
@@ -87,7 +64,7 @@ typedef struct {
 /* Apply TILE reflectors to a panel and its rows of R. */
 static void reflect(const reflector *h, const real *u, ptrdiff_t rows, real *restrict r, real *restrict panel) {
     vec w[TILE][VECTORS];
-    inner_products(w, VECTORS, u, panel, rows);
+    inner_products(w, VECTORS, columns_of(u), panel, rows);
     EACH(i, TILE) EACH(v, VECTORS) {
         vec top = load(r + i * PANEL + v * LANES), sum = w[i][v] + h[i].head * top;
         EACH(l, i) sum -= h[i].overlaps[l] * w[l][v];
@@ -148,103 +125,6 @@ static void absorb(const elm_panels *z, double *r, ptrdiff_t stride, ptrdiff_t o
         for (ptrdiff_t i = 0; i < height; i++)
             for (ptrdiff_t c = 0; c < width; c++) r[i * stride + j + c] = top[i * PANEL + c];
     }
-}
-
-/* The panel of L' that starts at this column. It ends at the diagonal. */
-INLINE real *upper_panel(const elm_triangle *t, ptrdiff_t column) {
-    return (real *)t->upper + column * (column + PANEL) / 2;
-}
-
-/* The panel of L^-1, which begins at the diagonal. */
-INLINE real *inverse_panel(const elm_triangle *t, ptrdiff_t column) {
-    ptrdiff_t padded = (t->order + PANEL - 1) / PANEL * PANEL;
-    return (real *)t->inverse + column * padded - column * (column - PANEL) / 2;
-}
-
-/* Beyond its order, the triangle goes on as the identity. */
-static real *pack_transposed(const elm_triangle *t, ptrdiff_t j) {
-    real *restrict panel = upper_panel(t, j);
-    const real *rows = (const real *)t->lower + j * t->stride;
-    ptrdiff_t width = least(PANEL, t->order - j), done = width == PANEL ? j : 0;
-    for (ptrdiff_t k = 0; k < done; k += TILE)
-        EACH(c, PANEL) EACH(i, TILE) panel[(k + i) * PANEL + c] = rows[c * t->stride + k + i];
-    memset(panel + done * PANEL, 0, (j + PANEL - done) * PANEL * sizeof(real));
-    for (ptrdiff_t c = 0; c < width; c++)
-        for (ptrdiff_t k = done; k <= j + c; k++) panel[k * PANEL + c] = rows[c * t->stride + k];
-    for (ptrdiff_t c = width; c < PANEL; c++) panel[(j + c) * PANEL + c] = 1;
-    return panel;
-}
-
-/* Forward substitution in rows i to i + TILE of a panel whose first row is row `first`. With `pivots` the panel is
- * the one that holds these rows' diagonal, and they are factored on the way. */
-INLINE int eliminate(int pivots, const elm_triangle *t, ptrdiff_t i, ptrdiff_t first, real *panel) {
-    const real *u = upper_panel(t, i - i % PANEL) + i % PANEL;
-    real *rows = panel + (i - first) * PANEL, *reciprocals = (real *)t->reciprocals + i;
-    vec w[TILE][VECTORS];
-    inner_products(w, VECTORS, u + first * PANEL, panel, i - first);
-    EACH(r, TILE) {
-        EACH(v, VECTORS) {
-            w[r][v] = load(rows + r * PANEL + v * LANES) - w[r][v];
-            EACH(l, r) w[r][v] -= u[(i + l) * PANEL + r] * w[l][v];
-        }
-        if (pivots) {
-            EACH(v, VECTORS) store(rows + r * PANEL + v * LANES, w[r][v]);
-            real pivot = u[(i + r) * PANEL + r];
-            if (!(pivot > 0)) return 0;
-            reciprocals[r] = (real)(1 / __builtin_sqrt(pivot));
-        }
-        EACH(v, VECTORS) store(rows + r * PANEL + v * LANES, w[r][v] *= reciprocals[r]);
-    }
-    return 1;
-}
-
-static int factor(const elm_triangle *t) {
-    for (ptrdiff_t j = 0; j < t->order; j += PANEL) {
-        real *panel = pack_transposed(t, j), *restrict rows = (real *)t->lower + j * t->stride;
-        ptrdiff_t width = least(PANEL, t->order - j);
-        for (ptrdiff_t i = 0; i < j; i += TILE) eliminate(0, t, i, 0, panel);
-        for (ptrdiff_t i = j; i < j + width; i += TILE)
-            if (!eliminate(1, t, i, 0, panel)) return 0;
-        for (ptrdiff_t c = 0; c < width; c++)
-            for (ptrdiff_t k = 0; k <= j + c; k++) rows[c * t->stride + k] = panel[k * PANEL + c];
-    }
-    return 1;
-}
-
-/* One panel's rows of M'M, for M = L^-1. */
-static void square_inverse(const elm_triangle *t, ptrdiff_t j) {
-    for (ptrdiff_t other = 0; other <= j; other += PANEL) {
-        const real *a = inverse_panel(t, j), *b = inverse_panel(t, other) + (j - other) * PANEL;
-        for (ptrdiff_t i = 0; i < least(PANEL, t->order - j); i += TILE) {
-            vec sum[TILE][VECTORS];
-            inner_products(sum, VECTORS, a + i * PANEL + i, b + i * PANEL, t->order - j - i);
-            EACH(r, TILE) if (j + i + r < t->order) {
-                real row[PANEL], *out = (real *)t->lower + (j + i + r) * t->stride + other;
-                EACH(v, VECTORS) store((other < j ? out : row) + v * LANES, sum[r][v]);
-                if (other == j) memcpy(out, row, (i + r + 1) * sizeof(real));
-            }
-        }
-    }
-}
-
-static void invert(const elm_triangle *t, double *diagonal) {
-    for (ptrdiff_t j = 0; j < t->order; j += PANEL) {
-        const real *panel = pack_transposed(t, j);
-        EACH(c, PANEL) ((real *)t->reciprocals)[j + c] = 1 / panel[(j + c) * PANEL + c];
-    }
-    for (ptrdiff_t j = 0; j < t->order; j += PANEL) {
-        real *panel = inverse_panel(t, diagonal ? 0 : j);
-        memset(panel, 0, (t->order - j + PANEL - 1) / PANEL * PANEL * PANEL * sizeof(real));
-        EACH(c, PANEL) panel[c * PANEL + c] = 1;
-        for (ptrdiff_t i = j; i < t->order; i += TILE) eliminate(0, t, i, j, panel);
-        if (diagonal) {
-            real squares[PANEL] = {0};
-            for (ptrdiff_t k = 0; k < t->order - j; k++)
-                for (int c = 0; c < PANEL; c++) squares[c] += panel[k * PANEL + c] * panel[k * PANEL + c];
-            for (ptrdiff_t c = 0; c < least(PANEL, t->order - j); c++) diagonal[j + c] = squares[c];
-        }
-    }
-    for (ptrdiff_t j = 0; j < t->order && !diagonal; j += PANEL) square_inverse(t, j);
 }
 
 /* Four rows at a time share their loads of x, and hide each other's latency. */
@@ -308,8 +188,6 @@ const elm_rank_updates TABLE(rank_updates) = {
     .pack = pack,
     .add_gram = add_gram,
     .absorb = absorb,
-    .factor = factor,
-    .invert = invert,
     .substitute = substitute,
     .deflate = deflate,
 };

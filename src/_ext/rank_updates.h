@@ -1,6 +1,5 @@
 /* Adding rows Z to a Gram matrix, or to its triangular root. BLAS packs Z twice for the first and wastes much of a
- * narrow triangle, and LAPACK's tpqrt runs at half the speed of gemm. The same product factors and inverts small
- * matrices, where LAPACK is slower still.
+ * narrow triangle, and LAPACK's tpqrt runs at half the speed of gemm.
  *
  * Z is packed once, in panels of `panel_width` columns. Edge rule: the last panel is padded with zero columns, and
  * results pass through a padded copy on their way to the caller's float64 matrix.
@@ -18,14 +17,6 @@ typedef struct {
     ptrdiff_t stride, rows, columns;
 } elm_panels;
 
-/* A lower triangle L, and room for the panels of L' and of L^-1: n * (n + panel_width) / 2 items each, where n is
- * the order rounded up to whole panels. `reciprocals` holds n items. */
-typedef struct {
-    void *lower;
-    ptrdiff_t stride, order;
-    void *upper, *inverse, *reciprocals;
-} elm_triangle;
-
 typedef struct {
     ptrdiff_t panel_width;
     /* Pack the `count` rows of z as the panels' rows from `first` on. */
@@ -35,10 +26,6 @@ typedef struct {
     /* Householder QR of [R; Z], for an upper trapezoid R of `order` rows. It overwrites both.
      * `scratch` holds 3 * panel_width * (order + panel_width) items. */
     void (*absorb)(const elm_panels *z, double *r, ptrdiff_t stride, ptrdiff_t order, void *scratch);
-    /* Overwrite the triangle with its Cholesky factor; 0 if it is not positive definite. */
-    int (*factor)(const elm_triangle *t);
-    /* Overwrite L with (LL')^-1, or, given `diagonal`, write only that and leave L. */
-    void (*invert)(const elm_triangle *t, double *diagonal);
     /* x = L^-1 x, or L^-T x */
     void (*substitute)(const void *lower, ptrdiff_t stride, ptrdiff_t order, int transposed, void *x);
     /* x -= (g . u) g */

@@ -1,7 +1,4 @@
-"""Rows added to what earlier rows have left: a Gram matrix, its triangular root, or a ridge solution.
-
-The same kernels factor and invert small matrices for `linalg`.
-"""
+"""Rows added to what earlier rows have left: a Gram matrix, its triangular root, or a ridge solution."""
 
 cimport numpy as cnp
 from cpython.pycapsule cimport PyCapsule_GetPointer
@@ -11,7 +8,7 @@ from libc.stddef cimport ptrdiff_t
 from libc.string cimport memcpy
 
 from common cimport (SOURCE_ROWS, count_blocks, doubles_of, import_runtime, matrix, matrix_of, new_matrix, part,
-                     round_up, row_source, run, runtime, threads_for, vector_of)
+                     round_up, row_source, runtime, threads_for, vector_of)
 
 cnp.import_array()
 import_runtime()
@@ -22,20 +19,11 @@ cdef extern from "rank_updates.h" nogil:
         void *data
         ptrdiff_t stride, rows, columns
 
-    ctypedef struct elm_triangle:
-        void *lower
-        ptrdiff_t stride, order
-        void *upper
-        void *inverse
-        void *reciprocals
-
     ctypedef struct elm_rank_updates:
         ptrdiff_t panel_width
         void pack(const void *, ptrdiff_t, ptrdiff_t, ptrdiff_t, const elm_panels *) noexcept nogil
         void add_gram(const elm_panels *, ptrdiff_t, double *, ptrdiff_t) noexcept nogil
         void absorb(const elm_panels *, double *, ptrdiff_t, ptrdiff_t, void *) noexcept nogil
-        int factor(const elm_triangle *) noexcept nogil
-        void invert(const elm_triangle *, double *) noexcept nogil
         void substitute(const void *, ptrdiff_t, ptrdiff_t, int, void *) noexcept nogil
         void deflate(const void *, const void *, ptrdiff_t, void *) noexcept nogil
 
@@ -157,53 +145,6 @@ def add_columns(columns, list totals not None, precision):
     cdef row_source *source = <row_source *>PyCapsule_GetPointer(columns.source, "elm_row_source")
     cdef matrix z = matrix(<char *>source, source.rows, source.columns, 0, 4 if precision == "float32" else 8)
     add_rows(z, source, totals, precision == "root")
-
-
-cdef struct triangular:
-    const elm_rank_updates *kernels
-    elm_triangle triangle
-    double *diagonal
-    bint positive
-
-
-cdef cnp.ndarray begin_triangle(triangular *t, cnp.ndarray L, bint writable, bint whole_inverse):
-    """The caller holds the returned buffer until the work ends."""
-    cdef matrix m = matrix_of(L, writable)
-    if m.rows != m.columns:
-        raise ValueError("expected a square matrix")
-    t.kernels = rank_updates_tables[runtime.isa][m.item_size == 4]
-    cdef ptrdiff_t width = t.kernels.panel_width, n = round_up(m.rows, width)
-    cdef ptrdiff_t half = round_up(n * (n + width) // 2 * m.item_size, 64)
-    cdef ptrdiff_t both = half + (half if whole_inverse else n * width * m.item_size)
-    cdef cnp.ndarray buffer = new_matrix(1, both // 8 + n + 9)
-    cdef char *start = <char *>round_up(<ptrdiff_t>cnp.PyArray_DATA(buffer), 64)
-    t.triangle = elm_triangle(m.data, m.stride, m.rows, start, start + half, start + both)
-    return buffer
-
-
-cdef void factor_task(void *context, ptrdiff_t _index, int _worker) noexcept nogil:
-    cdef triangular *t = <triangular *>context
-    t.positive = t.kernels.factor(&t.triangle)
-
-
-cdef void invert_task(void *context, ptrdiff_t _index, int _worker) noexcept nogil:
-    cdef triangular *t = <triangular *>context
-    t.kernels.invert(&t.triangle, t.diagonal)
-
-
-def factor_small(cnp.ndarray A):
-    cdef triangular t
-    _buffer = begin_triangle(&t, A, True, False)
-    run(factor_task, &t, 1, 1)
-    return t.positive
-
-
-def invert_small(cnp.ndarray L, cnp.ndarray diagonal=None):
-    cdef triangular t
-    _buffer = begin_triangle(&t, L, diagonal is None, diagonal is None)
-    t.diagonal = vector_of(diagonal, t.triangle.order)
-    run(invert_task, &t, 1, 1)
-    return L if diagonal is None else diagonal
 
 
 cdef double *numbers_of(array, ptrdiff_t length) except NULL:

@@ -13,12 +13,6 @@ def absorb(Z: Array, R: Array) -> Array:
 def add_columns(columns: Columns, totals: list[Array], precision: str) -> None:
     """`absorb` for "root", else `add_gram` in that dtype. Each total gets an equal share of the rows, and a thread."""
 
-def factor_small(A: Array) -> bool:
-    """`linalg.cholesky` on one thread, with scratch space of half of A."""
-
-def invert_small(L: Array, diagonal: Array | None = None) -> Array:
-    """`linalg.invert_from_cholesky`; or, given a float64 vector to fill, `linalg.inverse_diagonal`."""
-
 class Innovation:
     """What one row would teach a ridge solution.
 
