@@ -96,10 +96,10 @@ def test_dask_on_two_workers(record):
         distributed.LocalCluster(n_workers=2, threads_per_worker=1, **loopback) as cluster,
         distributed.Client(cluster),
     ):
-        lazy_X = da.random.default_rng(0).normal(size=(800_000, 20), chunks=(50_000, 20)).persist()
+        lazy_X = da.random.default_rng(0).normal(size=(2_000_000, 20), chunks=(125_000, 20)).persist()
         lazy_y = (da.sin(lazy_X[:, 0]) + lazy_X[:, 1] * lazy_X[:, 2]).persist()
         X, y = lazy_X.compute(), lazy_y.compute()
-        model.fit(lazy_X[::500], lazy_y[::500])  # the workers' imports
+        model.fit(lazy_X[::1000], lazy_y[::1000])  # the workers' imports
         on_cluster, predicted = timed(lambda: model.fit(lazy_X, lazy_y))[0], model.predict(X[:1000])
     local, _ = timed(lambda: model.fit(X, y))
     record("local time", local, unit=" s")

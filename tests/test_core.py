@@ -129,8 +129,11 @@ def test_column_passes_match_numpy(isa, rng):
         weights = np.append(1.0, rng.integers(0, 3, n_rows - 1))
         assert_allclose(rescale(X, shift, factor), (X - shift) * factor, rtol=1e-15)
         counted = X[weights > 0]
-        expected = weights @ (X - shift), weights @ (X - shift) ** 2, counted.min(axis=0), counted.max(axis=0)
-        assert_allclose(summarise(X, weights, shift), expected, atol=1e-11)
+        mean = np.average(X, axis=0, weights=weights)
+        total, *found = summarise(X, weights)
+        assert total == weights.sum()
+        assert_allclose(found, (mean, weights @ (X - mean) ** 2, counted.min(axis=0), counted.max(axis=0)), atol=1e-11)
+        assert_allclose(summarise(X[:, 1:], None)[1], X[:, 1:].mean(axis=0), atol=1e-13)
 
 
 @pytest.mark.parametrize("bad", [np.nan, np.inf, -np.inf])

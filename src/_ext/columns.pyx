@@ -67,16 +67,22 @@ cdef void summarise_block(void *context, ptrdiff_t index, int _worker) noexcept 
                                            s.weights + index * s.block if s.weights else NULL, to)
 
 
-def summarise(cnp.ndarray X, cnp.ndarray weights, cnp.ndarray shift not None):
+def summarise(cnp.ndarray X, cnp.ndarray weights):
     cdef summary s
     s.x = doubles_of(X)
     s.weights = vector_of(weights, s.x.rows)
+    if s.x.rows == 0:
+        raise ValueError("expected at least one row")
     s.block = 256 + BLOCK_VALUES // (s.x.columns + 1)
-    cdef ptrdiff_t d = s.x.columns, width = round_up(d, ELM_SCAN_PADDING), index, k
-    cdef ptrdiff_t n_blocks = max(1, count_blocks(s.x.rows, s.block))
+    cdef ptrdiff_t d = s.x.columns, width = round_up(d, ELM_SCAN_PADDING), index, k, heaviest = 0
+    cdef ptrdiff_t n_blocks = count_blocks(s.x.rows, s.block)
     cdef cnp.ndarray scratch = new_matrix(4 * n_blocks + 1, width), joined = new_matrix(4, d)
     cdef double *padded_shift = <double *>memset(cnp.PyArray_DATA(scratch), 0, width * 8)
-    memcpy(padded_shift, vector_of(shift, d), d * 8)
+    cdef double weight = s.x.rows if weights is None else weights.sum(), offset
+    # Sums about a row that counts keep their digits, however far the column is from zero.
+    if weights is not None:
+        heaviest = weights.argmax()
+    memcpy(padded_shift, part(s.x, heaviest, 1, 0, d).data, d * 8)
     s.to = elm_summary(d, width, padded_shift, padded_shift + width)
     run(summarise_block, &s, n_blocks, threads_for(8.0 * s.x.rows * width))
     cdef double *out = <double *>cnp.PyArray_DATA(joined)
@@ -90,4 +96,10 @@ def summarise(cnp.ndarray X, cnp.ndarray weights, cnp.ndarray shift not None):
             out[d + k] += block[width + k]
             out[2 * d + k] = min(out[2 * d + k], block[2 * width + k])
             out[3 * d + k] = max(out[3 * d + k], block[3 * width + k])
-    return joined[0], joined[1], joined[2], joined[3]
+    for k in range(d):
+        offset = out[k] / (weight or 1)
+        out[d + k] -= out[k] * offset
+        if out[d + k] < 0:
+            out[d + k] = 0
+        out[k] = padded_shift[k] + offset
+    return weight, joined[0], joined[1], joined[2], joined[3]

@@ -73,6 +73,7 @@ cdef struct sweep:
     ptrdiff_t n_models, width, size  # width counts the ones and the columns, size the targets too
     ptrdiff_t n_lanes, n_sums, scratch_stride
     ptrdiff_t first_tile, n_tiles  # of the present run
+    bint gathered  # the rows are one tile, and still lie in the scratch
     double *scratch
     double *sums
 
@@ -105,8 +106,9 @@ cdef void sweep_lane(void *context, ptrdiff_t lane, int worker) noexcept nogil:
         t.start = (s.first_tile + index) * ELM_LINE
         t.rows = min(<ptrdiff_t>ELM_LINE, s.z.rows - t.start)
         t.length = round_up(t.rows, ELM_LINE_STEP)
-        gather(s, &t, s.z, t.lines + ELM_LINE)
-        gather(s, &t, s.y, t.lines + s.width * ELM_LINE)
+        if not s.gathered:
+            gather(s, &t, s.z, t.lines + ELM_LINE)
+            gather(s, &t, s.y, t.lines + s.width * ELM_LINE)
         memcpy(t.weights, s.weights + t.start if s.weights else <const double *>t.lines, 8 * t.rows)
         memset(t.weights + t.rows, 0, 8 * (t.length - t.rows))
         s.task(s, &t, sums)
@@ -309,6 +311,7 @@ def alternate(cnp.ndarray Z not None, cnp.ndarray Y not None, cnp.ndarray weight
         for i in range(n_models):
             norm += solves.norms[i]
         one.go()
+        s.gathered = s.z.rows <= ELM_LINE
         PyErr_CheckSignals()
         previous, objective = objective, s.sums[0] + alpha * norm
         objectives.append(objective)

@@ -17,13 +17,7 @@ class Summary(Record):
 
     @classmethod
     def of(cls, X: Array, weights: Array | None = None) -> "Summary":
-        # Sums about a row that counts keep their digits, however far the column is from zero.
-        shift = X[0 if weights is None else np.argmax(weights)]
-        weight = float(len(X) if weights is None else weights.sum())
-        total, squares, low, high = summarise(X, weights, shift)
-        offset = total / (weight or 1)
-        with np.errstate(over="ignore", invalid="ignore"):
-            return cls(weight, shift + offset, np.maximum(squares - total * offset, 0), low, high)
+        return cls(*summarise(X, weights))
 
     def merge(self, other: "Summary") -> "Summary":
         if not (self.weight and other.weight):
@@ -46,7 +40,7 @@ class Summary(Record):
     def inverse_deviation(self) -> Array:
         """0 for a stuck column, which then has no effect if it moves later."""
         deviation = self.deviation
-        return np.divide(1, deviation, out=np.zeros_like(deviation), where=self.varies & (deviation > 0))
+        return np.divide(1, deviation, out=np.zeros(len(deviation)), where=self.varies & (deviation > 0))
 
 
 def _summarise_inputs(block: Block) -> Summary:

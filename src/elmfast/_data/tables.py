@@ -106,10 +106,10 @@ class Table:
     def read(self, which: slice | Indices) -> Array:
         """Rows by a slice, or by ascending indices. The result may be a view, so leave it unchanged."""
         if self._checked:
-            return self._cells[which]
+            return self._cells[which] if isinstance(which, slice) else self._cells.take(which, axis=0)
         scattered = hasattr(self._cells, "chunks") and isinstance(which, np.ndarray) and len(which)
         cells: Any = self._pick_from_disk(np.asarray(which)) if scattered else self._cells[which]
-        if issparse(cells):
+        if type(cells) is not np.ndarray and issparse(cells):
             cells = cells.toarray()
         block = np.ascontiguousarray(cells, np.float64).reshape(-1, self.shape[1])
         if not block.flags.aligned:

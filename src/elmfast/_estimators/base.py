@@ -79,7 +79,7 @@ class Estimator(BaseEstimator):
         """Yield an unfitted twin, whose state replaces ours only if the block ends without an error or Ctrl-C."""
         self._check_parameters()
         draft = object.__new__(type(self))
-        draft.__dict__ = {name: value for name, value in self.__dict__.items() if not name.endswith("_")}
+        draft.__dict__ = {name: value for name, value in self.__dict__.items() if name[-1] != "_"}
         with use_threads(self.n_threads), show_progress(self.verbose, type(self).__name__):
             yield draft
         self.__dict__ = draft.__dict__

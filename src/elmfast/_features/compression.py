@@ -38,7 +38,8 @@ class _Compressor:
 
     @cached_property
     def _all_nodes(self) -> Array:
-        return stack_rows(lambda which: self.nodes(self._read(which)), self.rows.n_rows, self.rows.n_inputs)
+        """In blocks of an eighth of the usual size, which stay in cache from one stage to the next."""
+        return stack_rows(lambda which: self.nodes(self._read(which)), self.rows.n_rows, 8 * self.rows.n_inputs)
 
     def _at_once(self, fresh: Array) -> tuple[Array, Array]:
         table = np.hstack([fresh, self.Z])
@@ -71,7 +72,7 @@ class _Compressor:
         blocks = list(row_slices(n_rows, width + self.rows.n_inputs))
         if self.nodes.n_nodes <= self.rows.n_inputs:  # all the nodes take less room than X, and spare reading it again
             mean, axes = self._at_once(self._all_nodes[:, new])
-        elif len(blocks) <= 2 or n_rows < width:
+        elif n_rows < width:
             mean, axes = self._at_once(fresh(self._all_inputs))
         else:
             mean, axes = self._by_blocks(fresh, blocks)

@@ -17,7 +17,7 @@ from elmfast._types import Array
 def standard_scale(summary: Summary, standardize: bool = True) -> Scale:
     if standardize:
         return Scale(summary.mean, summary.inverse_deviation)
-    return Scale(np.zeros_like(summary.mean), np.ones_like(summary.mean))
+    return Scale(np.zeros(len(summary.mean)), np.ones(len(summary.mean)))
 
 
 class InputMap(Record):

@@ -1,5 +1,7 @@
 """The ELM's random hidden layer."""
 
+from math import sqrt
+
 import numpy as np
 
 from elmfast._features.stages import Dense, Radial
@@ -22,11 +24,10 @@ class RandomLayer(Record):
     @classmethod
     def draw(cls, used: Array, n_hidden: int, activation: str, rng: np.random.Generator) -> "RandomLayer":
         """Only the `used` inputs draw weights, so a stuck column does not change the others'."""
-        n_used = max(1, int(used.sum()))
-        radial = activation == "rbf"
-        bias = rng.uniform(0.25, 0.75, n_hidden) / n_used if radial else rng.standard_normal(n_hidden)
+        n_used, radial = int(np.count_nonzero(used)), activation == "rbf"
+        bias = rng.uniform(0.25, 0.75, n_hidden) / (n_used or 1) if radial else rng.standard_normal(n_hidden)
         weights = np.zeros((len(used), n_hidden))
-        weights[used] = rng.standard_normal((int(used.sum()), n_hidden)) / (1 if radial else np.sqrt(n_used))
+        weights[used] = rng.standard_normal((n_used, n_hidden)) / (1 if radial else sqrt(n_used))
         return cls(weights, bias, activation)
 
     def nodes(self, input_scale: float, variable_weights: Array | None, dtype: str) -> Dense | Radial:
@@ -34,8 +35,9 @@ class RandomLayer(Record):
         if self.activation == "rbf":
             centers = self.weights.T * (1.0 if variable_weights is None else variable_weights)
             return Radial(centers, np.array([input_scale]), np.ones(1), "gaussian", self.bias, dtype)
-        used = self.weights.any(axis=1)
-        bias_weight = 1.0 if variable_weights is None or not used.any() else variable_weights[used].mean()
+        bias_weight = 1.0
+        if variable_weights is not None and (used := self.weights.any(axis=1)).any():
+            bias_weight = variable_weights[used].mean()
         return Dense(input_scale * self.weights, input_scale * bias_weight * self.bias, self.activation, dtype)
 
     def unit_scale(self, V: Array) -> float:

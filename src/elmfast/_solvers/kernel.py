@@ -75,7 +75,9 @@ class KernelSolver(Solver):
         intercept = np.zeros(Y.shape[1])
         if self.fit_intercept:
             intercept = root**2 @ Y / (root @ root)  # a first guess, which keeps the digits of a far-off target
-            solved = self._solve_system(np.multiply(np.vstack([(Y - intercept).T, np.ones(len(Y))]), root, order="C"))
+            solved = self._solve_system(
+                np.multiply(np.concatenate([(Y - intercept).T, np.ones((1, len(Y)))]), root, order="C")
+            )
             self.solved_ones = solved[-1]
             correction = solved[:-1] @ root / (self.solved_ones @ root)
             self.solved = solved[:-1] - correction[:, None] * self.solved_ones

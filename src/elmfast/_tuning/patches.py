@@ -10,7 +10,7 @@ MOST_PATCHES = 8
 
 def evenly(n: int, count: int) -> Indices:
     """At most `count` of n positions, evenly spread."""
-    return np.arange(n) if n <= count else (np.arange(count) * 2 + 1) * n // (2 * count)
+    return np.arange(n) if n <= count else np.arange(n, 2 * count * n, 2 * n) // (2 * count)
 
 
 def _halve(U: Array, rows: Indices) -> list[Indices]:
