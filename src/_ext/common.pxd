@@ -72,6 +72,12 @@ cdef inline double *vector_of(cnp.ndarray array, ptrdiff_t length) except? NULL:
     return <double *>cnp.PyArray_DATA(array)
 
 
+cdef inline double *numbers_of(array, ptrdiff_t length) except NULL:
+    if not cnp.PyArray_Check(array):
+        raise TypeError("expected an array")
+    return vector_of(<cnp.ndarray>array, length)
+
+
 cdef inline cnp.ndarray new_matrix(ptrdiff_t rows, ptrdiff_t columns, ptrdiff_t item_size=8):
     cdef cnp.npy_intp[2] shape = [rows, columns]
     return cnp.PyArray_EMPTY(2, shape, cnp.NPY_FLOAT64 if item_size == 8 else cnp.NPY_FLOAT32, 0)

@@ -7,10 +7,11 @@ from libc.stddef cimport ptrdiff_t
 from libc.string cimport memcpy, memset
 
 cimport blas
-from common cimport (SOURCE_ROWS, count_blocks, doubles_of, import_runtime, matrix, matrix_of, new_matrix, part,
-                     round_up, row_source, run, runtime, threads_for, vector_of)
+from common cimport (SOURCE_ROWS, count_blocks, doubles_of, import_runtime, matrix, matrix_of, new_matrix,
+                     numbers_of, part, round_up, row_source, run, runtime, threads_for, vector_of)
 from tiles cimport (ELM_ASINH, ELM_DECAY, ELM_IDENTITY, ELM_LOG, ELM_RELU, ELM_SIGMOID, ELM_SINE, ELM_SLACK, ELM_TANH,
-                    ELM_WAVELET_FREQUENCY, elm_destination, elm_product, elm_scale, elm_tiles, tiles_tables)
+                    ELM_WAVELET_FREQUENCY, elm_destination, elm_inputs, elm_product, elm_scale, elm_tiles,
+                    tiles_tables)
 
 import numpy as np
 
@@ -49,6 +50,7 @@ cdef struct layer:
 # One pass over some rows. Each worker's scratch holds its prepared rows, then a tile, then its partial sums.
 cdef struct sweep:
     layer *nodes
+    elm_inputs inputs
     matrix x, out, coefficients
     elm_destination to
     bint lower_only
@@ -64,16 +66,17 @@ cdef char *aligned(cnp.ndarray buffer) noexcept:
     return <char *>round_up(<ptrdiff_t>cnp.PyArray_DATA(buffer), 64)
 
 
-cdef char *prepare_into(layer *nodes, matrix x, char *prepared) noexcept nogil:
+cdef char *prepare_into(sweep *s, matrix x, char *prepared) noexcept nogil:
+    cdef layer *nodes = s.nodes
     cdef ptrdiff_t i, row_bytes = nodes.row_stride * nodes.tiles.item_size
-    nodes.tiles.prepare(<double *>x.data, x.stride, x.rows, nodes.origin, nodes.n_inputs, prepared, nodes.row_stride)
+    nodes.tiles.prepare(<double *>x.data, x.stride, x.rows, s.inputs, prepared, nodes.row_stride)
     for i in range(x.rows if nodes.function == WAVELETS else 0):
         nodes.tiles.prepare_waves(prepared + i * row_bytes, nodes.n_inputs, nodes.scales, nodes.n_scales)
     return prepared
 
 
 cdef char *prepare_rows(sweep *s, matrix x, int worker) noexcept nogil:
-    return prepare_into(s.nodes, x, s.scratch + worker * s.scratch_stride)
+    return prepare_into(s, x, s.scratch + worker * s.scratch_stride)
 
 
 cdef matrix tile_at(sweep *s, char *prepared, ptrdiff_t rows, ptrdiff_t column, ptrdiff_t end) noexcept nogil:
@@ -310,7 +313,7 @@ cdef class Layer:
             self.nodes.scales[r] = elm_scale(gamma, weight, exponent - 1)
             previous = gamma
 
-    cdef cnp.ndarray begin(self, sweep *s, cnp.ndarray X, ptrdiff_t n_targets, int *threads,
+    cdef cnp.ndarray begin(self, sweep *s, cnp.ndarray X, ptrdiff_t n_targets, int *threads, scale=None,
                            ptrdiff_t strip_rows=0, int n_workers=0):
         """Fill in the sweep's input and scratch. The caller holds the returned buffer until the sweep ends."""
         cdef layer *nodes = &self.nodes
@@ -326,15 +329,20 @@ cdef class Layer:
         s.sums_offset = s.tile_offset + ELM_SLACK + max(rows * TILE_BYTES,
                                                         strip_rows * round_up(nodes.n_nodes, 64) * item_size)
         s.scratch_stride = s.sums_offset + round_up(rows * n_targets * item_size, 64) + GAP_BYTES
-        cdef cnp.ndarray scratch = new_matrix(1, (threads[0] * s.scratch_stride - GAP_BYTES) // 8 + 8)
-        s.scratch = aligned(scratch)
+        cdef ptrdiff_t d = nodes.n_inputs, head = 0 if scale is None else round_up(2 * d + ELM_SLACK // 8, 8)
+        cdef cnp.ndarray scratch = new_matrix(1, head + (threads[0] * s.scratch_stride - GAP_BYTES) // 8 + 8)
+        cdef double *scaling = <double *>memset(aligned(scratch), 0, 8 * head)
+        s.inputs, s.scratch = elm_inputs(d, NULL, NULL, nodes.origin), <char *>(scaling + head)
+        if scale is not None:
+            s.inputs.shift = <double *>memcpy(scaling, numbers_of(scale.shift, d), 8 * d)
+            s.inputs.factor = <double *>memcpy(scaling + d, numbers_of(scale.factor, d), 8 * d)
         return scratch
 
     def columns(self, cnp.ndarray X, cnp.ndarray out=None, *, shift=None, row_scale=None, column_scale=None,
-                bint lower_only=False):
+                bint lower_only=False, scale=None):
         cdef sweep s
         cdef int threads
-        _scratch = self.begin(&s, X, 0, &threads)
+        _scratch = self.begin(&s, X, 0, &threads, scale)
         if out is None:
             out = new_matrix(s.x.rows, self.nodes.n_nodes)
         s.to = destination(out, s.x.rows, self.nodes.n_nodes, shift, row_scale, column_scale)
@@ -355,12 +363,12 @@ cdef class Layer:
             raise ValueError("the coefficients were not packed for this layer")
         return m
 
-    def apply(self, cnp.ndarray X, cnp.ndarray packed, cnp.ndarray negated_bias=None):
+    def apply(self, cnp.ndarray X, cnp.ndarray packed, cnp.ndarray negated_bias=None, scale=None):
         cdef sweep s
         cdef int threads
         s.coefficients = self.coefficients_of(packed)
         cdef ptrdiff_t n_targets = s.coefficients.rows
-        _scratch = self.begin(&s, X, n_targets, &threads)
+        _scratch = self.begin(&s, X, n_targets, &threads, scale)
         out = new_matrix(s.x.rows, n_targets)
         s.to = destination(out, s.x.rows, n_targets, negated_bias, None, None)
         run(apply_rows, &s, count_blocks(s.x.rows, TILE_ROWS), threads)
@@ -386,7 +394,7 @@ cdef class Layer:
         cdef int threads
         s.coefficients, s.out = self.coefficients_of(packed), matrix_of(errors, True)
         cdef ptrdiff_t n_targets = s.coefficients.rows, fitting = STRIP_BYTES // (8 * s.coefficients.columns)
-        _scratch = self.begin(&s, X, n_targets, &threads,
+        _scratch = self.begin(&s, X, n_targets, &threads, None,
                               TILE_ROWS if n_targets > FEW_TARGETS else min(round_up(fitting + 1, 12), TILE_ROWS))
         if not s.coefficients.item_size == s.out.item_size == 8 or (s.out.rows, s.out.columns) != (s.x.rows, n_targets):
             raise ValueError("expected a float64 layer, and float64 errors for each row and target")

@@ -71,7 +71,7 @@ cdef matrix local_kernel(whitening *w, const cnp.npy_intp *members, int worker) 
     cdef const double *source
     cdef char *prepared = s.scratch + worker * s.scratch_stride
     for a in range(NEIGHBORHOOD):
-        prepare_into(&nodes, part(s.x, members[a], 1, 0, s.x.columns), prepared + a * nodes.row_stride * 8)
+        prepare_into(&s, part(s.x, members[a], 1, 0, s.x.columns), prepared + a * nodes.row_stride * 8)
         source = <double *>nodes.panels + members[a] // width * nodes.panel_stride + members[a] % width
         for k in range(nodes.panel_stride // width):
             panels[a // width * nodes.panel_stride + k * width + a % width] = source[k * width]

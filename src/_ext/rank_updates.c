@@ -33,27 +33,30 @@ INLINE void add_tile(int vectors, const real *a, const real *b, ptrdiff_t rows, 
     }
 }
 
-static void add_gram(const elm_panels *z, ptrdiff_t panel, double *total, ptrdiff_t stride) {
-    const real *a = (const real *)z->data + panel * z->stride;
+static void add_block(const elm_panels *z, ptrdiff_t panel, ptrdiff_t other, double *total, ptrdiff_t stride) {
+    const real *a = (const real *)z->data + panel * z->stride, *b = (const real *)z->data + other * z->stride;
     ptrdiff_t height = least(PANEL, z->columns - panel * PANEL);
-    for (ptrdiff_t other = 0; other <= panel; other++) {
-        const real *b = (const real *)z->data + other * z->stride;
-        double *corner = total + (panel * stride + other) * PANEL;
-        _Alignas(64) double block[PANEL * PANEL] = {0};
-        for (ptrdiff_t i = 0; i < height; i++)
-            for (int j = 0; j < PANEL; j += 8) __builtin_prefetch(corner + i * stride + j, 1, 2);
-        for (ptrdiff_t k = 0; k < z->rows; k += DEPTH) {
-            ptrdiff_t rows = least(DEPTH, z->rows - k), at = k * PANEL;
-            for (ptrdiff_t i = 0; i < height; i += TILE) {
-                if (other < panel || i + TILE > 2 * LANES) add_tile(3, a + at + i, b + at, rows, block + i * PANEL);
-                else if (i + TILE > LANES) add_tile(2, a + at + i, b + at, rows, block + i * PANEL);
-                else add_tile(1, a + at + i, b + at, rows, block + i * PANEL);
-            }
+    double *corner = total + (panel * stride + other) * PANEL;
+    _Alignas(64) double block[PANEL * PANEL] = {0};
+    for (ptrdiff_t i = 0; i < height; i++)
+        for (int j = 0; j < PANEL; j += 8) __builtin_prefetch(corner + i * stride + j, 1, 2);
+    for (ptrdiff_t k = 0; k < z->rows; k += DEPTH) {
+        ptrdiff_t rows = least(DEPTH, z->rows - k), at = k * PANEL;
+        for (ptrdiff_t i = 0; i < height; i += TILE) {
+            if (other < panel || i + TILE > 2 * LANES) add_tile(3, a + at + i, b + at, rows, block + i * PANEL);
+            else if (i + TILE > LANES) add_tile(2, a + at + i, b + at, rows, block + i * PANEL);
+            else add_tile(1, a + at + i, b + at, rows, block + i * PANEL);
         }
-        for (ptrdiff_t i = 0; i < height; i++)
-            for (ptrdiff_t j = 0; j < (other < panel ? PANEL : i + 1); j++)
-                corner[i * stride + j] += block[i * PANEL + j];
     }
+    for (ptrdiff_t i = 0; i < height; i++)
+        for (ptrdiff_t j = 0; j < (other < panel ? PANEL : i + 1); j++)
+            corner[i * stride + j] += block[i * PANEL + j];
+}
+
+static void add_gram(const elm_panels *z, ptrdiff_t first, ptrdiff_t stop, double *total, ptrdiff_t stride) {
+    for (ptrdiff_t other = 0; other < stop; other++)
+        for (ptrdiff_t panel = first > other ? first : other; panel < stop; panel++)
+            add_block(z, panel, other, total, stride);
 }
 
 /* I - tau u u', where u is `head` in R's row and a packed column below. Overlaps are with the others of its tile. */

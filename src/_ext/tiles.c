@@ -22,17 +22,19 @@ INLINE doubles squarable(doubles x) {
     return (doubles)(((mask)x & (small | sign)) | (limit & ~small));
 }
 
-static void prepare(const double *x, ptrdiff_t x_stride, ptrdiff_t rows, const double *origin, ptrdiff_t n_inputs,
-                    void *prepared, ptrdiff_t row_stride) {
+static void prepare(const double *x, ptrdiff_t x_stride, ptrdiff_t rows, elm_inputs inputs, void *prepared,
+                    ptrdiff_t row_stride) {
+    const ptrdiff_t n_inputs = inputs.count;
     const double *end = x + (rows - 1) * x_stride + n_inputs;
     for (ptrdiff_t i = 0; i < rows; i++)
         for (ptrdiff_t k = 0; k < n_inputs; k += DOUBLES) {
             doubles offsets = load_before(x + i * x_stride + k, end);
-            if (origin) offsets -= load_doubles(origin + k);
+            if (inputs.shift) offsets = (offsets - load_doubles(inputs.shift + k)) * load_doubles(inputs.factor + k);
+            if (inputs.origin) offsets -= load_doubles(inputs.origin + k);
             as_many_reals converted = __builtin_convertvector(squarable(offsets), as_many_reals);
             memcpy((real *)prepared + i * row_stride + k, &converted, sizeof converted);
         }
-    for (ptrdiff_t i = 0; origin && i < rows; i++) {
+    for (ptrdiff_t i = 0; inputs.origin && i < rows; i++) {
         real *row = (real *)prepared + i * row_stride;
         vec squares = {0};
         ptrdiff_t k = 0;

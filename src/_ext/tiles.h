@@ -23,6 +23,12 @@ typedef struct {
     int squarings;
 } elm_scale;
 
+/* A layer sees (x - shift) * factor - origin; NULL arrays are left out. The arrays have slack. */
+typedef struct {
+    ptrdiff_t count;
+    const double *shift, *factor, *origin;
+} elm_inputs;
+
 /* out[i][j] = (tile[i][j] - shift[j]) * row_scale[i] * column_scale[j]; a NULL array is left out. */
 typedef struct {
     void *data;
@@ -36,9 +42,9 @@ typedef void (*elm_product)(const void *prepared, ptrdiff_t row_stride, ptrdiff_
 
 typedef struct {
     ptrdiff_t item_size, lanes, panel_width;
-    /* Each row of x, or with an origin, x - origin and then its squared norm. Origin and output have slack. */
-    void (*prepare)(const double *x, ptrdiff_t x_stride, ptrdiff_t rows, const double *origin, ptrdiff_t n_inputs,
-                    void *prepared, ptrdiff_t row_stride);
+    /* Each row as the layer sees it and then, if there is an origin, its squared norm. The output has slack. */
+    void (*prepare)(const double *x, ptrdiff_t x_stride, ptrdiff_t rows, elm_inputs inputs, void *prepared,
+                    ptrdiff_t row_stride);
     /* After a prepared row's norm: the cosines, then the sines, of its phases, for each scale. */
     void (*prepare_waves)(void *prepared, ptrdiff_t n_inputs, const elm_scale *scales, int n_scales);
     /* bias + x . weights, and bias * |x - weights|^2 for centres so far apart that the expanded square cancels. */

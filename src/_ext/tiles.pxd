@@ -19,6 +19,12 @@ cdef extern from "tiles.h" nogil:
         double gamma, weight
         int squarings
 
+    ctypedef struct elm_inputs:
+        ptrdiff_t count
+        const double *shift
+        const double *factor
+        const double *origin
+
     ctypedef struct elm_destination:
         void *data
         ptrdiff_t stride
@@ -32,7 +38,7 @@ cdef extern from "tiles.h" nogil:
 
     ctypedef struct elm_tiles:
         ptrdiff_t item_size, lanes, panel_width
-        void prepare(const double *, ptrdiff_t, ptrdiff_t, const double *, ptrdiff_t, void *, ptrdiff_t) noexcept nogil
+        void prepare(const double *, ptrdiff_t, ptrdiff_t, elm_inputs, void *, ptrdiff_t) noexcept nogil
         void prepare_waves(void *, ptrdiff_t, const elm_scale *, int) noexcept nogil
         elm_product product, distances
         void activate(int, void *, ptrdiff_t) noexcept nogil

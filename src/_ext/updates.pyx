@@ -7,8 +7,8 @@ from libc.math cimport sqrt
 from libc.stddef cimport ptrdiff_t
 from libc.string cimport memcpy
 
-from common cimport (SOURCE_ROWS, count_blocks, doubles_of, import_runtime, matrix, matrix_of, new_matrix, part,
-                     round_up, row_source, runtime, threads_for, vector_of)
+from common cimport (SOURCE_ROWS, count_blocks, doubles_of, import_runtime, matrix, matrix_of, new_matrix,
+                     numbers_of, part, round_up, row_source, runtime, threads_for, vector_of)
 
 cnp.import_array()
 import_runtime()
@@ -22,7 +22,7 @@ cdef extern from "rank_updates.h" nogil:
     ctypedef struct elm_rank_updates:
         ptrdiff_t panel_width
         void pack(const void *, ptrdiff_t, ptrdiff_t, ptrdiff_t, const elm_panels *) noexcept nogil
-        void add_gram(const elm_panels *, ptrdiff_t, double *, ptrdiff_t) noexcept nogil
+        void add_gram(const elm_panels *, ptrdiff_t, ptrdiff_t, double *, ptrdiff_t) noexcept nogil
         void absorb(const elm_panels *, double *, ptrdiff_t, ptrdiff_t, void *) noexcept nogil
         void substitute(const void *, ptrdiff_t, ptrdiff_t, int, void *) noexcept nogil
         void deflate(const void *, const void *, ptrdiff_t, void *) noexcept nogil
@@ -33,6 +33,7 @@ cdef extern from "rank_updates.h" nogil:
 cdef enum:
     GRAM_ROWS = 384
     QR_ROWS = 192
+    BAND_PANELS = 4  # stay in the second-level cache
     GAP_BYTES = 1 << 14  # between lanes, against prefetchers
 
 cdef double ROUND_WORK = 4e9  # what a thread does before Ctrl-C can stop it
@@ -45,6 +46,7 @@ cdef struct lane:
     matrix z, out
     bint by_qr
     ptrdiff_t first, stop, slab_rows, slabs_per_round, piece_bytes
+    ptrdiff_t n_panels, band, n_bands
     int first_worker
     elm_panels packed
     char *scratch
@@ -67,13 +69,11 @@ cdef void pack_rows(void *context, ptrdiff_t index, int worker) noexcept nogil:
     u.kernels.pack(rows.data, rows.stride, row, rows.rows, &u.packed)
 
 
-cdef ptrdiff_t count_panels(lane *u) noexcept nogil:
-    return count_blocks(u.z.columns, u.kernels.panel_width)
-
-
-cdef void add_panel(void *context, ptrdiff_t index, int _worker) noexcept nogil:
+cdef void add_band(void *context, ptrdiff_t index, int _worker) noexcept nogil:
+    """The longest rows of the triangle come first."""
     cdef lane *u = <lane *>context
-    u.kernels.add_gram(&u.packed, count_panels(u) - 1 - index, <double *>u.out.data, u.out.stride)
+    cdef ptrdiff_t stop = u.n_panels - index * u.band
+    u.kernels.add_gram(&u.packed, max(0, stop - u.band), stop, <double *>u.out.data, u.out.stride)
 
 
 cdef void advance_lane(void *context, ptrdiff_t index, int _worker) noexcept nogil:
@@ -86,8 +86,8 @@ cdef void advance_lane(void *context, ptrdiff_t index, int _worker) noexcept nog
             pack_rows(u, i, 0)
         if u.by_qr:
             u.kernels.absorb(&u.packed, <double *>u.out.data, u.out.stride, u.out.rows, u.scratch)
-        for i in range(0 if u.by_qr else count_panels(u)):
-            add_panel(u, i, 0)
+        for i in range(0 if u.by_qr else u.n_bands):
+            add_band(u, i, 0)
 
 
 cdef add_rows(matrix z, row_source *source, totals, bint by_qr):
@@ -102,10 +102,13 @@ cdef add_rows(matrix z, row_source *source, totals, bint by_qr):
         threads = min(threads_for(plan.slab_rows * z.columns ** 2.0 / 32), source.n_workers if source else INT_MAX)
     if n_lanes == 0 or (source and n_lanes > source.n_workers) or (by_qr and z.item_size != 8):
         raise ValueError("expected a total for each thread at most, and float64 rows for a root")
+    plan.n_panels = count_blocks(z.columns, width)
+    plan.band = max(1, min(<ptrdiff_t>BAND_PANELS, plan.n_panels // (6 * threads)))
+    plan.n_bands = count_blocks(plan.n_panels, plan.band)
     # The spare rows keep the panels out of each other's cache sets.
     plan.packed = elm_panels(NULL, (round_up(plan.slab_rows, 4) + 2) * width, 0, z.columns)
     plan.piece_bytes = SOURCE_ROWS * round_up(z.columns, 16) * z.item_size if source else 0
-    cdef ptrdiff_t head = round_up(sizeof(lane), 64), panels = count_panels(&plan) * plan.packed.stride * z.item_size
+    cdef ptrdiff_t head = round_up(sizeof(lane), 64), panels = plan.n_panels * plan.packed.stride * z.item_size
     cdef ptrdiff_t size = head + panels + threads * plan.piece_bytes + by_qr * 24 * width * (z.columns + width)
     size = round_up(size, 64) + GAP_BYTES * (n_lanes > 1)
     # One allocation, which malloc keeps for the next call: fresh pages cost more than a mid-sized sum does.
@@ -126,7 +129,7 @@ cdef add_rows(matrix z, row_source *source, totals, bint by_qr):
     with nogil:
         while threads > 1 and next_slab(&plan):
             runtime.run(pack_rows, &plan, count_blocks(plan.packed.rows, SOURCE_ROWS), threads)
-            runtime.run(add_panel, &plan, count_panels(&plan), threads)
+            runtime.run(add_band, &plan, plan.n_bands, threads)
         for index in range(count_blocks(longest, plan.slab_rows * plan.slabs_per_round) if threads == 1 else 0):
             runtime.run(advance_lane, lanes, n_lanes, n_lanes)
 
@@ -145,12 +148,6 @@ def add_columns(columns, list totals not None, precision):
     cdef row_source *source = <row_source *>PyCapsule_GetPointer(columns.source, "elm_row_source")
     cdef matrix z = matrix(<char *>source, source.rows, source.columns, 0, 4 if precision == "float32" else 8)
     add_rows(z, source, totals, precision == "root")
-
-
-cdef double *numbers_of(array, ptrdiff_t length) except NULL:
-    if not cnp.PyArray_Check(array):
-        raise TypeError("expected an array")
-    return vector_of(<cnp.ndarray>array, length)
 
 
 cdef class Innovation:

@@ -34,6 +34,8 @@ static const real EXP_TERMS[] = {
     2.5100472505694996e-08, 2.7620201591031547e-07, 2.7557268276905696e-06, 2.4801521057868204e-05,
     0.00019841269863171557, 0.0013888888917367081,  0.008333333333330039,   0.041666666666623824,
     0.16666666666666669,    0.5000000000000001,     1,                      1};
+static const real EXPM1_TERMS[] = {0.0013889063789935463, 0.00833347325437616, 0.04166666666358317,
+                                   0.16666666664199864, 0.5000000000000001, 1.0000000000000007};
 static const real SINE_TERMS[] = {
     2.7312868913092307e-15, -7.643957622560617e-13,  1.6058976915095007e-10, -2.505210761086116e-08,
     2.7557319219115013e-06, -0.00019841269841254795, 0.008333333333333316,   -0.16666666666666666, 1};
@@ -52,6 +54,7 @@ typedef uint32_t real_bits;
 #define LN2_LOW 0x1.7f7d1cp-20f
 static const real PI_PARTS[] = {3.140625f, 9.67502593994140625e-4f, 1.509957990978376432e-7f};
 static const real EXP_TERMS[] = {0.0013926251f, 0.0083632329f, 0.041666554f, 0.16666577f, 0.5f, 1, 1};
+static const real EXPM1_TERMS[] = {0.16666961f, 0.50001469f, 1};
 static const real SINE_TERMS[] = {2.6345196e-06f, -0.00019822666f, 0.0083332416f, -0.16666666f, 1};
 static const real ATANH_TERMS[] = {0.14790199f, 0.19994385f, 0.33333343f, 1};
 #define INTRINSIC_SUFFIX ps
@@ -145,6 +148,29 @@ INLINE void polynomial(vec *out, const vec *x, int n, const real *terms, int n_t
 }
 
 /* exp for x <= EXP_HIGHEST. Results that would be subnormal are 0: they slow everything that reads them. */
+#if VECTOR_BYTES == 64 && defined(INTRINSIC)
+/* AVX-512 looks 2^(k/16) up in registers, which halves the polynomial. */
+static const real SIXTEENTHS[] = {
+    1.0, 1.0442737824274138, 1.0905077326652577, 1.1387886347566916,
+    1.189207115002721, 1.241857812073484, 1.2968395546510096, 1.3542555469368927,
+    1.4142135623730951, 1.4768261459394993, 1.5422108254079407, 1.6104903319492543,
+    1.681792830507429, 1.7562521603732995, 1.8340080864093424, 1.9152065613971474};
+
+INLINE void vexp(vec *x, int n) {
+    vec rounded[BATCH], whole[BATCH], rest[BATCH], series[BATCH];
+    EACH(i, n) {
+        rounded[i] = x[i] * (real)1.4426950408889634 + ROUNDER / 16;
+        whole[i] = rounded[i] - ROUNDER / 16;
+        rest[i] = x[i] - whole[i] * LN2_HIGH - whole[i] * LN2_LOW;
+    }
+    polynomial(series, rest, n, EXPM1_TERMS, COUNT(EXPM1_TERMS));
+    EACH(i, n) {
+        vec step = INTRINSIC(permutex2var)(load(SIXTEENTHS), (__m512i)rounded[i], load(SIXTEENTHS + 16 - LANES));
+        x[i] = INTRINSIC(maskz_scalef)(JOIN(INTRINSIC(cmp), _mask)(x[i], splat(EXP_LOWEST), _CMP_GE_OQ),
+                                       step * rest[i] * series[i] + step, whole[i]);
+    }
+}
+#else
 INLINE void vexp(vec *x, int n) {
     vec rounded[BATCH], rest[BATCH], power[BATCH];
     EACH(i, n) {
@@ -155,6 +181,7 @@ INLINE void vexp(vec *x, int n) {
     polynomial(power, rest, n, EXP_TERMS, COUNT(EXP_TERMS));
     EACH(i, n) x[i] = (vec)(((bits)power[i] + ((bits)rounded[i] << MANTISSA_BITS)) & (bits)(x[i] >= EXP_LOWEST));
 }
+#endif
 
 /* log for positive, normal x. */
 INLINE void vlog(vec *x, int n) {

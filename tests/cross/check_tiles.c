@@ -70,7 +70,7 @@ static void make_distances(int by_differences) {
         panel[0][j % PANEL] = (real)(by_differences ? -1 : -norm);
         panel[1 + INPUTS][j % PANEL] = -1;
     }
-    tiles->prepare(x[0], INPUTS, ROWS, origin, INPUTS, prepared, ROW_STRIDE);
+    tiles->prepare(x[0], INPUTS, ROWS, (elm_inputs){.count = INPUTS, .origin = origin}, prepared, ROW_STRIDE);
     for (int i = 0; i < ROWS; i++) tiles->prepare_waves(prepared[i], INPUTS, scales, SCALES);
     elm_product step = by_differences ? tiles->distances : tiles->product;
     step(prepared, ROW_STRIDE, ROWS, INPUTS + !by_differences, panels, DEPTH * PANEL, NODES, tile);

@@ -1,11 +1,20 @@
 """Inputs are float64 with contiguous rows. A layer's dtype is the precision that it computes in."""
 
 from collections.abc import Sequence
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from elmfast._types import Array
+
+class Scaling(Protocol):
+    """Given as `scale`, it makes a layer see (X - shift)·factor, which is never stored."""
+
+    @property
+    def shift(self) -> Array: ...
+    @property
+    def factor(self) -> Array: ...
 
 class Layer:
     @property
@@ -21,13 +30,14 @@ class Layer:
         row_scale: Array | None = None,
         column_scale: Array | None = None,
         lower_only: bool = False,
+        scale: Scaling | None = None,
     ) -> Array:
         """(H - shift)·row_scale·column_scale. With `lower_only`, entries above the diagonal are undefined."""
 
     def pack_coefficients(self, coefficients: Array) -> Array:
         """Lay out (nodes, targets) coefficients for `apply`."""
 
-    def apply(self, X: Array, packed: Array, negated_bias: Array | None = None) -> Array:
+    def apply(self, X: Array, packed: Array, negated_bias: Array | None = None, scale: Scaling | None = None) -> Array:
         """H·coefficients + bias, without building H."""
 
     def apply_symmetric(self, centers: Array, vectors: Array) -> Array:
@@ -46,7 +56,9 @@ class Columns:
     width: int
     is_float32: bool  # whether the layer is
 
-    def __init__(self, *plain: Array, layer: Layer | None = None, inputs: Array | None = None) -> None: ...
+    def __init__(
+        self, *plain: Array, layer: Layer | None = None, inputs: Array | None = None, scale: Scaling | None = None
+    ) -> None: ...
     def center(self, some_rows: range | Array, row_scale: Array | None) -> Array:
         """Return the mean of these rows. From then on each row is row_scale·[1, columns - mean]."""
 

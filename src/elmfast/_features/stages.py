@@ -53,8 +53,8 @@ class Dense(Stage):
     def layer(self) -> Layer:
         return dense_layer(self.weights, self.bias, self.activation, self.dtype)
 
-    def __call__(self, X: Array) -> Array:
-        return self.layer.columns(X)
+    def __call__(self, X: Array, scale: Scale | None = None) -> Array:
+        return self.layer.columns(X, scale=scale)
 
 
 class Radial(Stage):
@@ -75,8 +75,8 @@ class Radial(Stage):
     def layer(self) -> Layer:
         return radial_layer(self.centers, self.kernel, self.gammas, self.weights, self.center_gammas, self.dtype)
 
-    def __call__(self, X: Array) -> Array:
-        return self.layer.columns(X)
+    def __call__(self, X: Array, scale: Scale | None = None) -> Array:
+        return self.layer.columns(X, scale=scale)
 
 
 class Expansion(Stage):
@@ -90,19 +90,24 @@ class Expansion(Stage):
     def _packed(self) -> tuple[Array, Array]:
         return self.nodes.layer.pack_coefficients(self.coefficients), -self.bias
 
-    def __call__(self, X: Array) -> Array:
-        return self.nodes.layer.apply(X, *self._packed)
+    def __call__(self, X: Array, scale: Scale | None = None) -> Array:
+        return self.nodes.layer.apply(X, *self._packed, scale)
 
 
 class Chain(Stage):
-    """The stages in turn."""
+    """The stages in turn. A layer applies the `Scale` before it as it reads the rows, which saves a pass."""
 
     stages: tuple[Stage, ...] = ()
 
     def __call__(self, X: Array) -> Array:
+        scale = None
         for stage in self.stages:
-            X = stage(X)
-        return X
+            if isinstance(stage, (Expansion, Dense, Radial)):
+                X, scale = stage(X, scale), None
+            else:
+                X = X if scale is None else scale(X)
+                X, scale = (X, stage) if isinstance(stage, Scale) else (stage(X), None)
+        return X if scale is None else scale(X)
 
 
 class Sum(Stage):

@@ -93,5 +93,6 @@ def measure(columns: Columns, weights: Array | None, precision: Precision | None
 def measure_basis(basis: Basis, block: Block, precision: Precision | None = None) -> Statistics:
     """Of the basis's columns, then the targets."""
     links = () if basis.links is None else (basis.links(block.X),)
-    columns = Columns(*links, block.Y, layer=basis.nodes.layer, inputs=basis.inputs(block.X))
+    inputs, scale = basis.node_inputs(block.X)
+    columns = Columns(*links, block.Y, layer=basis.nodes.layer, inputs=inputs, scale=scale)
     return measure(columns, block.weights, precision)
