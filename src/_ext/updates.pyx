@@ -31,7 +31,7 @@ cdef extern from "rank_updates.h" nogil:
 
 
 cdef enum:
-    GRAM_ROWS = 384
+    GRAM_ROWS = 384  # a Gram matrix with more columns than this leaves the cache, and takes twice as many at once
     QR_ROWS = 192
     BAND_PANELS = 4  # stay in the second-level cache
     GAP_BYTES = 1 << 14  # between lanes, against prefetchers
@@ -96,7 +96,7 @@ cdef add_rows(matrix z, row_source *source, totals, bint by_qr):
     cdef lane plan
     plan.kernels, plan.source, plan.z, plan.by_qr = rank_updates_tables[runtime.isa][z.item_size == 4], source, z, by_qr
     cdef ptrdiff_t width = plan.kernels.panel_width, longest = count_blocks(z.rows, max(n_lanes, 1))
-    plan.slab_rows = min(QR_ROWS if by_qr else GRAM_ROWS, max(longest, 1))
+    plan.slab_rows = min(QR_ROWS if by_qr else GRAM_ROWS * (1 + (z.columns > GRAM_ROWS)), max(longest, 1))
     plan.slabs_per_round = 1 + <ptrdiff_t>(ROUND_WORK / (plan.slab_rows * (z.columns + 16.0) ** 2))
     if n_lanes == 1 and not by_qr:
         threads = min(threads_for(plan.slab_rows * z.columns ** 2.0 / 32), source.n_workers if source else INT_MAX)
