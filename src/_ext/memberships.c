@@ -15,6 +15,7 @@ static void gather(const double *x, ptrdiff_t stride, ptrdiff_t rows, ptrdiff_t 
     ptrdiff_t i = 0;
     for (; i + LANES <= rows; i += LANES)
         for (ptrdiff_t j = 0; j < columns; j++) {
+            __builtin_prefetch(x + (i + ELM_LINE) * stride + j * LANES, 0, 2); /* the next tile */
             vec values = {0};
             EACH(lane, LANES) values[lane] = x[(i + lane) * stride + j];
             store(AT(lines, j, i, 0), values);
