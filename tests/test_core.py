@@ -7,6 +7,7 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import reduce
 
 import numpy as np
 import pytest
@@ -20,6 +21,7 @@ from elmfast import reference
 from elmfast._ext import linalg, runtime
 from elmfast._ext.columns import all_finite, summarise
 from elmfast._ext.layers import dense_layer, evaluate, radial_layer, rescale
+from elmfast._features.stages import Dense, Expansion, Radial, Scale, Squash, chain
 from elmfast._threads import blas_libraries, use_threads
 
 # (rows, inputs, nodes), on both sides of the edges of vectors, panels and tiles.
@@ -121,6 +123,23 @@ def test_columns_are_scaled_and_stay_inside_their_output(isa, rng):
         assert_allclose(counted(inside), counted(expected), atol=1e-12)
         inside[:] = 7
         assert (frame == 7).all()
+
+
+@pytest.mark.parametrize("n_rows", [1, 49, 1001])
+def test_a_chain_equals_its_stages_one_by_one(isa, rng, n_rows):
+    for _ in range(40):
+        width = int(rng.integers(1, 20))
+        X, stages = rng.normal(size=(n_rows, width + 2))[:, :width], []
+        for kind in rng.integers(5, size=rng.integers(1, 7)):
+            n_nodes = int(rng.choice([1, 7, 33, 150]))
+            dense = Dense(rng.normal(size=(width, n_nodes)) / width, rng.normal(size=n_nodes), "tanh")
+            radial = Radial(rng.normal(size=(n_nodes, width)), np.array([1 / width]), np.ones(1))
+            expansion = Expansion(dense, rng.normal(size=(n_nodes, 2)), np.ones(2))
+            choices = Scale(*rng.normal(size=(2, width))), Squash(np.ones(width, bool)), dense, radial, expansion
+            stages.append(choices[kind])
+            width = (width, width, n_nodes, n_nodes, 2)[kind]
+        with use_threads(2):
+            assert_allclose(chain(*stages)(X), reduce(lambda rows, stage: stage(rows), stages, X), atol=1e-12)
 
 
 def test_column_passes_match_numpy(isa, rng):

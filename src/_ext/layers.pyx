@@ -47,9 +47,11 @@ cdef struct layer:
     int n_scales
 
 
-# One pass over some rows. Each worker's scratch holds its prepared rows, then a tile, then its partial sums.
+# One pass over some rows. Each worker's scratch holds its prepared rows, a tile, its partial sums, and the earlier
+# layer's columns.
 cdef struct sweep:
     layer *nodes
+    sweep *earlier  # of the layer that makes this one's inputs from x, or NULL
     elm_inputs inputs
     matrix x, out, coefficients
     elm_destination to
@@ -59,7 +61,7 @@ cdef struct sweep:
     const double *row_weights
     ptrdiff_t task_rows, strip_rows
     char *scratch
-    ptrdiff_t scratch_stride, tile_offset, sums_offset
+    ptrdiff_t scratch_stride, tile_offset, sums_offset, codes_offset
 
 
 cdef char *aligned(cnp.ndarray buffer) noexcept:
@@ -76,7 +78,12 @@ cdef char *prepare_into(sweep *s, matrix x, char *prepared) noexcept nogil:
 
 
 cdef char *prepare_rows(sweep *s, matrix x, int worker) noexcept nogil:
-    return prepare_into(s, x, s.scratch + worker * s.scratch_stride)
+    cdef char *prepared = s.scratch + worker * s.scratch_stride
+    cdef ptrdiff_t d = s.inputs.count
+    if s.earlier:
+        store_tiles(s.earlier, x, d, elm_destination(prepared + s.codes_offset, d, False, NULL, NULL, NULL), worker)
+        x = matrix(prepared + s.codes_offset, x.rows, d, d, 8)
+    return prepare_into(s, x, prepared)
 
 
 cdef matrix tile_at(sweep *s, char *prepared, ptrdiff_t rows, ptrdiff_t column, ptrdiff_t end) noexcept nogil:
@@ -313,36 +320,48 @@ cdef class Layer:
             self.nodes.scales[r] = elm_scale(gamma, weight, exponent - 1)
             previous = gamma
 
-    cdef cnp.ndarray begin(self, sweep *s, cnp.ndarray X, ptrdiff_t n_targets, int *threads, scale=None,
-                           ptrdiff_t strip_rows=0, int n_workers=0):
-        """Fill in the sweep's input and scratch. The caller holds the returned buffer until the sweep ends."""
+    cdef tuple begin(self, sweep *s, cnp.ndarray X, ptrdiff_t n_targets, int *threads, tuple before=(),
+                     ptrdiff_t strip_rows=0, int n_workers=0):
+        """Fill in the sweep's input and scratch. The caller holds the result until the sweep ends."""
         cdef layer *nodes = &self.nodes
         if nodes.tiles == NULL:
             raise TypeError("use dense_layer or radial_layer")
-        s.nodes = nodes
-        s.x = doubles_of(X, nodes.n_inputs)
-        cdef ptrdiff_t rows = min(s.x.rows, TILE_ROWS), item_size = nodes.tiles.item_size
-        cdef double work = 2.0 * s.x.rows * (nodes.n_nodes + 8) * (nodes.row_stride + n_targets + 16)
-        threads[0] = n_workers or min(threads_for(work), max(1, count_blocks(s.x.rows, TILE_ROWS)))
+        cdef ptrdiff_t d = nodes.n_inputs, item_size = nodes.tiles.item_size, left = len(before)
+        scale = before[left - 1] if left and hasattr(before[left - 1], "shift") else None
+        left -= scale is not None
+        cdef Layer earlier = before[left - 1].layer if left else None
+        if left and (earlier is None or earlier.nodes.n_nodes != d):
+            raise ValueError("the layers do not match")
+        s.nodes, s.earlier, s.x = nodes, NULL, doubles_of(X, -1 if left else d)
+        cdef ptrdiff_t rows = min(s.x.rows, TILE_ROWS)
+        cdef double work = 2.0 * (nodes.n_nodes + 8) * (nodes.row_stride + n_targets + 16)
+        work += 2.0 * d * (s.x.columns + 16) if left else 0
+        threads[0] = n_workers or min(threads_for(s.x.rows * work), max(1, count_blocks(s.x.rows, TILE_ROWS)))
         s.tile_offset = round_up(rows * nodes.row_stride * item_size, 64)
         s.strip_rows = strip_rows
         s.sums_offset = s.tile_offset + ELM_SLACK + max(rows * TILE_BYTES,
                                                         strip_rows * round_up(nodes.n_nodes, 64) * item_size)
-        s.scratch_stride = s.sums_offset + round_up(rows * n_targets * item_size, 64) + GAP_BYTES
-        cdef ptrdiff_t d = nodes.n_inputs, head = 0 if scale is None else round_up(2 * d + ELM_SLACK // 8, 8)
+        s.codes_offset = s.sums_offset + round_up(rows * n_targets * item_size, 64)
+        s.scratch_stride = s.codes_offset + round_up(rows * d * 8 if left else 0, 64) + GAP_BYTES
+        # In front of the workers' scratch lie the scale, with slack, and the earlier layer's sweep.
+        cdef ptrdiff_t scale_size = 0 if scale is None else round_up(2 * d + ELM_SLACK // 8, 8)
+        cdef ptrdiff_t head = scale_size + round_up(sizeof(sweep), 64) // 8
         cdef cnp.ndarray scratch = new_matrix(1, head + (threads[0] * s.scratch_stride - GAP_BYTES) // 8 + 8)
-        cdef double *scaling = <double *>memset(aligned(scratch), 0, 8 * head)
-        s.inputs, s.scratch = elm_inputs(d, NULL, NULL, nodes.origin), <char *>(scaling + head)
+        cdef double *front = <double *>memset(aligned(scratch), 0, 8 * scale_size)
+        s.inputs, s.scratch = elm_inputs(d, NULL, NULL, nodes.origin), <char *>(front + head)
         if scale is not None:
-            s.inputs.shift = <double *>memcpy(scaling, numbers_of(scale.shift, d), 8 * d)
-            s.inputs.factor = <double *>memcpy(scaling + d, numbers_of(scale.factor, d), 8 * d)
-        return scratch
+            s.inputs.shift = <double *>memcpy(front, numbers_of(scale.shift, d), 8 * d)
+            s.inputs.factor = <double *>memcpy(front + d, numbers_of(scale.factor, d), 8 * d)
+        if not left:
+            return self, scratch
+        s.earlier = <sweep *>(front + scale_size)
+        return self, scratch, earlier.begin(s.earlier, X, 0, threads, before[:left - 1], 0, threads[0])
 
     def columns(self, cnp.ndarray X, cnp.ndarray out=None, *, shift=None, row_scale=None, column_scale=None,
-                bint lower_only=False, scale=None):
+                bint lower_only=False, tuple before not None=()):
         cdef sweep s
         cdef int threads
-        _scratch = self.begin(&s, X, 0, &threads, scale)
+        _scratch = self.begin(&s, X, 0, &threads, before)
         if out is None:
             out = new_matrix(s.x.rows, self.nodes.n_nodes)
         s.to = destination(out, s.x.rows, self.nodes.n_nodes, shift, row_scale, column_scale)
@@ -363,12 +382,12 @@ cdef class Layer:
             raise ValueError("the coefficients were not packed for this layer")
         return m
 
-    def apply(self, cnp.ndarray X, cnp.ndarray packed, cnp.ndarray negated_bias=None, scale=None):
+    def apply(self, cnp.ndarray X, cnp.ndarray packed, cnp.ndarray negated_bias=None, tuple before not None=()):
         cdef sweep s
         cdef int threads
         s.coefficients = self.coefficients_of(packed)
         cdef ptrdiff_t n_targets = s.coefficients.rows
-        _scratch = self.begin(&s, X, n_targets, &threads, scale)
+        _scratch = self.begin(&s, X, n_targets, &threads, before)
         out = new_matrix(s.x.rows, n_targets)
         s.to = destination(out, s.x.rows, n_targets, negated_bias, None, None)
         run(apply_rows, &s, count_blocks(s.x.rows, TILE_ROWS), threads)
@@ -394,7 +413,7 @@ cdef class Layer:
         cdef int threads
         s.coefficients, s.out = self.coefficients_of(packed), matrix_of(errors, True)
         cdef ptrdiff_t n_targets = s.coefficients.rows, fitting = STRIP_BYTES // (8 * s.coefficients.columns)
-        _scratch = self.begin(&s, X, n_targets, &threads, None,
+        _scratch = self.begin(&s, X, n_targets, &threads, (),
                               TILE_ROWS if n_targets > FEW_TARGETS else min(round_up(fitting + 1, 12), TILE_ROWS))
         if not s.coefficients.item_size == s.out.item_size == 8 or (s.out.rows, s.out.columns) != (s.x.rows, n_targets):
             raise ValueError("expected a float64 layer, and float64 errors for each row and target")

@@ -43,7 +43,7 @@ cdef class Columns:
     cdef readonly bint is_float32
     cdef tuple held, centering
 
-    def __cinit__(self, *plain, Layer layer=None, cnp.ndarray inputs=None, scale=None):
+    def __cinit__(self, *plain, Layer layer=None, cnp.ndarray inputs=None, tuple before not None=()):
         cdef side_by_side *c = &self.state
         cdef int index, n_workers = runtime.thread_limit()
         if not 0 < len(plain) <= MOST_PARTS:
@@ -54,12 +54,12 @@ cdef class Columns:
             self.width += c.parts[index].columns
         scratch = None
         if layer is not None:
-            scratch = layer.begin(&c.hidden, inputs, 0, &n_workers, scale, 0, n_workers)
+            scratch = layer.begin(&c.hidden, inputs, 0, &n_workers, before, 0, n_workers)
             self.width += layer.nodes.n_nodes
             self.is_float32 = layer.nodes.tiles.item_size == 4
         if c.parts[c.n_parts - 1].rows != self.n_rows or (layer is not None and c.hidden.x.rows != self.n_rows):
             raise ValueError("expected the same rows in every array")
-        self.held = (plain, layer, inputs, scratch)
+        self.held = (plain, inputs, scratch)
         self.rows = row_source(fill_rows, c, self.n_rows, self.width, n_workers)
         self.source = PyCapsule_New(&self.rows, "elm_row_source", NULL)
 

@@ -92,7 +92,7 @@ cdef void advance_lane(void *context, ptrdiff_t index, int _worker) noexcept nog
 
 cdef add_rows(matrix z, row_source *source, totals, bint by_qr):
     """Each total gets one lane of the rows, on its own thread. Several threads may share a lone Gram matrix."""
-    cdef int n_lanes = len(totals), threads = 1, index
+    cdef int n_lanes = len(totals), threads = 1, index, _round
     cdef lane plan
     plan.kernels, plan.source, plan.z, plan.by_qr = rank_updates_tables[runtime.isa][z.item_size == 4], source, z, by_qr
     cdef ptrdiff_t width = plan.kernels.panel_width, longest = count_blocks(z.rows, max(n_lanes, 1))
@@ -130,7 +130,7 @@ cdef add_rows(matrix z, row_source *source, totals, bint by_qr):
         while threads > 1 and next_slab(&plan):
             runtime.run(pack_rows, &plan, count_blocks(plan.packed.rows, SOURCE_ROWS), threads)
             runtime.run(add_band, &plan, plan.n_bands, threads)
-        for index in range(count_blocks(longest, plan.slab_rows * plan.slabs_per_round) if threads == 1 else 0):
+        for _round in range(count_blocks(longest, plan.slab_rows * plan.slabs_per_round) if threads == 1 else 0):
             runtime.run(advance_lane, lanes, n_lanes, n_lanes)
 
 

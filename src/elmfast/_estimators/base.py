@@ -13,7 +13,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import validate_data
 
 from elmfast._data.rows import Rows, TableRows, stack_rows
-from elmfast._data.tables import Table, in_memory, is_dask, read_sample_weight
+from elmfast._data.tables import BLOCK_BYTES, Table, in_memory, is_dask, read_sample_weight
 from elmfast._estimators.parameters import RULES, Rule, check_parameter
 from elmfast._ext.columns import all_finite
 from elmfast._features.stages import Stage
@@ -146,12 +146,12 @@ class Estimator(BaseEstimator):
         return table.map_lazily(function)
 
     def _is_plain(self, X: Any) -> bool:
-        """Whether X is a few rows that would pass every check unchanged."""
+        """Whether X is one block of rows that would pass every check unchanged."""
         return (
             type(X) is np.ndarray
             and X.ndim == 2
             and X.dtype == np.float64
-            and 0 < len(X) <= _FEW_ROWS
+            and 0 < X.nbytes <= BLOCK_BYTES
             and X.shape[1] == self.n_features_in_
             and X.flags.c_contiguous
             and X.flags.aligned
@@ -161,15 +161,18 @@ class Estimator(BaseEstimator):
 
     def _apply(self, function: Callable[[Array], Array], X: Any) -> Array:
         """Run a function of raw float64 rows over X, block by block, and lazily for Dask. The model must be fitted."""
-        if self._is_plain(X):
+        if not self._is_plain(X):
+            if self._accepts_dask(X):
+                return self._apply_lazily(function, X)
+            table = self._input_table(X)
+            if table.shape[0] > _FEW_ROWS:
+                with use_threads(self.n_threads):
+                    return stack_rows(lambda which: function(table.read(which)), *table.shape)
+            X = table.read(slice(None))
+        if len(X) <= _FEW_ROWS:
             return function(X)
-        if self._accepts_dask(X):
-            return self._apply_lazily(function, X)
-        table = self._input_table(X)
-        if table.shape[0] <= _FEW_ROWS:
-            return function(table.read(slice(None)))
         with use_threads(self.n_threads):
-            return stack_rows(lambda which: function(table.read(which)), *table.shape)
+            return function(X)
 
     def _outputs(self, X: Any) -> Array:
         self._require_fitted()

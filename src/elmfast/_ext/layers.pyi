@@ -1,20 +1,25 @@
 """Inputs are float64 with contiguous rows. A layer's dtype is the precision that it computes in."""
 
 from collections.abc import Sequence
-from typing import Protocol
+from typing import Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from elmfast._types import Array
 
-class Scaling(Protocol):
-    """Given as `scale`, it makes a layer see (X - shift)·factor, which is never stored."""
-
+class _Scaling(Protocol):
     @property
     def shift(self) -> Array: ...
     @property
     def factor(self) -> Array: ...
+
+class _Nodes(Protocol):
+    @property
+    def layer(self) -> Layer: ...
+
+# What the rows pass through on their way into a layer, a tile at a time. No scaling may follow another.
+_Before: TypeAlias = tuple[_Scaling | _Nodes, ...]
 
 class Layer:
     @property
@@ -30,14 +35,14 @@ class Layer:
         row_scale: Array | None = None,
         column_scale: Array | None = None,
         lower_only: bool = False,
-        scale: Scaling | None = None,
+        before: _Before = (),
     ) -> Array:
         """(H - shift)·row_scale·column_scale. With `lower_only`, entries above the diagonal are undefined."""
 
     def pack_coefficients(self, coefficients: Array) -> Array:
         """Lay out (nodes, targets) coefficients for `apply`."""
 
-    def apply(self, X: Array, packed: Array, negated_bias: Array | None = None, scale: Scaling | None = None) -> Array:
+    def apply(self, X: Array, packed: Array, negated_bias: Array | None = None, before: _Before = ()) -> Array:
         """H·coefficients + bias, without building H."""
 
     def apply_symmetric(self, centers: Array, vectors: Array) -> Array:
@@ -57,7 +62,7 @@ class Columns:
     is_float32: bool  # whether the layer is
 
     def __init__(
-        self, *plain: Array, layer: Layer | None = None, inputs: Array | None = None, scale: Scaling | None = None
+        self, *plain: Array, layer: Layer | None = None, inputs: Array | None = None, before: _Before = ()
     ) -> None: ...
     def center(self, some_rows: range | Array, row_scale: Array | None) -> Array:
         """Return the mean of these rows. From then on each row is row_scale·[1, columns - mean]."""

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from elmfast._features.stages import Dense, Expansion, Radial, Scale, Stage, Sum, chain
+from elmfast._features.stages import Dense, Expansion, Radial, Stage, Sum, chain
 from elmfast._records import Record
 from elmfast._types import Array
 
@@ -17,12 +17,8 @@ class Basis(Record):
     def n_columns(self, n_inputs: int) -> int:
         return self.nodes.n_nodes + (0 if self.links is None else n_inputs)
 
-    def node_inputs(self, X: Array) -> tuple[Array, Scale | None]:
-        """Rows for the nodes, and the scale that is left for the nodes to apply."""
-        return (X, self.inputs) if isinstance(self.inputs, Scale) else (self.inputs(X), None)
-
     def columns(self, X: Array) -> Array:
-        hidden = self.nodes(*self.node_inputs(X))
+        hidden = self.nodes(*chain(self.inputs).defer(X))
         return hidden if self.links is None else np.hstack([hidden, self.links(X)])
 
     def model(self, coefficients: Array, intercept: Array) -> Stage:

@@ -4,12 +4,15 @@ Predicting, saving and ONNX export are written per stage, never per estimator.
 """
 
 from functools import cached_property
+from typing import TypeAlias
 
 import numpy as np
 
 from elmfast._ext.layers import Layer, dense_layer, evaluate, radial_layer, rescale
 from elmfast._records import Record
 from elmfast._types import Array
+
+Deferred: TypeAlias = "tuple[Scale | Dense, ...]"
 
 
 class Stage(Record):
@@ -53,8 +56,8 @@ class Dense(Stage):
     def layer(self) -> Layer:
         return dense_layer(self.weights, self.bias, self.activation, self.dtype)
 
-    def __call__(self, X: Array, scale: Scale | None = None) -> Array:
-        return self.layer.columns(X, scale=scale)
+    def __call__(self, X: Array, before: Deferred = ()) -> Array:
+        return self.layer.columns(X, before=before)
 
 
 class Radial(Stage):
@@ -75,8 +78,8 @@ class Radial(Stage):
     def layer(self) -> Layer:
         return radial_layer(self.centers, self.kernel, self.gammas, self.weights, self.center_gammas, self.dtype)
 
-    def __call__(self, X: Array, scale: Scale | None = None) -> Array:
-        return self.layer.columns(X, scale=scale)
+    def __call__(self, X: Array, before: Deferred = ()) -> Array:
+        return self.layer.columns(X, before=before)
 
 
 class Expansion(Stage):
@@ -90,24 +93,38 @@ class Expansion(Stage):
     def _packed(self) -> tuple[Array, Array]:
         return self.nodes.layer.pack_coefficients(self.coefficients), -self.bias
 
-    def __call__(self, X: Array, scale: Scale | None = None) -> Array:
-        return self.nodes.layer.apply(X, *self._packed, scale)
+    def __call__(self, X: Array, before: Deferred = ()) -> Array:
+        return self.nodes.layer.apply(X, *self._packed, before)
 
 
 class Chain(Stage):
-    """The stages in turn. A layer applies the `Scale` before it as it reads the rows, which saves a pass."""
+    """The stages in turn. Scales and dense layers run inside the layer after them, so their output is never stored."""
 
     stages: tuple[Stage, ...] = ()
 
     def __call__(self, X: Array) -> Array:
-        scale = None
+        return _run(*self.defer(X))
+
+    def defer(self, X: Array) -> tuple[Array, Deferred]:
+        """Run all but the stages at the end that a following layer can take over."""
+        deferred: Deferred = ()
         for stage in self.stages:
-            if isinstance(stage, (Expansion, Dense, Radial)):
-                X, scale = stage(X, scale), None
+            if isinstance(stage, Scale) and deferred and isinstance(deferred[-1], Scale):
+                X, deferred = _run(X, deferred), (stage,)
+            elif isinstance(stage, (Scale, Dense)):
+                deferred += (stage,)
+            elif isinstance(stage, (Expansion, Radial)):
+                X, deferred = stage(X, deferred), ()
             else:
-                X = X if scale is None else scale(X)
-                X, scale = (X, stage) if isinstance(stage, Scale) else (stage(X), None)
-        return X if scale is None else scale(X)
+                X, deferred = stage(_run(X, deferred)), ()
+        return X, deferred
+
+
+def _run(X: Array, deferred: Deferred) -> Array:
+    if not deferred:
+        return X
+    last, before = deferred[-1], deferred[:-1]
+    return last(X, before) if isinstance(last, Dense) else last(_run(X, before))
 
 
 class Sum(Stage):
@@ -124,4 +141,7 @@ class Sum(Stage):
 
 def chain(*stages: Stage) -> Chain:
     """A flat chain."""
-    return Chain(tuple(inner for stage in stages for inner in (stage.stages if isinstance(stage, Chain) else (stage,))))
+    flat: tuple[Stage, ...] = ()
+    for stage in stages:
+        flat += stage.stages if isinstance(stage, Chain) else (stage,)
+    return Chain(flat)

@@ -11,6 +11,7 @@ from elmfast._ext.layers import Columns
 from elmfast._ext.runtime import thread_limit
 from elmfast._ext.updates import absorb, add_columns, add_gram
 from elmfast._features.basis import Basis
+from elmfast._features.stages import chain
 from elmfast._memory import fits_in_memory
 from elmfast._records import Record
 from elmfast._solvers.roots import add_root
@@ -93,6 +94,6 @@ def measure(columns: Columns, weights: Array | None, precision: Precision | None
 def measure_basis(basis: Basis, block: Block, precision: Precision | None = None) -> Statistics:
     """Of the basis's columns, then the targets."""
     links = () if basis.links is None else (basis.links(block.X),)
-    inputs, scale = basis.node_inputs(block.X)
-    columns = Columns(*links, block.Y, layer=basis.nodes.layer, inputs=inputs, scale=scale)
+    inputs, before = chain(basis.inputs).defer(block.X)
+    columns = Columns(*links, block.Y, layer=basis.nodes.layer, inputs=inputs, before=before)
     return measure(columns, block.weights, precision)
