@@ -25,8 +25,9 @@ cdef struct matrix:
 
 
 # Rows that are made on demand, at most SOURCE_ROWS at a time, by any of `n_workers` threads at once.
+# They go to panels like `out`, which lie `panel_stride` items apart.
 cdef struct row_source:
-    void (*fill)(void *context, ptrdiff_t first, matrix out, int worker) noexcept nogil
+    void (*fill)(void *context, ptrdiff_t first, matrix out, ptrdiff_t panel_stride, int worker) noexcept nogil
     void *context
     ptrdiff_t rows, columns
     int n_workers

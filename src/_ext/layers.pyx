@@ -64,6 +64,10 @@ cdef struct sweep:
     ptrdiff_t scratch_stride, tile_offset, sums_offset, codes_offset
 
 
+cdef inline elm_destination into(matrix out, ptrdiff_t panel_stride=0) noexcept nogil:
+    return elm_destination(out.data, out.stride, out.item_size == 4, NULL, NULL, NULL, panel_stride, 0)
+
+
 cdef char *aligned(cnp.ndarray buffer) noexcept:
     return <char *>round_up(<ptrdiff_t>cnp.PyArray_DATA(buffer), 64)
 
@@ -80,10 +84,10 @@ cdef char *prepare_into(sweep *s, matrix x, char *prepared) noexcept nogil:
 cdef char *prepare_rows(sweep *s, matrix x, int worker) noexcept nogil:
     cdef char *prepared = s.scratch + worker * s.scratch_stride
     cdef ptrdiff_t d = s.inputs.count
+    cdef matrix codes = matrix(prepared + s.codes_offset, x.rows, d, d, 8)
     if s.earlier:
-        store_tiles(s.earlier, x, d, elm_destination(prepared + s.codes_offset, d, False, NULL, NULL, NULL), worker)
-        x = matrix(prepared + s.codes_offset, x.rows, d, d, 8)
-    return prepare_into(s, x, prepared)
+        store_tiles(s.earlier, x, d, into(codes), worker)
+    return prepare_into(s, codes if s.earlier else x, prepared)
 
 
 cdef matrix tile_at(sweep *s, char *prepared, ptrdiff_t rows, ptrdiff_t column, ptrdiff_t end) noexcept nogil:
@@ -113,7 +117,8 @@ cdef matrix make_tile(sweep *s, char *prepared, ptrdiff_t rows, ptrdiff_t column
 
 
 cdef elm_destination moved(elm_destination to, ptrdiff_t row, ptrdiff_t column) noexcept nogil:
-    to.data = <char *>to.data + (row * to.stride + column) * (4 if to.is_float32 else 8)
+    to.data = <char *>to.data + (row * to.stride + (0 if to.panel_stride else column)) * (4 if to.is_float32 else 8)
+    to.first_column += column
     if to.shift:
         to.shift += column
     if to.row_scale:
@@ -129,7 +134,7 @@ cdef elm_destination destination(cnp.ndarray out, ptrdiff_t rows, ptrdiff_t colu
     if m.rows != rows or m.columns != columns:
         raise ValueError(f"expected an output of shape {(rows, columns)}")
     return elm_destination(m.data, m.stride, m.item_size == 4, vector_of(shift, columns), vector_of(row_scale, rows),
-                           vector_of(column_scale, columns))
+                           vector_of(column_scale, columns), 0, 0)
 
 
 cdef void store_tiles(sweep *s, matrix x, ptrdiff_t end, elm_destination out, int worker) noexcept nogil:
@@ -291,7 +296,7 @@ cdef class Layer:
         cdef layer *nodes = &self.nodes
         cdef matrix w = doubles_of(weights)
         nodes.tiles = tiles_tables[runtime.isa][<bint>(np.dtype(dtype) == np.float32)]
-        cdef ptrdiff_t panel = nodes.tiles.panel_width, item_size = nodes.tiles.item_size, p
+        cdef ptrdiff_t panel = nodes.tiles.panel_width, item_size = nodes.tiles.item_size
         nodes.product = nodes.tiles.product
         nodes.n_inputs = nodes.depth = n_inputs
         nodes.n_nodes = w.columns
@@ -300,11 +305,8 @@ cdef class Layer:
         nodes.row_stride = w.rows + (ELM_SLACK // item_size if nodes.function == WAVELETS else 0)
         self.panels = np.zeros(round_up(w.columns, panel) * w.rows * item_size + 64, np.uint8)
         nodes.panels = aligned(self.panels)
-        cdef elm_destination to = elm_destination(NULL, panel, item_size == 4, NULL, NULL, NULL)
-        for p in range(count_blocks(w.columns, panel)):
-            to.data = nodes.panels + p * nodes.panel_stride * item_size
-            tiles_tables[runtime.isa][0].store(<double *>w.data + p * panel, w.rows, w.stride,
-                                               min(panel, w.columns - p * panel), &to)
+        cdef elm_destination to = into(matrix(nodes.panels, w.rows, panel, panel, item_size), nodes.panel_stride)
+        tiles_tables[runtime.isa][0].store(w.data, w.rows, w.stride, w.columns, &to)
 
     cdef set_scales(self, gammas, weights):
         self.nodes.n_scales = len(gammas)

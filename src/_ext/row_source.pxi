@@ -13,9 +13,9 @@ cdef struct side_by_side:
     const double *row_scale
 
 
-cdef void fill_rows(void *context, ptrdiff_t first, matrix out, int worker) noexcept nogil:
+cdef void fill_rows(void *context, ptrdiff_t first, matrix out, ptrdiff_t panel_stride, int worker) noexcept nogil:
     cdef side_by_side *c = <side_by_side *>context
-    cdef elm_destination to = elm_destination(out.data, out.stride, out.item_size == 4, NULL, NULL, NULL)
+    cdef elm_destination to = into(out, panel_stride)
     cdef double one = 1
     cdef matrix plain
     cdef int index
@@ -73,7 +73,7 @@ cdef class Columns:
         for index in some_rows:
             if not 0 <= index < self.n_rows:
                 raise IndexError("no such row")
-            fill_rows(&self.state, index, matrix_of(row), 0)
+            fill_rows(&self.state, index, matrix_of(row), 0, 0)
             for j in range(self.width):
                 mean[j] += values[j]
         for j in range(self.width):

@@ -298,8 +298,18 @@ INLINE void store_as(int as_float32, const real *tile, ptrdiff_t rows, ptrdiff_t
 }
 
 static void store_tile(const void *tile, ptrdiff_t rows, ptrdiff_t width, ptrdiff_t columns, const elm_destination *to) {
-    if (to->is_float32) store_as(1, tile, rows, width, columns, *to);
-    else store_as(0, tile, rows, width, columns, *to);
+    for (ptrdiff_t j = 0, count = columns; j < columns; j += count) {
+        elm_destination piece = *to;
+        if (to->panel_stride) {
+            ptrdiff_t panel = (to->first_column + j) / to->stride, within = (to->first_column + j) % to->stride;
+            count = to->stride - within < columns - j ? to->stride - within : columns - j;
+            piece.data = (char *)to->data + (panel * to->panel_stride + within) * (to->is_float32 ? 4 : 8);
+            if (piece.shift) piece.shift += j;
+            if (piece.column_scale) piece.column_scale += j;
+        }
+        if (to->is_float32) store_as(1, (const real *)tile + j, rows, width, count, piece);
+        else store_as(0, (const real *)tile + j, rows, width, count, piece);
+    }
 }
 
 const elm_tiles TABLE(tiles) = {

@@ -29,12 +29,14 @@ typedef struct {
     const double *shift, *factor, *origin;
 } elm_inputs;
 
-/* out[i][j] = (tile[i][j] - shift[j]) * row_scale[i] * column_scale[j]; a NULL array is left out. */
+/* out[i][j] = (tile[i][j] - shift[j]) * row_scale[i] * column_scale[j]; a NULL array is left out.
+ * With a `panel_stride`, the output is cut into panels of `stride` columns, and j counts from their `first_column`. */
 typedef struct {
     void *data;
     ptrdiff_t stride;
     int is_float32;
     const double *shift, *row_scale, *column_scale;
+    ptrdiff_t panel_stride, first_column;
 } elm_destination;
 
 typedef void (*elm_product)(const void *prepared, ptrdiff_t row_stride, ptrdiff_t rows, ptrdiff_t depth,

@@ -32,6 +32,7 @@ cdef extern from "tiles.h" nogil:
         const double *shift
         const double *row_scale
         const double *column_scale
+        ptrdiff_t panel_stride, first_column
 
     ctypedef void (*elm_product)(const void *, ptrdiff_t, ptrdiff_t, ptrdiff_t, const void *, ptrdiff_t, ptrdiff_t,
                                  void *) noexcept nogil

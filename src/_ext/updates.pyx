@@ -5,7 +5,7 @@ from cpython.pycapsule cimport PyCapsule_GetPointer
 from libc.limits cimport INT_MAX
 from libc.math cimport sqrt
 from libc.stddef cimport ptrdiff_t
-from libc.string cimport memcpy
+from libc.string cimport memcpy, memset
 
 from common cimport (SOURCE_ROWS, count_blocks, doubles_of, import_runtime, matrix, matrix_of, new_matrix,
                      numbers_of, part, round_up, row_source, runtime, threads_for, vector_of)
@@ -45,12 +45,11 @@ cdef struct lane:
     row_source *source  # NULL when `z` holds the rows
     matrix z, out
     bint by_qr
-    ptrdiff_t first, stop, slab_rows, slabs_per_round, piece_bytes
+    ptrdiff_t first, stop, slab_rows, slabs_per_round
     ptrdiff_t n_panels, band, n_bands
     int first_worker
     elm_panels packed
     char *scratch
-    char *pieces  # for the source's rows, one for each thread of the lane
 
 
 cdef bint next_slab(lane *u) noexcept nogil:
@@ -61,12 +60,13 @@ cdef bint next_slab(lane *u) noexcept nogil:
 
 cdef void pack_rows(void *context, ptrdiff_t index, int worker) noexcept nogil:
     cdef lane *u = <lane *>context
-    cdef ptrdiff_t row = index * SOURCE_ROWS
-    cdef matrix rows = part(u.z, u.first + row, min(SOURCE_ROWS, u.packed.rows - row), 0, u.z.columns)
+    cdef ptrdiff_t row = index * SOURCE_ROWS, width = u.kernels.panel_width
+    cdef matrix panel = matrix(<char *>u.packed.data, u.packed.rows, width, width, u.z.item_size)
+    cdef matrix rows = part(panel, row, SOURCE_ROWS, 0, width)
     if u.source:
-        rows.data, rows.stride = u.pieces + worker * u.piece_bytes, round_up(u.z.columns, 16)
-        u.source.fill(u.source.context, u.first + row, rows, u.first_worker + worker)
-    u.kernels.pack(rows.data, rows.stride, row, rows.rows, &u.packed)
+        u.source.fill(u.source.context, u.first + row, rows, u.packed.stride, u.first_worker + worker)
+    else:
+        u.kernels.pack(part(u.z, u.first + row, 1, 0, 1).data, u.z.stride, row, rows.rows, &u.packed)
 
 
 cdef void add_band(void *context, ptrdiff_t index, int _worker) noexcept nogil:
@@ -107,9 +107,8 @@ cdef add_rows(matrix z, row_source *source, totals, bint by_qr):
     plan.n_bands = count_blocks(plan.n_panels, plan.band)
     # The spare rows keep the panels out of each other's cache sets.
     plan.packed = elm_panels(NULL, (round_up(plan.slab_rows, 4) + 2) * width, 0, z.columns)
-    plan.piece_bytes = SOURCE_ROWS * round_up(z.columns, 16) * z.item_size if source else 0
-    cdef ptrdiff_t head = round_up(sizeof(lane), 64), panels = plan.n_panels * plan.packed.stride * z.item_size
-    cdef ptrdiff_t size = head + panels + threads * plan.piece_bytes + by_qr * 24 * width * (z.columns + width)
+    cdef ptrdiff_t head = round_up(sizeof(lane), 64), panel_bytes = plan.packed.stride * z.item_size
+    cdef ptrdiff_t size = head + plan.n_panels * panel_bytes + by_qr * 24 * width * (z.columns + width)
     size = round_up(size, 64) + GAP_BYTES * (n_lanes > 1)
     # One allocation, which malloc keeps for the next call: fresh pages cost more than a mid-sized sum does.
     cdef cnp.ndarray buffer = new_matrix(1, n_lanes * (size // 8 + 1) + 8)
@@ -121,8 +120,10 @@ cdef add_rows(matrix z, row_source *source, totals, bint by_qr):
                 or not (by_qr or plan.out.rows == z.columns)):
             raise ValueError("the rows and the triangle do not match")
         plan.first, plan.stop = z.rows * index // n_lanes, z.rows * (index + 1) // n_lanes
-        plan.first_worker, plan.packed.data, plan.pieces = index, start + head, start + head + panels
-        plan.scratch = plan.pieces + threads * plan.piece_bytes
+        plan.first_worker, plan.packed.data = index, start + head
+        plan.scratch = start + head + plan.n_panels * panel_bytes
+        if source and plan.n_panels:  # it leaves the last panel's padding alone
+            memset(plan.scratch - panel_bytes, 0, panel_bytes)
         lanes[index] = <lane *>start
         lanes[index][0] = plan
         start += size
@@ -146,7 +147,7 @@ def absorb(cnp.ndarray Z, cnp.ndarray R):
 
 def add_columns(columns, list totals not None, precision):
     cdef row_source *source = <row_source *>PyCapsule_GetPointer(columns.source, "elm_row_source")
-    cdef matrix z = matrix(<char *>source, source.rows, source.columns, 0, 4 if precision == "float32" else 8)
+    cdef matrix z = matrix(NULL, source.rows, source.columns, 0, 4 if precision == "float32" else 8)
     add_rows(z, source, totals, precision == "root")
 
 
