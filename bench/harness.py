@@ -59,9 +59,9 @@ def traced(call):
 
 
 def plan(seconds, budget=BUDGET_SECONDS):
-    """(rounds, calls in a round) for a call of about this length."""
+    """(rounds, calls in a round) for a call of about this length. On a virtual machine, fresh pages slow several."""
     calls = max(1, int(SHORTEST_ROUND_SECONDS / seconds))
-    return int(np.clip(budget / (calls * seconds), 1 if seconds > budget else 2, 30)), calls
+    return int(np.clip(budget / (calls * seconds), 2 if seconds > budget else 6, 30)), calls
 
 
 def best_time(call, budget=BUDGET_SECONDS):

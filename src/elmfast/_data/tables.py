@@ -92,10 +92,11 @@ class Table:
         if cells.dtype.kind not in "fiub":
             cells = _as_numbers(np.asarray(cells, object).reshape(self.shape), name, self.labels, first_row)
         self._cells = cells
-        self._checked = False
+        self._converted = False
+        self._finite_rows = 0  # how many leading rows have been checked: a fit reads them several times
         if 8 * self.shape[0] * self.shape[1] <= BLOCK_BYTES:
             self._cells = self.read(slice(None))
-            self._checked = True
+            self._converted = True
 
     def _pick_from_disk(self, indices: Indices) -> Array:
         """HDF5 is slow to select scattered rows, and fast to read the span around them."""
@@ -105,7 +106,7 @@ class Table:
 
     def read(self, which: slice | Indices) -> Array:
         """Rows by a slice, or by ascending indices. The result may be a view, so leave it unchanged."""
-        if self._checked:
+        if self._converted:
             return self._cells[which] if isinstance(which, slice) else self._cells.take(which, axis=0)
         scattered = hasattr(self._cells, "chunks") and isinstance(which, np.ndarray) and len(which)
         cells: Any = self._pick_from_disk(np.asarray(which)) if scattered else self._cells[which]
@@ -114,12 +115,15 @@ class Table:
         block = np.ascontiguousarray(cells, np.float64).reshape(-1, self.shape[1])
         if not block.flags.aligned:
             block = block.copy()
-        if not all_finite(block):
+        span = range(self.shape[0])[which] if isinstance(which, slice) else None
+        if (span is None or span.stop > self._finite_rows) and not all_finite(block):
             row, column = np.argwhere(~np.isfinite(block))[0]
             what = "NaN (a missing value)" if np.isnan(block[row, column]) else "infinity"
-            position = range(self.shape[0])[which][row] if isinstance(which, slice) else which[row]
+            position = np.asarray(which)[row] if span is None else span[row]
             place = _place(self.name, self.labels, self.shape, self.first_row + position, column)
             raise ValueError(f"Input contains {what} in {place}.")
+        if span is not None and span.step == 1 and span.start <= self._finite_rows:
+            self._finite_rows = max(self._finite_rows, span.stop)
         return block
 
 
