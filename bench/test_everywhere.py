@@ -339,6 +339,7 @@ LONG_FITS = {
 @pytest.mark.parametrize("family", LONG_FITS)
 def test_ctrl_c(record, family):
     X, y = make_rows(200_000, 10)
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
     ctrl_c = threading.Timer(1.0, os.kill, (os.getpid(), signal.SIGINT))
     with pytest.raises(KeyboardInterrupt):
         start = time.perf_counter()

@@ -161,8 +161,8 @@ def test_fit_never_holds_the_hidden_layer(alpha):
 def test_ctrl_c_ends_a_long_fit_and_keeps_the_earlier_model():
     X, y = make_rows(2_000_000, 1)
     model = given(700).fit(X[:50], y[:50])
-    before, timer = model.predict(X[:5]), threading.Timer(0.2, signal.raise_signal, [signal.SIGINT])
-    timer.start()
+    before, timer = model.predict(X[:5]), threading.Timer(0.05, signal.raise_signal, [signal.SIGINT])
     with pytest.raises(KeyboardInterrupt):
+        timer.start()
         model.fit(X, y)
     assert_allclose(model.predict(X[:5]), before, rtol=0)

@@ -107,12 +107,13 @@ def test_a_failed_fit_leaves_the_earlier_model(name):
 @pytest.mark.skipif(sys.platform == "win32", reason="sends a signal")
 @each(ESTIMATORS)
 def test_ctrl_c_leaves_the_earlier_model(name):
-    model, (rows, values) = deepcopy(fitted(name)), draw(400_000)
-    ctrl_c = threading.Timer(0.05, os.kill, (os.getpid(), signal.SIGINT))
+    model, (rows, values) = deepcopy(fitted(name)), draw(1_000_000)
+    wider, values = np.tile(rows, 2), target(name, values)
+    ctrl_c = threading.Timer(0.02, os.kill, (os.getpid(), signal.SIGINT))
     with pytest.raises(KeyboardInterrupt):
         ctrl_c.start()
         try:
-            model.fit(np.tile(rows, 2), target(name, values))
+            model.fit(wider, values)
         finally:
             ctrl_c.cancel()
     assert_array_equal(outputs(model), outputs(fitted(name)))
