@@ -11,6 +11,7 @@ from sklearn.linear_model import Ridge
 from elmfast import ELMRegressor, VariableWeightedELMRegressor, reference
 from elmfast._data.rows import Block, TableRows
 from elmfast._ext.layers import Columns
+from elmfast._features.stages import Dense, Scale
 from elmfast._solvers.features import FeatureSolver
 from elmfast._solvers.statistics import measure
 from elmfast._threads import use_threads
@@ -166,3 +167,19 @@ def test_ctrl_c_ends_a_long_fit_and_keeps_the_earlier_model():
         timer.start()
         model.fit(X, y)
     assert_allclose(model.predict(X[:5]), before, rtol=0)
+
+
+@pytest.mark.parametrize("precision", ["float32", "float64", "root"])
+@pytest.mark.parametrize("n_threads", [1, 2, 5])
+def test_a_layers_sums_match_numpy_in_lanes_and_in_shared_bands(isa, n_threads, precision):
+    rng = np.random.default_rng(n_threads)
+    for n_rows, n_nodes in [(1, 1), (3001, 22), (2003, 131), (1601, 797)]:
+        X, Y, weights = rng.normal(size=(n_rows, 3)), rng.normal(size=(n_rows, 2)), rng.uniform(0, 2, n_rows)
+        nodes = Dense(rng.normal(size=(3, n_nodes)), rng.normal(size=n_nodes), "tanh")
+        scale = Scale(*rng.normal(size=(2, 3)))
+        with use_threads(n_threads):
+            found = measure(Columns(X, Y, layer=nodes.layer, inputs=X, before=(scale,)), weights, precision)
+        Z = np.hstack([np.tanh((X - scale.shift) * scale.factor @ nodes.weights + nodes.bias), X, Y])
+        mean, tolerance = np.average(Z, axis=0, weights=weights), 1e-5 if precision == "float32" else 1e-13
+        assert_allclose(found.mean, mean, atol=tolerance)
+        assert_allclose(found.scatter, np.tril((Z - mean).T * weights @ (Z - mean)), atol=tolerance * n_rows)
