@@ -8,21 +8,6 @@ enum { DEPTH = 128 };
 /* Below this a sum of squares may have lost terms to underflow, and its reflector would not be orthogonal. */
 #define NEGLIGIBLE_SQUARES (REAL_BYTES == 8 ? 1e-280 : 1e-28)
 
-static void pack(const void *z, ptrdiff_t z_stride, ptrdiff_t first, ptrdiff_t count, const elm_panels *to) {
-    for (ptrdiff_t band = first; band < first + count; band += 8) {
-        ptrdiff_t rows = least(8, first + count - band), j = 0;
-        const real *from = (const real *)z + (band - first) * z_stride;
-        real *panel = (real *)to->data + band * PANEL;
-        for (; j + PANEL <= to->columns; j += PANEL, panel += to->stride)
-            for (ptrdiff_t k = 0; k < rows; k++)
-                EACH(v, VECTORS) store(panel + k * PANEL + v * LANES, load(from + k * z_stride + j + v * LANES));
-        for (ptrdiff_t k = 0; k < rows && j < to->columns; k++) {
-            EACH(v, VECTORS) store(panel + k * PANEL + v * LANES, splat(0));
-            memcpy(panel + k * PANEL, from + k * z_stride + j, (to->columns - j) * sizeof(real));
-        }
-    }
-}
-
 INLINE void add_tile(int vectors, const real *a, const real *b, ptrdiff_t rows, double *restrict block) {
     vec sum[TILE][VECTORS];
     inner_products(sum, vectors, columns_of(a), b, rows);
@@ -188,7 +173,6 @@ static void deflate(const void *direction, const void *vector, ptrdiff_t length,
 
 const elm_rank_updates TABLE(rank_updates) = {
     .panel_width = PANEL,
-    .pack = pack,
     .add_gram = add_gram,
     .absorb = absorb,
     .substitute = substitute,

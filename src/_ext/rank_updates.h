@@ -19,8 +19,6 @@ typedef struct {
 
 typedef struct {
     ptrdiff_t panel_width;
-    /* Pack the `count` rows of z as the panels' rows from `first` on. */
-    void (*pack)(const void *z, ptrdiff_t z_stride, ptrdiff_t first, ptrdiff_t count, const elm_panels *to);
     /* Add some panels' rows of Z'Z to a lower triangle. They stay in cache while the others stream past. */
     void (*add_gram)(const elm_panels *z, ptrdiff_t first, ptrdiff_t stop, double *total, ptrdiff_t stride);
     /* Householder QR of [R; Z], for an upper trapezoid R of `order` rows. It overwrites both.

@@ -2,13 +2,14 @@
 
 cimport numpy as cnp
 from cpython.pycapsule cimport PyCapsule_GetPointer
-from libc.limits cimport INT_MAX
 from libc.math cimport sqrt
 from libc.stddef cimport ptrdiff_t
 from libc.string cimport memcpy, memset
 
 from common cimport (SOURCE_ROWS, count_blocks, doubles_of, import_runtime, matrix, matrix_of, new_matrix,
                      numbers_of, part, round_up, row_source, runtime, threads_for, vector_of)
+
+from elmfast._ext.layers import Columns
 
 cnp.import_array()
 import_runtime()
@@ -21,7 +22,6 @@ cdef extern from "rank_updates.h" nogil:
 
     ctypedef struct elm_rank_updates:
         ptrdiff_t panel_width
-        void pack(const void *, ptrdiff_t, ptrdiff_t, ptrdiff_t, const elm_panels *) noexcept nogil
         void add_gram(const elm_panels *, ptrdiff_t, ptrdiff_t, double *, ptrdiff_t) noexcept nogil
         void absorb(const elm_panels *, double *, ptrdiff_t, ptrdiff_t, void *) noexcept nogil
         void substitute(const void *, ptrdiff_t, ptrdiff_t, int, void *) noexcept nogil
@@ -42,10 +42,10 @@ cdef double ROUND_WORK = 4e9  # what a thread does before Ctrl-C can stop it
 # A stretch of the rows, with its own sum. One slab of it at a time is packed, and added to `out`.
 cdef struct lane:
     const elm_rank_updates *kernels
-    row_source *source  # NULL when `z` holds the rows
-    matrix z, out
+    row_source *source
+    matrix out
     bint by_qr
-    ptrdiff_t first, stop, slab_rows, slabs_per_round
+    ptrdiff_t item_size, first, stop, slab_rows, slabs_per_round
     ptrdiff_t n_panels, band, n_bands
     int first_worker
     elm_panels packed
@@ -61,12 +61,9 @@ cdef bint next_slab(lane *u) noexcept nogil:
 cdef void pack_rows(void *context, ptrdiff_t index, int worker) noexcept nogil:
     cdef lane *u = <lane *>context
     cdef ptrdiff_t row = index * SOURCE_ROWS, width = u.kernels.panel_width
-    cdef matrix panel = matrix(<char *>u.packed.data, u.packed.rows, width, width, u.z.item_size)
+    cdef matrix panel = matrix(<char *>u.packed.data, u.packed.rows, width, width, u.item_size)
     cdef matrix rows = part(panel, row, SOURCE_ROWS, 0, width)
-    if u.source:
-        u.source.fill(u.source.context, u.first + row, rows, u.packed.stride, u.first_worker + worker)
-    else:
-        u.kernels.pack(part(u.z, u.first + row, 1, 0, 1).data, u.z.stride, row, rows.rows, &u.packed)
+    u.source.fill(u.source.context, u.first + row, rows, u.packed.stride, u.first_worker + worker)
 
 
 cdef void add_band(void *context, ptrdiff_t index, int _worker) noexcept nogil:
@@ -90,24 +87,27 @@ cdef void advance_lane(void *context, ptrdiff_t index, int _worker) noexcept nog
             add_band(u, i, 0)
 
 
-cdef add_rows(matrix z, row_source *source, totals, bint by_qr):
+def add_columns(columns, list totals not None, precision):
     """Each total gets one lane of the rows, on its own thread. Several threads may share a lone Gram matrix."""
+    cdef row_source *z = <row_source *>PyCapsule_GetPointer(columns.source, "elm_row_source")
+    cdef bint by_qr = precision == "root", is_float32 = precision == "float32"
     cdef int n_lanes = len(totals), threads = 1, index, _round
     cdef lane plan
-    plan.kernels, plan.source, plan.z, plan.by_qr = rank_updates_tables[runtime.isa][z.item_size == 4], source, z, by_qr
+    plan.kernels, plan.item_size = rank_updates_tables[runtime.isa][is_float32], 4 if is_float32 else 8
+    plan.source, plan.by_qr = z, by_qr
     cdef ptrdiff_t width = plan.kernels.panel_width, longest = count_blocks(z.rows, max(n_lanes, 1))
     plan.slab_rows = min(QR_ROWS if by_qr else GRAM_ROWS * (1 + (z.columns > GRAM_ROWS)), max(longest, 1))
     plan.slabs_per_round = 1 + <ptrdiff_t>(ROUND_WORK / (plan.slab_rows * (z.columns + 16.0) ** 2))
     if n_lanes == 1 and not by_qr:
-        threads = min(threads_for(plan.slab_rows * z.columns ** 2.0 / 32), source.n_workers if source else INT_MAX)
-    if n_lanes == 0 or (source and n_lanes > source.n_workers) or (by_qr and z.item_size != 8):
-        raise ValueError("expected a total for each thread at most, and float64 rows for a root")
+        threads = min(threads_for(plan.slab_rows * z.columns ** 2.0 / 32), z.n_workers)
+    if not 0 < n_lanes <= z.n_workers:
+        raise ValueError("expected a total for each thread at most")
     plan.n_panels = count_blocks(z.columns, width)
     plan.band = max(1, min(<ptrdiff_t>BAND_PANELS, plan.n_panels // (6 * threads)))
     plan.n_bands = count_blocks(plan.n_panels, plan.band)
     # The spare rows keep the panels out of each other's cache sets.
     plan.packed = elm_panels(NULL, (round_up(plan.slab_rows, 4) + 2) * width, 0, z.columns)
-    cdef ptrdiff_t head = round_up(sizeof(lane), 64), panel_bytes = plan.packed.stride * z.item_size
+    cdef ptrdiff_t head = round_up(sizeof(lane), 64), panel_bytes = plan.packed.stride * plan.item_size
     cdef ptrdiff_t size = head + plan.n_panels * panel_bytes + by_qr * 24 * width * (z.columns + width)
     size = round_up(size, 64) + GAP_BYTES * (n_lanes > 1)
     # One allocation, which malloc keeps for the next call: fresh pages cost more than a mid-sized sum does.
@@ -122,7 +122,7 @@ cdef add_rows(matrix z, row_source *source, totals, bint by_qr):
         plan.first, plan.stop = z.rows * index // n_lanes, z.rows * (index + 1) // n_lanes
         plan.first_worker, plan.packed.data = index, start + head
         plan.scratch = start + head + plan.n_panels * panel_bytes
-        if source and plan.n_panels:  # it leaves the last panel's padding alone
+        if plan.n_panels:  # the source leaves the last panel's padding alone
             memset(plan.scratch - panel_bytes, 0, panel_bytes)
         lanes[index] = <lane *>start
         lanes[index][0] = plan
@@ -136,19 +136,14 @@ cdef add_rows(matrix z, row_source *source, totals, bint by_qr):
 
 
 def add_gram(cnp.ndarray Z, cnp.ndarray total):
-    add_rows(matrix_of(Z), NULL, (total,), False)
+    add_columns(Columns(Z), [total], "float32" if matrix_of(Z).item_size == 4 else "float64")
     return total
 
 
 def absorb(cnp.ndarray Z, cnp.ndarray R):
-    add_rows(matrix_of(Z), NULL, (R,), True)
+    doubles_of(Z)
+    add_columns(Columns(Z), [R], "root")
     return R
-
-
-def add_columns(columns, list totals not None, precision):
-    cdef row_source *source = <row_source *>PyCapsule_GetPointer(columns.source, "elm_row_source")
-    cdef matrix z = matrix(NULL, source.rows, source.columns, 0, 4 if precision == "float32" else 8)
-    add_rows(z, source, totals, precision == "root")
 
 
 cdef class Innovation:
