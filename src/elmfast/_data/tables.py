@@ -116,7 +116,8 @@ class Table:
         if not block.flags.aligned:
             block = block.copy()
         span = range(self.shape[0])[which] if isinstance(which, slice) else None
-        if (span is None or span.stop > self._finite_rows) and not all_finite(block):
+        seen = span is not None and span.step > 0 and span.stop <= self._finite_rows
+        if not (seen or all_finite(block)):
             row, column = np.argwhere(~np.isfinite(block))[0]
             what = "NaN (a missing value)" if np.isnan(block[row, column]) else "infinity"
             position = np.asarray(which)[row] if span is None else span[row]
