@@ -289,11 +289,10 @@ INLINE void store_as(int as_float32, const real *tile, ptrdiff_t rows, ptrdiff_t
             }
             continue;
         }
-        /* The last vector overlaps the one before. It is read first, because the output may be the input. */
-        doubles tail = finished(tile, last, factor, &to);
         for (ptrdiff_t j = 0; j < last; j += DOUBLES)
             put(as_float32, to.data, i * to.stride + j, finished(tile, j, factor, &to), DOUBLES);
-        put(as_float32, to.data, i * to.stride + last, tail, DOUBLES);
+        /* The last vector overlaps the one before. */
+        put(as_float32, to.data, i * to.stride + last, finished(tile, last, factor, &to), DOUBLES);
     }
 }
 

@@ -59,7 +59,7 @@ class ELMModel(InputMapped, HasHiddenLayer):
     def _input_map(self, study: Study) -> InputMap:
         request = self._input_request(study.rows.n_inputs, is_auto(self.input_scale))
         inputs = choose_kernel(study, request).inputs if request.learns_inputs else given_inputs(study, request)
-        return InputMap(inputs.scale, inputs.variable_weights, inputs.transform, float(self.direct_links))
+        return replace(inputs, linear_weight=float(self.direct_links))
 
     def _make_solver(self, study: Study) -> FeatureSolver:
         inputs, dtype = self._input_map(study), np.dtype(self.dtype).type.__name__
