@@ -15,9 +15,9 @@ import numpy as np
 import elmfast
 from bench.harness import best_time, format_number, format_time, make_rows, markdown_table, traced
 from elmfast._data.rows import Block, TableRows
-from elmfast._features.basis import Basis
-from elmfast._features.stages import Chain, Radial
 from elmfast._solvers.features import FeatureSolver
+from elmfast._stages.basis import Basis
+from elmfast._stages.core import Chain, Radial
 from elmfast._threads import use_threads
 
 FACTORS = 10 ** np.linspace(0, 1, 5)

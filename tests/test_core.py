@@ -21,7 +21,7 @@ from elmfast import reference
 from elmfast._ext import linalg, runtime
 from elmfast._ext.columns import all_finite, summarise
 from elmfast._ext.layers import dense_layer, evaluate, radial_layer, rescale
-from elmfast._features.stages import Dense, Expansion, Radial, Scale, Squash, chain
+from elmfast._stages.core import Dense, Expansion, Radial, Scale, Squash, chain
 from elmfast._threads import blas_libraries, use_threads
 
 # (rows, inputs, nodes), on both sides of the edges of vectors, panels and tiles.

@@ -11,9 +11,9 @@ from sklearn.linear_model import Ridge
 from elmfast import ELMRegressor, VariableWeightedELMRegressor, reference
 from elmfast._data.rows import Block, TableRows
 from elmfast._ext.layers import Columns
-from elmfast._features.stages import Dense, Scale
 from elmfast._solvers.features import FeatureSolver
 from elmfast._solvers.statistics import measure
+from elmfast._stages.core import Dense, Scale
 from elmfast._threads import use_threads
 
 

@@ -5,8 +5,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 from elmfast import ELMRegressor, KernelELMRegressor, RandomScaleELMRegressor
-from elmfast._loops.deviation import core_of, robust_deviation
-from elmfast._loops.outliers import find_cut, measure_errors
+from elmfast._robust.deviation import core_of, robust_deviation
+from elmfast._robust.outliers import find_cut, measure_errors
 from elmfast._solvers.base import HeldOut
 
 X_TEST = np.random.default_rng(99).normal(size=(1000, 4))

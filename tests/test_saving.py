@@ -21,11 +21,11 @@ from sklearn.pipeline import make_pipeline
 
 import elmfast
 from elmfast import load, save
-from elmfast._features.stages import Stage
 from elmfast._saving import _describe
 from elmfast._saving.registry import estimator_types, record_types
 from elmfast._saving.stages import STAGE_CHECKS
 from elmfast._saving.values import checksum
+from elmfast._stages.core import Stage
 
 fitted = cache(fit_small)
 X_NEW, Y_NEW = plant_rows(70, seed=1)

@@ -10,15 +10,15 @@ from sklearn.kernel_ridge import KernelRidge
 from elmfast import KernelELMRegressor, reference
 from elmfast._data.rows import Block, TableRows
 from elmfast._ext import layers
-from elmfast._features.basis import Basis
-from elmfast._features.inputs import InputMap
-from elmfast._features.stages import Radial, Scale
-from elmfast._solvers import choose, iterative
+from elmfast._solvers import iterative, plan
 from elmfast._solvers.center_layer import CenterLayerSolver
 from elmfast._solvers.conjugate import conjugate_gradients
 from elmfast._solvers.features import FeatureSolver
 from elmfast._solvers.kernel import KernelSolver
 from elmfast._solvers.pivots import PivotedCholesky
+from elmfast._stages.basis import Basis
+from elmfast._stages.core import Radial, Scale
+from elmfast._stages.inputs import InputMap
 from elmfast._threads import use_threads
 
 
@@ -38,7 +38,7 @@ def problem(X, gammas, alpha, *, kernel="gaussian", linear=0.0, intercept=True, 
     gammas, d = np.array(gammas, float), X.shape[1]
     nodes_at = partial(Radial, gammas=gammas, weights=np.full(len(gammas), 1 / len(gammas)), kernel=kernel)
     inputs = InputMap(Scale(np.zeros(d), np.ones(d)), linear_weight=linear)
-    return choose.KernelProblem(inputs, nodes_at, alpha, intercept, n_centers, 0, False)
+    return plan.KernelProblem(inputs, nodes_at, alpha, intercept, n_centers, 0, False)
 
 
 def solver_pair(X, Y, *settings, budget=1e12, tolerance=iterative._FINE, **named):
@@ -210,7 +210,7 @@ def nystrom_columns(solver, X):
 def test_nystrom_is_ridge_on_whitened_columns(sample_size, intercept):
     X, Y = make_rows(3000, n_targets=2)
     settings = problem(X, [0.7], 0.01, linear=1.0, intercept=intercept, n_centers=100)
-    solver = choose.kernel_solver(TableRows.of(Block(X, Y)), settings)
+    solver = plan.kernel_solver(TableRows.of(Block(X, Y)), settings)
     solver.sample_size, solver.patience = sample_size, 50
     H = np.column_stack([nystrom_columns(solver, X), np.ones((3000, int(intercept)))])
     for weights in (np.ones(3000), np.arange(3000) % 7 / 3):
@@ -234,8 +234,8 @@ def test_centres_that_add_nothing_are_left_out(alpha):
 
 def test_auto_turns_to_centres(monkeypatch):
     X, Y = make_rows(1200)
-    monkeypatch.setattr(choose, "EXACT_ROWS", 1000)
-    monkeypatch.setattr(choose, "AUTO_CENTERS", 200)
+    monkeypatch.setattr(plan, "EXACT_ROWS", 1000)
+    monkeypatch.setattr(plan, "AUTO_CENTERS", 200)
     fits = [KernelELMRegressor(gamma=0.2, alpha=0.1, random_state=0).fit(X[:n], Y[:n]) for n in (1000, 1200)]
     assert [(fit.n_centers_, fit.solver_) for fit in fits] == [(1000, "direct"), (200, "nystrom")]
     assert fits[1].score(X, Y) > fits[0].score(X, Y) - 0.01
@@ -280,7 +280,7 @@ AWKWARD = {
 def test_awkward_rows(case):
     X, Y, weights = AWKWARD[case](*make_rows(600))
     solver, direct = solver_pair(X, Y, [0.1, 0.8], 0.1)
-    centres = choose.kernel_solver(solver.rows, problem(X, [0.1, 0.8], 0.1, n_centers=60))
+    centres = plan.kernel_solver(solver.rows, problem(X, [0.1, 0.8], 0.1, n_centers=60))
     centres.sample_size, centres.patience = 400, 50
     for each in (solver, direct, centres):
         each.solve(weights)

@@ -15,11 +15,11 @@ from elmfast import (
     VariableWeightedELMRegressor,
 )
 from elmfast._data.rows import Block
-from elmfast._features.basis import Basis
-from elmfast._features.stages import Chain, Dense
+from elmfast._diagnosis.folds import is_time_ordered
 from elmfast._solvers.statistics import measure_basis
+from elmfast._stages.basis import Basis
+from elmfast._stages.core import Chain, Dense
 from elmfast._tuning.evidence import Evidence, Family
-from elmfast._tuning.folds import is_time_ordered
 from elmfast._tuning.ridge import RidgePath
 from elmfast._tuning.squashing import Squashing
 

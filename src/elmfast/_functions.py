@@ -7,9 +7,9 @@ import numpy as np
 
 from elmfast._data.tables import Table
 from elmfast._ext.layers import radial_layer
-from elmfast._loops.correntropy import gaussian_weights
-from elmfast._loops.deviation import robust_deviation
 from elmfast._memory import require_memory
+from elmfast._robust.correntropy import gaussian_weights
+from elmfast._robust.deviation import robust_deviation
 from elmfast._threads import use_threads
 from elmfast._types import Array
 

@@ -58,6 +58,11 @@ class Rows(ABC):
         return reweighted
 
 
+def evenly(n: int, count: int) -> Indices:
+    """At most `count` of n positions, evenly spread."""
+    return np.arange(n) if n <= count else np.arange(n, 2 * count * n, 2 * n) // (2 * count)
+
+
 def row_slices(n_rows: int, n_columns: int) -> Iterator[slice]:
     """Even blocks, each within the byte budget unless that would leave too few rows to be efficient."""
     count = -(-n_rows // max(BLOCK_BYTES // (8 * n_columns), 96))

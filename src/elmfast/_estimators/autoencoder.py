@@ -8,9 +8,12 @@ import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags
 
+from elmfast._autoencoder.stack import Stack, StackPlan, train_stack
 from elmfast._data.rows import Block
 from elmfast._data.summary import Summary
 from elmfast._data.tables import Table, read_sample_weight
+from elmfast._diagnosis.folds import Scheme
+from elmfast._diagnosis.repeats import find_distinct
 from elmfast._estimators.base import Estimator
 from elmfast._estimators.parameters import (
     AUTO,
@@ -25,11 +28,8 @@ from elmfast._estimators.parameters import (
     whole_number,
 )
 from elmfast._ext.training import ACTIVATIONS
-from elmfast._features.inputs import standard_scale
-from elmfast._features.stages import Chain
-from elmfast._loops.stack import Stack, StackPlan, train_stack
-from elmfast._tuning.folds import Scheme
-from elmfast._tuning.repeats import find_distinct
+from elmfast._stages.core import Chain
+from elmfast._stages.inputs import standard_scale
 from elmfast._types import Array, Indices, Seed
 
 

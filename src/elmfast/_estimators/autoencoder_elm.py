@@ -6,26 +6,26 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from elmfast._autoencoder.stack import Stack
 from elmfast._data.rows import Block, TableRows, stack_rows
+from elmfast._diagnosis.folds import N_FOLDS
+from elmfast._diagnosis.study import Holdout, Study
 from elmfast._estimators.autoencoder import StackModel
 from elmfast._estimators.elm import ELMRegressor
 from elmfast._estimators.hidden_layer import HasHiddenLayer
 from elmfast._estimators.parameters import RULES, Rule, one_of, seed_from
 from elmfast._estimators.solved import SolvedRegressor
-from elmfast._features.basis import Basis
-from elmfast._features.stages import Stage, chain
-from elmfast._intervals import Calibration
-from elmfast._loops.correntropy import ACCEPTED
-from elmfast._loops.stack import Stack
 from elmfast._progress import progress
+from elmfast._robust.correntropy import ACCEPTED
 from elmfast._solvers.base import Folds, HeldOut
 from elmfast._solvers.features import FeatureSolver
+from elmfast._stages.basis import Basis
+from elmfast._stages.core import Stage, chain
 from elmfast._tuning.choose_kernel import choose_kernel
-from elmfast._tuning.folds import N_FOLDS
 from elmfast._tuning.kernel_search import KernelRequest
 from elmfast._tuning.patches import PATCH_ROWS
-from elmfast._tuning.study import Holdout, Study
 from elmfast._types import Array, Indices, Seed
+from elmfast._uncertainty.intervals import Calibration
 
 _ENOUGH_RESIDUALS = 300  # the coverage of a 90% interval is then known to within 2%
 _SPARE_SHARE = 0.05  # of the rows: a stack does not miss so few

@@ -16,8 +16,8 @@ from elmfast._data.rows import Rows, TableRows, stack_rows
 from elmfast._data.tables import BLOCK_BYTES, Table, in_memory, is_dask, read_sample_weight
 from elmfast._estimators.parameters import RULES, Rule, check_parameter
 from elmfast._ext.columns import all_finite
-from elmfast._features.stages import Stage
 from elmfast._progress import show_progress
+from elmfast._stages.core import Stage
 from elmfast._threads import use_threads
 from elmfast._types import Array
 

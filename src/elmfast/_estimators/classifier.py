@@ -13,10 +13,10 @@ from elmfast._data.rows import Rows
 from elmfast._data.tables import in_memory, read_sample_weight, read_vector
 from elmfast._estimators.parameters import NON_NEGATIVE, NONE, Rule, one_of
 from elmfast._estimators.solved import SolvedModel
-from elmfast._features.stages import Stage
 from elmfast._memory import require_memory
-from elmfast._probabilities import fit_slope, per_class, softmax
+from elmfast._stages.core import Stage
 from elmfast._types import Array, Indices
+from elmfast._uncertainty.probabilities import fit_slope, per_class, softmax
 
 _WEIGHT_PER_CLASS = Rule(
     "a dict from classes to numbers of at least 0",

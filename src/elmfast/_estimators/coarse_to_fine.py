@@ -5,13 +5,13 @@ from functools import partial
 
 import numpy as np
 
+from elmfast._diagnosis.study import Study, usual_weight
 from elmfast._estimators.kernel import KernelELMRegressor
 from elmfast._estimators.parameters import is_auto
 from elmfast._solvers.base import Solver
 from elmfast._solvers.cascade import ResidualSolver
-from elmfast._solvers.choose import kernel_solver
+from elmfast._solvers.plan import kernel_solver
 from elmfast._tuning.kernel_search import KernelChoice
-from elmfast._tuning.study import Study, usual_weight
 
 
 class CoarseToFineELMRegressor(KernelELMRegressor):

@@ -10,8 +10,8 @@ from elmfast._estimators.parameters import is_auto
 from elmfast._estimators.solved import SolvedRegressor
 from elmfast._estimators.streaming import StreamingELM
 from elmfast._ext.columns import all_finite
-from elmfast._loops.recalibration import followed_calibration, followed_domain
-from elmfast._loops.stream import Policy, Stream
+from elmfast._stream.recalibration import followed_calibration, followed_domain
+from elmfast._stream.updates import Policy, Stream
 from elmfast._types import Array, Seed
 
 

@@ -5,17 +5,17 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from elmfast._diagnosis.study import Study
 from elmfast._estimators.hidden_layer import HasHiddenLayer
 from elmfast._estimators.parameters import given, is_auto, seed_from
 from elmfast._estimators.requests import InputMapped
-from elmfast._features.basis import Basis
-from elmfast._features.inputs import InputMap
-from elmfast._features.random_layer import RandomLayer
 from elmfast._solvers.features import FeatureSolver
+from elmfast._stages.basis import Basis
+from elmfast._stages.inputs import InputMap
+from elmfast._stages.random_layer import RandomLayer
 from elmfast._tuning.choose_kernel import choose_kernel
 from elmfast._tuning.kernel_search import given_inputs
 from elmfast._tuning.layer_search import choose_ridge, search_layer, widths_for
-from elmfast._tuning.study import Study
 from elmfast._types import Seed
 
 

@@ -8,10 +8,10 @@ from elmfast._data.rows import Block, TableRows
 from elmfast._data.tables import Table, read_sample_weight
 from elmfast._estimators.classifier import SolvedClassifier, distinct_classes, read_labels
 from elmfast._estimators.streaming import StreamingELM
-from elmfast._loops.recalibration import FEWEST_TO_CALIBRATE
-from elmfast._loops.stream import Stream
-from elmfast._probabilities import fit_slope
+from elmfast._stream.recalibration import FEWEST_TO_CALIBRATE
+from elmfast._stream.updates import Stream
 from elmfast._types import Seed
+from elmfast._uncertainty.probabilities import fit_slope
 
 
 class ELMClassifier(StreamingELM, SolvedClassifier):

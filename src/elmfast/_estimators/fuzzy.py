@@ -4,10 +4,10 @@ from typing import Any, ClassVar
 
 from elmfast._estimators.fuzzy_base import FuzzyModel
 from elmfast._estimators.parameters import Rule, whole_number
-from elmfast._features.polynomial import in_raw_units, polynomial_space
-from elmfast._features.space import Space
-from elmfast._features.stages import Scale
-from elmfast._loops.fuzzy_problem import Problem
+from elmfast._fuzzy.polynomial import in_raw_units, polynomial_space
+from elmfast._fuzzy.problem import Problem
+from elmfast._fuzzy.space import Space
+from elmfast._stages.core import Scale
 from elmfast._types import Array, Seed
 
 

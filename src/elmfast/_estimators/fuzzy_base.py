@@ -24,14 +24,14 @@ from elmfast._estimators.parameters import (
 from elmfast._estimators.regressor import Regressor
 from elmfast._ext.fuzzy import share_out
 from elmfast._ext.layers import rescale
-from elmfast._features.mixture import Mixture, Proximity, in_strips
-from elmfast._features.space import Space, followed_by
-from elmfast._features.stages import Dense, Scale, Stage, chain
-from elmfast._loops.correntropy import gaussian_weights
-from elmfast._loops.fuzzy import SQUARED, FuzzyLoop, Solution
-from elmfast._loops.fuzzy_problem import Problem
-from elmfast._loops.fuzzy_search import MOST_MODELS, Settings
+from elmfast._fuzzy.loop import SQUARED, FuzzyLoop, Solution
+from elmfast._fuzzy.problem import Problem
+from elmfast._fuzzy.search import MOST_MODELS, Settings
+from elmfast._fuzzy.space import Space, followed_by
 from elmfast._memory import require_memory
+from elmfast._robust.correntropy import gaussian_weights
+from elmfast._stages.core import Dense, Scale, Stage, chain
+from elmfast._stages.mixture import Mixture, Proximity, in_strips
 from elmfast._types import Array, Seed
 
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from elmfast._estimators.base import Estimator
-from elmfast._features.basis import Basis
+from elmfast._stages.basis import Basis
 from elmfast._types import Array
 
 

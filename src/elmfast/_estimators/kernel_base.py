@@ -6,14 +6,14 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from elmfast._diagnosis.study import Study
 from elmfast._estimators.parameters import given, is_auto, seed_from
 from elmfast._estimators.requests import InputMapped, given_array
-from elmfast._features.stages import Radial
 from elmfast._solvers.base import Solver
-from elmfast._solvers.choose import KernelProblem, kernel_solver
+from elmfast._solvers.plan import KernelProblem, kernel_solver
+from elmfast._stages.core import Radial
 from elmfast._tuning.choose_kernel import choose_kernel
 from elmfast._tuning.kernel_search import KernelChoice, KernelRequest, fallback_choice
-from elmfast._tuning.study import Study
 from elmfast._types import Array, Seed
 
 # A wavelet falls from its peak as fast as a Gaussian with this many times its gamma. The tuning works on Gaussians.

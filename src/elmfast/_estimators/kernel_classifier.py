@@ -2,13 +2,13 @@
 
 from typing import Any
 
+from elmfast._diagnosis.study import Study
 from elmfast._estimators.classifier import SolvedClassifier
 from elmfast._estimators.kernel_base import KernelModel
 from elmfast._estimators.parameters import is_auto
 from elmfast._estimators.requests import given_array
 from elmfast._tuning.class_search import choose_for_classes
 from elmfast._tuning.kernel_search import KernelChoice, fallback_choice
-from elmfast._tuning.study import Study
 from elmfast._types import Seed
 
 _SPREAD_ROWS = 1000

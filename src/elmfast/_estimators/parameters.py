@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from elmfast._features.random_layer import ACTIVATIONS
+from elmfast._stages.random_layer import ACTIVATIONS
 from elmfast._types import Seed
 
 

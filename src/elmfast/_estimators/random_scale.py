@@ -3,15 +3,15 @@
 from functools import partial
 from typing import Any
 
+from elmfast._diagnosis.study import Study
 from elmfast._estimators.hidden_layer import HasHiddenLayer
 from elmfast._estimators.kernel_base import CenteredModel
 from elmfast._estimators.parameters import given, is_auto, seed_from
 from elmfast._estimators.solved import SolvedRegressor
-from elmfast._features.stages import Radial
 from elmfast._solvers.base import Solver
-from elmfast._solvers.choose import center_layer_solver
+from elmfast._solvers.plan import center_layer_solver
+from elmfast._stages.core import Radial
 from elmfast._tuning.random_scales import choose_random_scales, random_scale_nodes
-from elmfast._tuning.study import Study
 from elmfast._types import Seed
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from elmfast._estimators.parameters import is_auto
 from elmfast._estimators.solved import SolvedModel
-from elmfast._features.inputs import InputMap
+from elmfast._stages.inputs import InputMap
 from elmfast._tuning.kernel_search import KernelRequest
 from elmfast._types import Array
 

@@ -7,18 +7,17 @@ from typing import Any, Self
 import numpy as np
 from sklearn.model_selection import GroupKFold, check_cv
 
-from elmfast._data.rows import Rows
+from elmfast._data.rows import Rows, evenly
 from elmfast._data.tables import in_memory
+from elmfast._diagnosis.study import Holdout, Study
 from elmfast._estimators.base import Estimator
 from elmfast._estimators.parameters import check_parameter, given, is_auto, number
 from elmfast._estimators.regressor import Regressor
-from elmfast._intervals import Calibration, Domain, calibration_of, fold_distances, landmark_count
-from elmfast._loops.correntropy import ACCEPTED, Correntropy, Reweighted, count_rejected
-from elmfast._loops.outliers import shows_outliers
+from elmfast._robust.correntropy import ACCEPTED, Correntropy, Reweighted, count_rejected
+from elmfast._robust.outliers import shows_outliers
 from elmfast._solvers.base import HeldOut, Solver
-from elmfast._tuning.patches import evenly
-from elmfast._tuning.study import Holdout, Study
 from elmfast._types import Array, Indices
+from elmfast._uncertainty.intervals import Calibration, Domain, calibration_of, fold_distances, landmark_count
 
 _COVERAGE = number("a number between 0 and 1", lambda value: 0 < value < 1)
 _CALIBRATION_ROWS = 2000

@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from elmfast._data.held import HeldRows, moved
 from elmfast._data.rows import Block, Rows, row_slices
 from elmfast._estimators.elm_base import ELMModel
 from elmfast._estimators.parameters import is_auto, seed_from
-from elmfast._loops.deviation import robust_deviation
-from elmfast._loops.screening import Screen
-from elmfast._loops.stream import RECENT_ROWS, Anchor, Policy, Recent, Stream, measure_fading, stacked
+from elmfast._robust.deviation import robust_deviation
 from elmfast._solvers.base import Solver
 from elmfast._solvers.features import FeatureSolver
+from elmfast._stream.held import HeldRows, moved
+from elmfast._stream.screening import Screen
+from elmfast._stream.updates import RECENT_ROWS, Anchor, Policy, Recent, Stream, measure_fading, stacked
 from elmfast._threads import use_threads
 from elmfast._types import Array
 

@@ -7,9 +7,9 @@ from functools import partial, reduce, singledispatch
 
 import numpy as np
 
-from elmfast._features.mixture import Clip, Mixture, Products, Proximity
-from elmfast._features.stages import Chain, Dense, Expansion, Radial, Scale, Squash, Stage, Sum
 from elmfast._onnx.graph import Graph, Value, integers
+from elmfast._stages.core import Chain, Dense, Expansion, Radial, Scale, Squash, Stage, Sum
+from elmfast._stages.mixture import Clip, Mixture, Products, Proximity
 from elmfast._types import Array
 
 _ACTIVATIONS = {"identity": "Identity", "sigmoid": "Sigmoid", "tanh": "Tanh", "relu": "Relu", "sine": "Sin"}

@@ -18,13 +18,13 @@ from elmfast._estimators.hidden_layer import HasHiddenLayer
 from elmfast._estimators.regressor import Regressor
 from elmfast._estimators.solved import SolvedRegressor
 from elmfast._estimators.streaming import HeldRows, StreamingELM
-from elmfast._features.basis import Basis
-from elmfast._features.mixture import Mixture
-from elmfast._intervals import Calibration, Domain
-from elmfast._loops.screening import Screen
-from elmfast._loops.stream import Anchor, Stream
 from elmfast._saving.shapes import check_arrays, check_choice, check_shape
 from elmfast._saving.stages import Widths
+from elmfast._stages.basis import Basis
+from elmfast._stages.mixture import Mixture
+from elmfast._stream.screening import Screen
+from elmfast._stream.updates import Anchor, Stream
+from elmfast._uncertainty.intervals import Calibration, Domain
 
 Lengths = dict[str, int]
 

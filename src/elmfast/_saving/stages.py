@@ -4,11 +4,11 @@ from collections.abc import Callable
 from math import isfinite
 from typing import Any
 
-from elmfast._features.mixture import Clip, Mixture, Products, Proximity
-from elmfast._features.random_layer import ACTIVATIONS
-from elmfast._features.stages import Chain, Dense, Expansion, Radial, Scale, Squash, Sum
 from elmfast._memory import fits_in_memory
 from elmfast._saving.shapes import check_arrays, check_choice, check_shape
+from elmfast._stages.core import Chain, Dense, Expansion, Radial, Scale, Squash, Sum
+from elmfast._stages.mixture import Clip, Mixture, Products, Proximity
+from elmfast._stages.random_layer import ACTIVATIONS
 
 # Stages may be shared, so a few lines of header could stand for billions of steps.
 _MOST_STAGES = 10_000

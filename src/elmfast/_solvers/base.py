@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from elmfast._data.rows import Block, Rows
-from elmfast._features.stages import Chain, Expansion, Radial, Stage, Sum
+from elmfast._stages.core import Chain, Expansion, Radial, Stage, Sum
 from elmfast._types import Array, Indices
 
 Folds = Sequence[tuple[Indices, Indices]]

@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from elmfast._data.rows import Block, Rows, TableRows
-from elmfast._features.stages import Sum
 from elmfast._solvers.base import HeldOut, Solver
+from elmfast._stages.core import Sum
 from elmfast._types import Array
 
 

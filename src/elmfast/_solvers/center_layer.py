@@ -5,7 +5,6 @@ from functools import partial
 import numpy as np
 
 from elmfast._ext import linalg
-from elmfast._features.stages import Radial
 from elmfast._memory import require_memory
 from elmfast._solvers.base import HeldOut
 from elmfast._solvers.costs import entry_cost
@@ -14,6 +13,7 @@ from elmfast._solvers.features import MANY_ROWS_PER_COLUMN, FeatureSolver
 from elmfast._solvers.normal import Approximation, NormalEquations
 from elmfast._solvers.preconditioners import SingleCholesky
 from elmfast._solvers.statistics import Statistics, measure_basis
+from elmfast._stages.core import Radial
 from elmfast._types import Array
 
 _TOLERANCE = 3e-11

@@ -5,7 +5,7 @@ They depend on shapes alone, never on a clock, so that a fit is the same on ever
 
 import numpy as np
 
-from elmfast._features.stages import Radial
+from elmfast._stages.core import Radial
 
 
 def entry_cost(nodes: Radial, n_vectors: int = 1) -> float:

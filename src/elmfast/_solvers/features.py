@@ -7,12 +7,12 @@ import numpy as np
 
 from elmfast._data.rows import Block, Rows, stack_rows
 from elmfast._ext.updates import absorb
-from elmfast._features.basis import Basis
 from elmfast._memory import require_memory
 from elmfast._solvers.base import HeldOut, Solver
 from elmfast._solvers.factor import EPSILON, Factor, add_to_diagonal, factor_ridged, try_cholesky
 from elmfast._solvers.roots import add_root, solve_root
 from elmfast._solvers.statistics import Precision, Statistics, measure_basis
+from elmfast._stages.basis import Basis
 from elmfast._types import Array
 
 # With this many rows per column no row can pull the fit to itself, and training residuals pass for held-out ones.

@@ -15,8 +15,6 @@ import numpy as np
 from elmfast._data.rows import Rows
 from elmfast._data.summary import Summary
 from elmfast._ext import linalg
-from elmfast._features.basis import Basis
-from elmfast._features.stages import Radial
 from elmfast._memory import fits_in_memory, require_memory
 from elmfast._progress import progress
 from elmfast._solvers.base import HeldOut, Solver
@@ -26,6 +24,8 @@ from elmfast._solvers.factor import EPSILON, add_to_diagonal
 from elmfast._solvers.kernel import kernel_model, weighted_gram
 from elmfast._solvers.pivots import PivotedCholesky
 from elmfast._solvers.preconditioners import LowRank, SingleCholesky, find_neighbors
+from elmfast._stages.basis import Basis
+from elmfast._stages.core import Radial
 from elmfast._types import Array, Indices
 
 # Errors of prediction, as shares of the target's deviation.

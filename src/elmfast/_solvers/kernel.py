@@ -9,11 +9,11 @@ import numpy as np
 
 from elmfast._data.rows import Rows, stack_rows
 from elmfast._ext import linalg
-from elmfast._features.basis import Basis
-from elmfast._features.stages import Radial, Stage
 from elmfast._memory import require_memory
 from elmfast._solvers.base import HeldOut, Solver
 from elmfast._solvers.factor import factor_ridged
+from elmfast._stages.basis import Basis
+from elmfast._stages.core import Radial, Stage
 from elmfast._types import Array
 
 

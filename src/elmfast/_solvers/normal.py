@@ -8,9 +8,9 @@ import numpy as np
 
 from elmfast._data.rows import Block, Rows
 from elmfast._ext import linalg
-from elmfast._features.basis import Basis
 from elmfast._solvers.conjugate import Operator, conjugate_gradients
 from elmfast._solvers.statistics import Statistics
+from elmfast._stages.basis import Basis
 from elmfast._types import Array
 
 

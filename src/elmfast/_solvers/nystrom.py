@@ -12,8 +12,6 @@ import numpy as np
 from elmfast._data.rows import Block, Rows, TableRows, row_slices, stack_rows
 from elmfast._ext import linalg
 from elmfast._ext.layers import Columns
-from elmfast._features.basis import Basis
-from elmfast._features.stages import Radial, Stage
 from elmfast._memory import require_memory
 from elmfast._progress import progress
 from elmfast._solvers.base import HeldOut, Solver
@@ -22,6 +20,8 @@ from elmfast._solvers.features import MANY_ROWS_PER_COLUMN, solve_ridge
 from elmfast._solvers.normal import Approximation, NormalEquations
 from elmfast._solvers.pivots import PivotedCholesky
 from elmfast._solvers.statistics import Precision, Statistics, measure
+from elmfast._stages.basis import Basis
+from elmfast._stages.core import Radial, Stage
 from elmfast._types import Array, Indices
 
 # Errors of the fitted values, as shares of the target's deviation.

@@ -7,7 +7,7 @@ from numpy.typing import DTypeLike
 from scipy.linalg.lapack import dpstrf
 
 from elmfast._ext import linalg
-from elmfast._features.stages import Radial
+from elmfast._stages.core import Radial
 from elmfast._types import Array, Indices
 
 # A proposal is dropped when the others of its block explain all but this share of it.

@@ -10,11 +10,11 @@ from elmfast._ext import linalg
 from elmfast._ext.layers import Columns
 from elmfast._ext.runtime import thread_limit
 from elmfast._ext.updates import absorb, add_columns, add_gram
-from elmfast._features.basis import Basis
-from elmfast._features.stages import chain
 from elmfast._memory import fits_in_memory
 from elmfast._records import Record
 from elmfast._solvers.roots import add_root
+from elmfast._stages.basis import Basis
+from elmfast._stages.core import chain
 from elmfast._types import Array
 
 # How rows are summed: products in float32 or in float64, or by QR. Each takes about twice as long as the one before.

@@ -5,12 +5,13 @@ from itertools import product
 
 import numpy as np
 
+from elmfast._data.rows import evenly
+from elmfast._diagnosis.folds import by_group
+from elmfast._diagnosis.study import Sample, Study
 from elmfast._ext.runtime import parallel_map
 from elmfast._solvers.base import Folds
-from elmfast._tuning.folds import by_group
 from elmfast._tuning.kernel_search import KernelChoice, KernelRequest, search_kernel
-from elmfast._tuning.patches import PATCH_ROWS, evenly
-from elmfast._tuning.study import Sample, Study
+from elmfast._tuning.patches import PATCH_ROWS
 from elmfast._types import Array
 
 _CHECKED_ROWS = 1024

@@ -8,14 +8,14 @@ from collections.abc import Sequence
 from functools import cache, partial
 
 from elmfast._data.rows import Block, TableRows
+from elmfast._diagnosis.study import Study
 from elmfast._ext.runtime import parallel_map
-from elmfast._features.basis import Basis
-from elmfast._features.stages import Radial
-from elmfast._probabilities import held_out_log_loss
 from elmfast._solvers.base import Folds
 from elmfast._solvers.kernel import KernelSolver
+from elmfast._stages.basis import Basis
+from elmfast._stages.core import Radial
 from elmfast._tuning.kernel_search import KernelChoice
-from elmfast._tuning.study import Study
+from elmfast._uncertainty.probabilities import held_out_log_loss
 
 _SEARCH_ROWS = 1200
 _GAMMA_STEP, _ALPHA_STEP = 2.0, 6.0

@@ -8,18 +8,18 @@ from typing import NamedTuple
 import numpy as np
 
 from elmfast._data.rows import Block, TableRows
-from elmfast._features.basis import Basis
-from elmfast._features.inputs import InputMap, correlation_weights
-from elmfast._features.stages import Radial
-from elmfast._loops.correntropy import ACCEPTED, WIDE, automatic_weights
-from elmfast._loops.outliers import measure_errors, suspected_cut
+from elmfast._diagnosis.study import Sample, Study, usual_weight
+from elmfast._robust.correntropy import ACCEPTED, WIDE, automatic_weights
+from elmfast._robust.outliers import measure_errors, suspected_cut
 from elmfast._solvers.base import HeldOut, residuals_of
 from elmfast._solvers.kernel import KernelSolver
+from elmfast._stages.basis import Basis
+from elmfast._stages.core import Radial
+from elmfast._stages.inputs import InputMap, correlation_weights
 from elmfast._tuning.evidence import Evidence, Family, Kernel
 from elmfast._tuning.outlier_rounds import tune_without_outliers
 from elmfast._tuning.patches import MOST_PATCHES, PATCH_ROWS, split_into_patches
 from elmfast._tuning.squashing import Squashing
-from elmfast._tuning.study import Sample, Study, usual_weight
 from elmfast._types import Array, Indices
 
 _RATIOS = np.array([1.0, 8.0, 64.0, 512.0])  # powers of two: one exp serves them all

@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from elmfast._features.basis import Basis
+from elmfast._diagnosis.study import Study
 from elmfast._progress import progress
 from elmfast._solvers.features import MANY_ROWS_PER_COLUMN, FeatureSolver
+from elmfast._stages.basis import Basis
 from elmfast._tuning.ridge import Scored, alpha_by_gcv, score_basis
-from elmfast._tuning.study import Study
 
 _SEARCH_ROWS = 4096
 _RECORD_ROWS = 1024

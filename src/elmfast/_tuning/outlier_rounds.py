@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from elmfast._loops.correntropy import ACCEPTED, automatic_weights
-from elmfast._loops.outliers import CONVINCING, NARROW, SUSPICIOUS, first_cut, measure_errors, suspected_cut
+from elmfast._robust.correntropy import ACCEPTED, automatic_weights
+from elmfast._robust.outliers import CONVINCING, NARROW, SUSPICIOUS, first_cut, measure_errors, suspected_cut
 from elmfast._tuning.evidence import Evidence, Point
 from elmfast._types import Array
 

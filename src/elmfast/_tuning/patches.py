@@ -2,15 +2,11 @@
 
 import numpy as np
 
+from elmfast._data.rows import evenly
 from elmfast._types import Array, Indices
 
 PATCH_ROWS = 512
 MOST_PATCHES = 8
-
-
-def evenly(n: int, count: int) -> Indices:
-    """At most `count` of n positions, evenly spread."""
-    return np.arange(n) if n <= count else np.arange(n, 2 * count * n, 2 * n) // (2 * count)
 
 
 def _halve(U: Array, rows: Indices) -> list[Indices]:

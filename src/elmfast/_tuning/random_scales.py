@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from elmfast._features.basis import Basis
-from elmfast._features.stages import Radial
+from elmfast._diagnosis.study import Study
+from elmfast._stages.basis import Basis
+from elmfast._stages.core import Radial
 from elmfast._tuning.choose_kernel import choose_kernel
 from elmfast._tuning.kernel_search import KernelChoice, KernelRequest, given_inputs
 from elmfast._tuning.layer_search import search_layer
-from elmfast._tuning.study import Study
 from elmfast._types import Array
 
 _WIDTHS = (256, 512)

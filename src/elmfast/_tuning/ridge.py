@@ -7,10 +7,10 @@ import numpy as np
 
 from elmfast._data.rows import Block, row_slices
 from elmfast._ext.linalg import matmul
-from elmfast._features.basis import Basis
 from elmfast._solvers.base import Folds
 from elmfast._solvers.factor import spectrum
 from elmfast._solvers.statistics import Statistics, measure_basis
+from elmfast._stages.basis import Basis
 from elmfast._types import Array
 
 _CANDIDATES = 10 ** np.arange(1, -11.1, -1 / 3)  # times the columns' total scatter

@@ -9,8 +9,8 @@ from elmfast._data.rows import Block, Rows
 from elmfast._data.summary import Summary, summarise_inputs
 from elmfast._ext.layers import rescale
 from elmfast._ext.linalg import matmul
-from elmfast._features.stages import Scale, Squash, Stage, chain
 from elmfast._records import Record
+from elmfast._stages.core import Scale, Squash, Stage, chain
 from elmfast._types import Array
 
 

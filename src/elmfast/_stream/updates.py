@@ -15,15 +15,15 @@ import numpy as np
 from elmfast._data.rows import Block, stack_rows
 from elmfast._ext import linalg
 from elmfast._ext.updates import Innovation
-from elmfast._features.basis import Basis
-from elmfast._features.stages import Stage
-from elmfast._loops.deviation import robust_deviation
-from elmfast._loops.outliers import REJECTION
-from elmfast._loops.screening import Screen
 from elmfast._records import Record
+from elmfast._robust.deviation import robust_deviation
+from elmfast._robust.outliers import REJECTION
 from elmfast._solvers.factor import EPSILON, Cholesky, add_to_diagonal, try_cholesky
 from elmfast._solvers.features import Solution, solve_ridge
 from elmfast._solvers.statistics import Precision, Statistics, measure_basis
+from elmfast._stages.basis import Basis
+from elmfast._stages.core import Stage
+from elmfast._stream.screening import Screen
 from elmfast._tuning.ridge import alpha_by_gcv
 from elmfast._types import Array
 

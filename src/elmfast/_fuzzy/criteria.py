@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from elmfast._ext.layers import evaluate
-from elmfast._loops.fuzzy import ROUNDING
+from elmfast._fuzzy.loop import ROUNDING
 from elmfast._solvers.factor import spectrum
 from elmfast._types import Array
 

@@ -10,10 +10,10 @@ import numpy as np
 from elmfast._data.rows import Rows, row_slices, stack_rows
 from elmfast._ext import linalg
 from elmfast._ext.layers import Columns, rescale
-from elmfast._features.space import Space, axes_from, principal_axes
-from elmfast._features.stages import Dense, Expansion, Stage, chain
+from elmfast._fuzzy.space import Space, axes_from, principal_axes
 from elmfast._progress import progress
 from elmfast._solvers.statistics import Statistics, measure
+from elmfast._stages.core import Dense, Expansion, Stage, chain
 from elmfast._types import Array
 
 

@@ -4,8 +4,8 @@ from math import sqrt
 
 import numpy as np
 
-from elmfast._features.stages import Dense, Radial
 from elmfast._records import Record
+from elmfast._stages.core import Dense, Radial
 from elmfast._types import Array
 
 ACTIVATIONS = ("sigmoid", "tanh", "relu", "sine", "rbf")

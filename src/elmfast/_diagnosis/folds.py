@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from elmfast._data.rows import evenly
 from elmfast._solvers.base import Folds
-from elmfast._tuning.patches import evenly
 from elmfast._types import Array, Indices
 
 Scheme = Callable[[Indices], Folds]  # the folds hold positions in the subset

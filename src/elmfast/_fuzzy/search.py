@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from elmfast._loops.fuzzy import SQUARED, FuzzyLoop, Solution
-from elmfast._loops.fuzzy_criteria import Spectra, automatic_bandwidth, information_criterion
-from elmfast._loops.fuzzy_starts import additions, bands, exchanges, random_starts, signed_residuals
+from elmfast._fuzzy.criteria import Spectra, automatic_bandwidth, information_criterion
+from elmfast._fuzzy.loop import SQUARED, FuzzyLoop, Solution
+from elmfast._fuzzy.starts import additions, bands, exchanges, random_starts, signed_residuals
 from elmfast._progress import progress
 from elmfast._types import Array, Indices
 

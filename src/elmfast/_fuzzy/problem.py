@@ -8,15 +8,15 @@ import numpy as np
 from elmfast._data.rows import Rows
 from elmfast._data.summary import Summary, summarise_inputs
 from elmfast._ext.fuzzy import squared_errors
-from elmfast._features.inputs import standard_scale
-from elmfast._features.stages import Stage
-from elmfast._loops.correntropy import gaussian_weights
-from elmfast._loops.fuzzy import SQUARED, FuzzyLoop, Solution
-from elmfast._loops.fuzzy_criteria import Spectra, weighted_deviation, weighted_quantile
-from elmfast._loops.fuzzy_sample import Sample, varying_inputs
-from elmfast._loops.fuzzy_search import MOST_MODELS, Search, Settings
-from elmfast._loops.gate import Evidence, learn_gate
+from elmfast._fuzzy.criteria import Spectra, weighted_deviation, weighted_quantile
+from elmfast._fuzzy.gate import Evidence, learn_gate
+from elmfast._fuzzy.loop import SQUARED, FuzzyLoop, Solution
+from elmfast._fuzzy.sample import Sample, varying_inputs
+from elmfast._fuzzy.search import MOST_MODELS, Search, Settings
 from elmfast._memory import require_memory
+from elmfast._robust.correntropy import gaussian_weights
+from elmfast._stages.core import Stage
+from elmfast._stages.inputs import standard_scale
 from elmfast._types import Array
 
 _SEARCH_ROWS = 2000

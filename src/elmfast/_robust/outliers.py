@@ -10,7 +10,7 @@ import numpy as np
 from scipy.special import xlogy
 
 from elmfast._data.rows import Rows
-from elmfast._loops.deviation import core_of, least_deviation
+from elmfast._robust.deviation import core_of, least_deviation
 from elmfast._solvers.base import HeldOut
 from elmfast._types import Array
 

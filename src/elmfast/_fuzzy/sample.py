@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from elmfast._data.rows import Rows
-from elmfast._features.stages import Scale
-from elmfast._tuning.repeats import find_distinct
+from elmfast._diagnosis.repeats import find_distinct
+from elmfast._stages.core import Scale
 from elmfast._types import Array, Indices
 
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from elmfast._features.stages import Dense, Expansion, Radial, Stage, Sum, chain
 from elmfast._records import Record
+from elmfast._stages.core import Dense, Expansion, Radial, Stage, Sum, chain
 from elmfast._types import Array
 
 

@@ -11,11 +11,11 @@ import numpy as np
 from elmfast._data.summary import Summary
 from elmfast._ext import linalg
 from elmfast._ext.fuzzy import gate_derivatives, share_out
-from elmfast._features.mixture import Products
-from elmfast._features.polynomial import monomials
-from elmfast._features.space import followed_by, principal_axes, within_reach
-from elmfast._features.stages import Dense, Scale, Stage, chain
-from elmfast._loops.fuzzy import ROUNDING
+from elmfast._fuzzy.loop import ROUNDING
+from elmfast._fuzzy.polynomial import monomials
+from elmfast._fuzzy.space import followed_by, principal_axes, within_reach
+from elmfast._stages.core import Dense, Scale, Stage, chain
+from elmfast._stages.mixture import Products
 from elmfast._types import Array
 
 _STUDENT_FREEDOM = 4

@@ -7,10 +7,10 @@ from scipy.special import ndtri
 
 from elmfast._data.summary import Summary
 from elmfast._ext.layers import Layer, radial_layer
-from elmfast._features.inputs import standard_scale
-from elmfast._features.stages import Dense, Stage, chain
 from elmfast._records import Record
 from elmfast._solvers.base import Folds
+from elmfast._stages.core import Dense, Stage, chain
+from elmfast._stages.inputs import standard_scale
 from elmfast._types import Array
 
 _RANGE_MARGIN = 0.25  # of an input's training range

@@ -7,9 +7,6 @@ from typing import NamedTuple
 import numpy as np
 
 from elmfast._data.rows import Rows, TableRows
-from elmfast._features.basis import Basis
-from elmfast._features.inputs import InputMap
-from elmfast._features.stages import Radial
 from elmfast._memory import fits_in_memory
 from elmfast._solvers.base import Solver
 from elmfast._solvers.center_layer import CenterLayerSolver
@@ -18,6 +15,9 @@ from elmfast._solvers.features import MANY_ROWS_PER_COLUMN, FeatureSolver
 from elmfast._solvers.iterative import IterativeSolver
 from elmfast._solvers.kernel import KernelSolver
 from elmfast._solvers.nystrom import NystromSolver
+from elmfast._stages.basis import Basis
+from elmfast._stages.core import Radial
+from elmfast._stages.inputs import InputMap
 from elmfast._types import Array, Indices
 
 # What n_centers="auto" affords: rows for the exact solve, rows for its factorisation, and centres beyond those.

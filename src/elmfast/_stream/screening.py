@@ -2,8 +2,8 @@
 
 from math import exp
 
-from elmfast._loops.outliers import REJECTION
 from elmfast._records import Record
+from elmfast._robust.outliers import REJECTION
 
 # A shift is lasting once three quarters of this many rows show it. Scattered outliers almost never reach that share.
 _WINDOW = 32

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from elmfast._data.rows import Block
-from elmfast._features.stages import Dense, Scale
+from elmfast._stages.core import Dense, Scale
 from elmfast._types import Array, Indices
 
 

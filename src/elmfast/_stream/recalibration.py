@@ -5,10 +5,10 @@ from math import ceil
 
 import numpy as np
 
+from elmfast._data.rows import evenly
 from elmfast._data.summary import Summary
-from elmfast._intervals import Calibration, Domain, calibration_of, landmark_count
-from elmfast._loops.stream import Anchor
-from elmfast._tuning.patches import evenly
+from elmfast._stream.updates import Anchor
+from elmfast._uncertainty.intervals import Calibration, Domain, calibration_of, landmark_count
 
 FEWEST_TO_CALIBRATE = 100  # recent rows; until then the fit's own held-out rows say more
 

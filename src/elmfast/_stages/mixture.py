@@ -8,7 +8,7 @@ import numpy as np
 
 from elmfast._ext.fuzzy import clip, mix
 from elmfast._ext.layers import Layer, evaluate, radial_layer
-from elmfast._features.stages import Stage, chain
+from elmfast._stages.core import Stage, chain
 from elmfast._types import Array
 
 _STRIP_ROWS = 4096

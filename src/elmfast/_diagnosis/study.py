@@ -6,14 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from elmfast._data.rows import Block, Rows, TableRows
+from elmfast._data.rows import Block, Rows, TableRows, evenly
 from elmfast._data.summary import summarise_inputs
-from elmfast._features.inputs import standard_scale
-from elmfast._loops.correntropy import ACCEPTED, combined
+from elmfast._diagnosis.folds import Scheme, as_listed, by_group, is_time_ordered, time_blocks
+from elmfast._diagnosis.repeats import find_distinct, holds_values, merge_repeats, run_starts
+from elmfast._robust.correntropy import ACCEPTED, combined
 from elmfast._solvers.base import Folds
-from elmfast._tuning.folds import Scheme, as_listed, by_group, is_time_ordered, time_blocks
-from elmfast._tuning.patches import evenly
-from elmfast._tuning.repeats import find_distinct, holds_values, merge_repeats, run_starts
+from elmfast._stages.inputs import standard_scale
 from elmfast._types import Array, Indices
 
 _LOADED_VALUES = 1 << 20  # tables up to this size are searched for repeats whole; of larger ones, a sample

@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from elmfast._autoencoder.descent import Curves, Descent
 from elmfast._data.rows import Block, stack_rows
 from elmfast._data.summary import Summary
 from elmfast._ext.training import Trainer
-from elmfast._features.inputs import standard_scale
-from elmfast._features.stages import Chain, Dense, Scale
-from elmfast._loops.descent import Curves, Descent
 from elmfast._memory import require_memory
+from elmfast._stages.core import Chain, Dense, Scale
+from elmfast._stages.inputs import standard_scale
 from elmfast._types import Array, Indices
 
 _Columns = tuple[Array, Array, Array]

@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from elmfast._ext.layers import evaluate
-from elmfast._loops.outliers import (
+from elmfast._progress import progress
+from elmfast._robust.outliers import (
     REJECTION,
     Cut,
     Errors,
@@ -17,7 +18,6 @@ from elmfast._loops.outliers import (
     measure_errors,
     suspected_cut,
 )
-from elmfast._progress import progress
 from elmfast._solvers.base import HeldOut, Solver
 from elmfast._types import Array
 

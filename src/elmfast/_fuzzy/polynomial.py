@@ -9,10 +9,10 @@ from elmfast._data.rows import Rows, stack_rows
 from elmfast._data.summary import Summary
 from elmfast._ext import linalg
 from elmfast._ext.layers import rescale
-from elmfast._features.mixture import Products
-from elmfast._features.space import Space, principal_axes, within_reach
-from elmfast._features.stages import Scale, chain
+from elmfast._fuzzy.space import Space, principal_axes, within_reach
 from elmfast._memory import require_memory
+from elmfast._stages.core import Scale, chain
+from elmfast._stages.mixture import Products
 from elmfast._types import Array
 
 

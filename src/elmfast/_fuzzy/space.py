@@ -11,10 +11,10 @@ import numpy as np
 from elmfast._data.summary import Summary
 from elmfast._ext import linalg
 from elmfast._ext.layers import Columns, rescale
-from elmfast._features.mixture import Clip
-from elmfast._features.stages import Chain, Dense, Expansion, Scale, Stage, chain
 from elmfast._solvers.factor import spectrum
 from elmfast._solvers.statistics import Statistics, measure
+from elmfast._stages.core import Chain, Dense, Expansion, Scale, Stage, chain
+from elmfast._stages.mixture import Clip
 from elmfast._types import Array
 
 # Curved columns follow an input this far beyond its training range, as a share of that range, and then stay level.

@@ -1,0 +1,1 @@
+"""The stacked autoencoder's training."""

@@ -1,0 +1,1 @@
+"""What the rows are like, before any model is chosen."""

@@ -1,1 +1,0 @@
-"""Rows in, a block of columns out."""

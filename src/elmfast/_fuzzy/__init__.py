@@ -1,0 +1,1 @@
+"""Fuzzy c-regression: several regressions that share the rows out among them."""

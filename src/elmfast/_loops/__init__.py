@@ -1,1 +1,0 @@
-"""Iterations over any solver."""

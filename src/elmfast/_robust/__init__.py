@@ -1,0 +1,1 @@
+"""Bad lab values: how to tell them, and how to fit without them."""

@@ -1,0 +1,1 @@
+"""What a fitted model is made of: rows in, a block of columns out."""

@@ -1,0 +1,1 @@
+"""A ridge solution that follows arriving rows."""

@@ -1,0 +1,1 @@
+"""How sure a prediction is: intervals, the known domain and class probabilities."""
