@@ -1,4 +1,4 @@
-"""Type aliases."""
+"""Type aliases, and the word that leaves a parameter to the data."""
 
 from typing import Any, TypeAlias
 
@@ -8,3 +8,12 @@ from numpy.typing import NDArray
 Array: TypeAlias = NDArray[Any]
 Indices: TypeAlias = NDArray[np.intp]
 Seed: TypeAlias = int | np.random.RandomState | np.random.Generator | None
+
+
+def is_auto(value: Any) -> bool:
+    return isinstance(value, str) and value == "auto"
+
+
+def given(value: Any) -> Any:
+    """None for "auto"."""
+    return None if is_auto(value) else value

@@ -7,14 +7,13 @@ from sklearn.utils.validation import check_is_fitted
 
 from elmfast._data.tables import Table
 from elmfast._extras import import_extra
+from elmfast._report.summary import REJECTED
 from elmfast._types import Array
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-__all__ = ["input_weights", "memberships", "predictions", "regimes", "rejected_rows", "training_curves"]
-
-_REJECTED = 0.1  # a correntropy weight
+__all__ = ["importances", "input_weights", "memberships", "predictions", "regimes", "rejected_rows", "training_curves"]
 
 
 def _axes(ax: "Axes | None") -> "Axes":
@@ -23,9 +22,9 @@ def _axes(ax: "Axes | None") -> "Axes":
 
 def _needed(model: Any, name: str) -> Any:
     check_is_fitted(model)
-    if not hasattr(model, name):
+    if (value := getattr(model, name, None)) is None:
         raise TypeError(f"This figure needs a model with {name}, which {type(model).__name__} does not have.")
-    return getattr(model, name)
+    return value
 
 
 def _target_column(y: Any, target: int, n_rows: int | None = None) -> Array:
@@ -89,7 +88,7 @@ def rejected_rows(model: Any, y: Any, *, x: Any = None, target: int = 0, ax: "Ax
 
     `x` places the rows, by a time or an input; the default is the row number.
     """
-    rejected = _needed(model, "robust_weights_") < _REJECTED
+    rejected = _needed(model, "robust_weights_") < REJECTED
     measured, positions, ax = _target_column(y, target, len(rejected)), _positions(x, len(rejected)), _axes(ax)
     ax.plot(positions[~rejected], measured[~rejected], ".", color="C0", alpha=0.6, label=f"kept ({np.sum(~rejected)})")
     ax.plot(positions[rejected], measured[rejected], "x", color="C3", label=f"rejected ({rejected.sum()})")
@@ -99,17 +98,28 @@ def rejected_rows(model: Any, y: Any, *, x: Any = None, target: int = 0, ax: "Ax
     return ax
 
 
-def input_weights(model: Any, *, top: int = 20, ax: "Axes | None" = None) -> "Axes":
-    """The `top` largest of `variable_weights_`. An autoencoder's weigh its codes, not its inputs."""
-    weights = _needed(model, "variable_weights_")
+def _ranking(values: Array, names: list[str], top: int, label: str, ax: "Axes | None") -> "Axes":
     if top < 1:
         raise ValueError(f"top must be at least 1; got {top!r}.")
-    on_codes = hasattr(model, "hidden_layer_sizes_")
-    names = [f"code {k}" for k in range(len(weights))] if on_codes else _input_names(model)
-    shown, ax = np.argsort(-weights, kind="stable")[:top][::-1], _axes(ax)
-    ax.barh(range(len(shown)), weights[shown], tick_label=[names[k] for k in shown])
-    ax.set(xlabel="weight")
+    shown, ax = np.argsort(-values, kind="stable")[:top][::-1], _axes(ax)
+    ax.barh(range(len(shown)), values[shown], tick_label=[names[k] for k in shown])
+    ax.set(xlabel=label)
     return ax
+
+
+def importances(model: Any, *, top: int = 20, ax: "Axes | None" = None) -> "Axes":
+    """The `top` inputs that the predictions depend on most, by `feature_importances_`."""
+    return _ranking(_needed(model, "feature_importances_"), _input_names(model), top, "importance", ax)
+
+
+def input_weights(model: Any, *, top: int = 20, ax: "Axes | None" = None) -> "Axes":
+    """The `top` largest of `variable_weights_`: how sharply the model bends along each input, not its importance.
+
+    An autoencoder's weigh its codes, not its inputs.
+    """
+    weights, on_codes = _needed(model, "variable_weights_"), hasattr(model, "hidden_layer_sizes_")
+    names = [f"code {k}" for k in range(len(weights))] if on_codes else _input_names(model)
+    return _ranking(weights, names, top, "weight (not importance)", ax)
 
 
 def regimes(model: Any, X: Any, y: Any, *, feature: int | str = 0, target: int = 0, ax: "Axes | None" = None) -> "Axes":

@@ -1,7 +1,7 @@
 """Which rows to hold out together. A scheme turns any ascending subset of the rows into folds."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,8 +17,37 @@ _MOST_COLUMNS = 64
 _GAP = 0.02  # of the record, left out on each side of a held-out block
 
 
+class Holdout(NamedTuple):
+    """What the user said about dependent rows."""
+
+    splits: list[tuple[Indices, Indices]] | None = None
+    groups: Indices | None = None
+
+    @property
+    def tests_blocks(self) -> bool:
+        """Shuffled folds declare that the rows' order means nothing."""
+        return all(np.all(np.diff(test) == 1) for _, test in self.splits or ())
+
+    def after_merging(self, of_row: Indices | None, weights: Array | None) -> "Holdout":
+        """By the positions of the distinct rows. A copy of weight 0 has no say in where its twin belongs."""
+        if of_row is None:
+            return self
+        counts = np.ones(len(of_row), bool) if weights is None else weights > 0
+        if self.splits is not None:
+            return Holdout([(of_row[train[counts[train]]], of_row[test[counts[test]]]) for train, test in self.splits])
+        if self.groups is None:
+            return self
+        groups = np.zeros(of_row.max() + 1, np.intp)
+        groups[of_row[counts]] = self.groups[counts]
+        return Holdout(groups=groups)
+
+
 def _usable(masks: list[tuple[Array, Array]]) -> Folds:
-    return [(np.flatnonzero(train), np.flatnonzero(test)) for train, test in masks if train.any() and test.any()]
+    """A fold with hardly any training rows beside the others' says nothing about a model of all the rows."""
+    least = max(2, max((train.sum() for train, _ in masks), default=0) / 20)
+    return [
+        (np.flatnonzero(train), np.flatnonzero(test)) for train, test in masks if train.sum() >= least and test.any()
+    ]
 
 
 def time_blocks(n_rows: int) -> Scheme:

@@ -6,7 +6,7 @@ import numpy as np
 
 from elmfast._data.rows import Block
 from elmfast._stages.core import Dense, Scale
-from elmfast._types import Array, Indices
+from elmfast._types import Indices
 
 
 class Distinct(NamedTuple):
@@ -36,20 +36,3 @@ def merge_repeats(block: Block, distinct: Distinct) -> Block:
     """Each distinct row once, with the summed weight."""
     weights = np.bincount(distinct.of_row, block.weights).astype(np.float64)
     return Block(block.X[distinct.first], block.Y[distinct.first], weights)
-
-
-def run_starts(Y: Array) -> Array:
-    """Whether each row's target differs from the one before."""
-    return np.concatenate([[True], (Y[1:] != Y[:-1]).any(axis=1)])
-
-
-def holds_values(Y: Array) -> bool:
-    """Whether targets stay put for runs of rows, as when a historian carries each lab value forward."""
-    heads = Y[run_starts(Y), 0]
-    steps = np.diff(heads)
-    is_sorted = (steps >= 0).all() or (steps <= 0).all()
-    if not 8 <= len(heads) <= 0.7 * len(Y) or is_sorted:
-        return False
-    # A target with a few levels repeats by chance, or because it really has not changed.
-    shares = np.unique(heads, return_counts=True)[1] / len(heads)
-    return bool(shares @ shares < 0.15)

@@ -8,12 +8,10 @@ import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags
 
-from elmfast._autoencoder.stack import Stack, StackPlan, train_stack
-from elmfast._data.rows import Block
+from elmfast._autoencoder.stack import StackPlan, train_stack
+from elmfast._data.rows import Block, evenly
 from elmfast._data.summary import Summary
 from elmfast._data.tables import Table, read_sample_weight
-from elmfast._diagnosis.folds import Scheme
-from elmfast._diagnosis.repeats import find_distinct
 from elmfast._estimators.base import Estimator
 from elmfast._estimators.parameters import (
     AUTO,
@@ -22,15 +20,14 @@ from elmfast._estimators.parameters import (
     POSITIVE,
     Rule,
     generator_from,
-    given,
     number,
     one_of,
     whole_number,
 )
 from elmfast._ext.training import ACTIVATIONS
-from elmfast._stages.core import Chain
-from elmfast._stages.inputs import standard_scale
-from elmfast._types import Array, Indices, Seed
+from elmfast._families.autoencoder import held_back, stack_attributes
+from elmfast._types import Array, Seed, given
+from elmfast._uncertainty.intervals import Domain, landmark_count
 
 
 def _are_sizes(value: Any) -> bool:
@@ -41,6 +38,7 @@ def _are_sizes(value: Any) -> bool:
 class StackModel(Estimator):
     """An estimator with the stack's parameters."""
 
+    _takes_dask = False
     _own_rules: ClassVar[dict[str, Rule]] = {
         "activation": one_of(*ACTIVATIONS),
         "dropout": number("a number in [0, 1)", lambda value: 0 <= value < 1),
@@ -77,29 +75,8 @@ class StackModel(Estimator):
             )
         return plan
 
-    def _held_back(self, block: Block, scheme: Scheme | None, rng: np.random.Generator) -> Indices:
-        """The rows for early stopping: the scheme's last fold, or a random share with equal inputs on one side."""
-        if not self.early_stopping:
-            return np.empty(0, np.intp)
-        rows = np.arange(len(block.X)) if block.weights is None else np.flatnonzero(block.weights)
-        if scheme is not None and (folds := scheme(rows)):
-            return rows[folds[-1][1]]
-        inputs = Block(block.X, block.Y[:, :0])
-        group = find_distinct(inputs, standard_scale(Summary.of(block.X, block.weights))).of_row[rows]
-        groups = rng.permutation(np.unique(group))
-        count = min(max(round(self.validation_fraction * len(groups)), 1), len(groups) - 1)
-        return rows[np.isin(group, groups[:count])]
-
-    def _train_stack(
-        self, block: Block, rng: np.random.Generator, scheme: Scheme | None = None, redundancy: float = 1
-    ) -> Stack:
-        return train_stack(self._plan(), block, self._held_back(block, scheme, rng), rng, redundancy)
-
-    def _keep_stack(self, stack: Stack) -> Chain:
-        self.hidden_layer_sizes_ = stack.sizes
-        self.pretrain_loss_curves_ = tuple(curves.training for curves in stack.pretraining)
-        self.loss_curve_, self.validation_loss_curve_ = stack.finetuning
-        return stack.encoder
+    def _held_back_share(self) -> float:
+        return self.validation_fraction if self.early_stopping else 0.0
 
 
 class StackedAutoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StackModel):
@@ -216,7 +193,12 @@ class StackedAutoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Stac
         """Train on rows X and one or several targets y, all in raw units."""
         with self._refit() as draft:
             block = draft._training_block(X, y, sample_weight)
-            draft.model_ = draft._keep_stack(draft._train_stack(block, generator_from(self.random_state)))
+            rng = generator_from(self.random_state)
+            stack = train_stack(self._plan(), block, held_back(block, self._held_back_share(), None, rng), rng, 1)
+            domain = Domain(
+                Summary.of(block.X, block.weights), block.X[evenly(len(block.X), landmark_count(block.X.shape[1]))]
+            )
+            draft.__dict__.update(stack_attributes(stack), model_=stack.encoder, domain_=domain)
         return self
 
     def transform(self, X: Any) -> Array:

@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import fields
 from functools import cache
 from inspect import signature
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -17,9 +18,13 @@ from elmfast._data.tables import BLOCK_BYTES, Table, in_memory, is_dask, read_sa
 from elmfast._estimators.parameters import RULES, Rule, check_parameter
 from elmfast._ext.columns import all_finite
 from elmfast._progress import show_progress
+from elmfast._report.importances import importances
 from elmfast._stages.core import Stage
 from elmfast._threads import use_threads
 from elmfast._types import Array
+from elmfast._uncertainty.intervals import Domain
+
+Kind = TypeVar("Kind")
 
 # One tile of rows runs on one thread, so there are no threads to arrange.
 _FEW_ROWS = 48
@@ -28,6 +33,11 @@ _FEW_ROWS = 48
 @cache
 def _defaults(constructor: Callable[..., None]) -> dict[str, Any]:
     return {name: parameter.default for name, parameter in signature(constructor).parameters.items() if name != "self"}
+
+
+@cache
+def _field_names(kind: Any) -> list[str]:
+    return [field.name for field in fields(kind)]
 
 
 def _as_list(labels: Any) -> list[Any]:
@@ -39,22 +49,35 @@ def _header_of(X: Any) -> Any:
     return X._meta if is_dask(X) else X
 
 
+def keeps_rows(model: "Estimator") -> bool:
+    """For the methods that rest on some of the training rows."""
+    if "model_" in model.__dict__ and "domain_" not in model.__dict__:
+        raise AttributeError("This model was saved without any of its training rows: fit it again.")
+    return True
+
+
 class Estimator(BaseEstimator):
     """Fitted attributes end in an underscore, and hold only arrays, numbers, strings, tuples and records."""
 
     # For parameters that only this estimator has, or that it restricts.
     _own_rules: ClassVar[dict[str, Rule]] = {}
     # Whether `fit` reads its rows only through `take`, `map_merge` and `map_rows`.
-    _takes_dask: ClassVar[bool] = False
+    _takes_dask: ClassVar[bool] = True
 
     n_threads: int | None
     verbose: bool
     n_features_in_: int
     model_: Stage  # raw rows to (rows, outputs)
+    domain_: Domain
 
     def _store_parameters(self, arguments: dict[str, Any]) -> None:
         """Call it with `locals()`, from `__init__`."""
         self.__dict__.update((name, value) for name, value in arguments.items() if name not in ("self", "__class__"))
+
+    def _from_parameters(self, kind: Callable[..., Kind], **others: Any) -> Kind:
+        """A dataclass whose fields, but for the `others`, are our parameters of the same names."""
+        parameters = self.__dict__
+        return kind(**{name: parameters[name] for name in _field_names(kind) if name in parameters} | others)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -180,3 +203,11 @@ class Estimator(BaseEstimator):
 
     def _shaped_like_target(self, outputs: Array) -> Array:
         return outputs[:, 0] if self.target_is_1d_ else outputs
+
+    @property
+    def feature_importances_(self) -> Array:
+        """How much the outputs depend on each column of X, summing to 1. It is computed when asked for."""
+        self._require_fitted()
+        keeps_rows(self)
+        with use_threads(self.n_threads):
+            return importances(self.model_, self.domain_.landmarks, np.arange(self.n_features_in_))

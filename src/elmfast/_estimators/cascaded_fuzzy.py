@@ -4,14 +4,14 @@ from typing import Any, ClassVar
 
 from elmfast._data.rows import Block, Rows, TableRows
 from elmfast._estimators.fuzzy_base import FuzzyModel
-from elmfast._estimators.parameters import AUTO, Rule, is_auto, one_of, whole_number
+from elmfast._estimators.parameters import AUTO, Rule, one_of, whole_number
 from elmfast._fuzzy.compression import cascaded_space, count_nodes, hidden_space
 from elmfast._fuzzy.problem import Problem
 from elmfast._fuzzy.space import Space, within_reach
 from elmfast._memory import require_memory
 from elmfast._stages.core import Dense, Scale, Stage
 from elmfast._stages.random_layer import RandomLayer
-from elmfast._types import Array, Seed
+from elmfast._types import Array, Seed, is_auto
 
 _INPUT_SCALES = (0.1, 0.25, 0.5, 1.0, 2.0, 4.0)
 

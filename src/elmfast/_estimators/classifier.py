@@ -1,22 +1,29 @@
 """What both classifiers share: classes as ±1 targets of a regression, and calibrated probabilities."""
 
+from abc import abstractmethod
 from functools import partial
-from operator import attrgetter
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import ClassifierMixin
+from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import column_or_1d
 
 from elmfast._data.rows import Rows
 from elmfast._data.tables import in_memory, read_sample_weight, read_vector
-from elmfast._estimators.parameters import NON_NEGATIVE, NONE, Rule, one_of
-from elmfast._estimators.solved import SolvedModel
+from elmfast._diagnosis.folds import Holdout
+from elmfast._estimators.base import Estimator, keeps_rows
+from elmfast._estimators.holdout import holdout_of
+from elmfast._estimators.parameters import NON_NEGATIVE, NONE, Rule, one_of, seed_from
+from elmfast._families.base import Family
+from elmfast._fit import Fit, fit
 from elmfast._memory import require_memory
+from elmfast._report.summary import FitSummary
+from elmfast._robust.correntropy import Loss
 from elmfast._stages.core import Stage
-from elmfast._types import Array, Indices
-from elmfast._uncertainty.probabilities import fit_slope, per_class, softmax
+from elmfast._types import Array, Indices, Seed
+from elmfast._uncertainty.probabilities import per_class, softmax
 
 _WEIGHT_PER_CLASS = Rule(
     "a dict from classes to numbers of at least 0",
@@ -63,18 +70,29 @@ def _probabilities(model: Stage, n_classes: int, slope: float, X: Array) -> Arra
     return np.ascontiguousarray(softmax(per_class(model(X))[:n_classes], slope).T)
 
 
-class SolvedClassifier(ClassifierMixin, SolvedModel):
+class Classifier(ClassifierMixin, Estimator):
     _own_rules: ClassVar[dict[str, Rule]] = {"class_weight": NONE | one_of("balanced") | _WEIGHT_PER_CLASS}
 
     class_weight: dict[Any, float] | str | None
+    alpha: float | str
+    cv: Any
+    random_state: Seed
     classes_: Array
     class_weight_: Array
     probability_slope_: float
 
+    @abstractmethod
+    def _family(self, seed: int) -> Family: ...
+
+    def _fit(self, rows: Rows, holdout: Holdout, seed: int) -> Fit:
+        return fit(rows, self._family(seed), Loss("classes"), holdout, calibrate=True)
+
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Fit on rows X and their labels y. `groups` labels rows that must be held out together."""
         with self._refit() as draft:
-            draft._fit_rows(draft._first_rows(X, y, sample_weight), groups)
+            rows = draft._first_rows(X, y, sample_weight)
+            fitted = self._fit(rows, holdout_of(rows, self.cv, groups, of_classes=True), seed_from(self.random_state))
+            draft.__dict__.update(fitted.attributes)
         return self
 
     def _first_rows(self, X: Any, y: Any, sample_weight: Any, classes: Any = None) -> Rows:
@@ -121,15 +139,6 @@ class SolvedClassifier(ClassifierMixin, SolvedModel):
             return weights
         return self.class_weight_[codes] * (1.0 if weights is None else weights)
 
-    def _fit_rows(self, rows: Rows, groups: Any) -> None:
-        study = self._study(rows, groups)
-        solver = self._make_solver(study)
-        solver.solve(study.rows.weights)
-        self.model_ = solver.model
-        self._keep_solution(solver)
-        targets = study.rows.map_rows(attrgetter("Y"))
-        self.probability_slope_ = fit_slope(targets, solver.held_out(study.folds).residuals, study.rows.weights)
-
     def decision_function(self, X: Any) -> Array:
         """The regression's outputs, near 1 for a row's own class and -1 for the others.
 
@@ -147,3 +156,14 @@ class SolvedClassifier(ClassifierMixin, SolvedModel):
         """Each class's probability, calibrated on out-of-sample scores: (rows, classes)."""
         self._require_fitted()
         return self._apply(partial(_probabilities, self.model_, len(self.classes_), self.probability_slope_), X)
+
+    @available_if(keeps_rows)
+    def in_domain(self, X: Any) -> Array:
+        """False for rows unlike any in training, whose classes are guesses."""
+        self._require_fitted()
+        return self._apply(self.domain_.contains, X)
+
+    def summary(self) -> FitSummary:
+        """What the fit did and how good it is. Print it, or read its fields."""
+        self._require_fitted()
+        return vars(self).get("summary_") or FitSummary(np.empty(0, np.intp), np.empty(0, np.intp))

@@ -6,16 +6,22 @@ import numpy as np
 
 from elmfast._data.rows import Block, Rows, TableRows
 from elmfast._data.tables import Table, read_sample_weight
-from elmfast._estimators.parameters import is_auto
-from elmfast._estimators.solved import SolvedRegressor
-from elmfast._estimators.streaming import StreamingELM
+from elmfast._diagnosis.folds import Holdout
+from elmfast._estimators.holdout import holdout_of
+from elmfast._estimators.locks import lock_of
+from elmfast._estimators.parameters import seed_from
+from elmfast._estimators.regressor import Regressor
 from elmfast._ext.columns import all_finite
-from elmfast._stream.recalibration import followed_calibration, followed_domain
-from elmfast._stream.updates import Policy, Stream
+from elmfast._families.base import Family
+from elmfast._families.layer import LayerFamily
+from elmfast._fit import Fit
+from elmfast._stages.basis import Basis
+from elmfast._stream.learner import Attributes, Learner, open_stream
+from elmfast._stream.updates import Stream
 from elmfast._types import Array, Seed
 
 
-class ELMRegressor(StreamingELM, SolvedRegressor):
+class ELMRegressor(Regressor):
     """Extreme learning machine: a random hidden layer under a ridge solve, for batches and for streams.
 
     Parameters
@@ -79,6 +85,10 @@ class ELMRegressor(StreamingELM, SolvedRegressor):
         Reweighting steps, at least 1.
     """
 
+    basis_: Basis
+    stream_: Stream
+    forgetting: float
+
     def __init__(
         self,
         n_hidden: int | str = "auto",
@@ -107,13 +117,48 @@ class ELMRegressor(StreamingELM, SolvedRegressor):
     ) -> None:
         self._store_parameters(locals())
 
+    def _family(self, seed: int) -> Family:
+        return self._from_parameters(LayerFamily, seed=seed)
+
+    def _fit(self, rows: Rows, holdout: Holdout, seed: int) -> Fit:
+        solver, attributes = super()._fit(rows, holdout, seed)
+        return Fit(
+            solver, attributes | open_stream(solver, self._learner().parameters, attributes["loss_"] == "correntropy")
+        )
+
+    def _fit_first_rows(self, rows: Rows, seed: int, uses_cv: bool) -> Attributes:
+        self._check_parameters()
+        return self._fit(rows, holdout_of(rows, self.cv if uses_cv else None, None), seed).attributes
+
+    def _learner(self) -> Learner:
+        return Learner(self._fit_first_rows, (self.forgetting, self.alpha, self.loss, self.bandwidth), self.n_threads)
+
+    @property
+    def output_weights_(self) -> Array:
+        """β, as (columns, outputs): one row for each node, then one for each direct link."""
+        return self.stream_.solution[:, :-1].T.copy()
+
+    @property
+    def intercept_(self) -> Array:
+        """One for each output."""
+        return self.stream_.solution[:, -1].copy()
+
+    def hidden_layer(self, X: Any) -> Array:
+        """H, the hidden nodes' outputs: (rows, nodes)."""
+        self._require_fitted()
+        return self._apply(self.basis_.hidden, X)
+
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Learn one more row, or many, carrying on from `fit` or from earlier calls. A failed call changes nothing."""
-        if self.__sklearn_is_fitted__():
-            self._continue_stream(self._later_rows(X, y, sample_weight))
-        else:
-            with self._refit() as draft:
-                draft._begin_stream(draft._training_rows(X, y, sample_weight))
+        with lock_of(self):
+            if not self.__sklearn_is_fitted__():
+                with self._refit() as draft:
+                    rows = draft._training_rows(X, y, sample_weight)
+                    draft.__dict__.update(self._learner().begin(rows, seed_from(self.random_state)))
+                return self
+            if (learner := self._learner()).parameters != self.stream_parameters_:
+                self._check_parameters()
+            self.__dict__.update(learner.carry_on(self.__dict__, self._later_rows(X, y, sample_weight)))
         return self
 
     def _later_rows(self, X: Any, y: Any, sample_weight: Any) -> Rows | Block:
@@ -128,27 +173,3 @@ class ELMRegressor(StreamingELM, SolvedRegressor):
         if targets.shape[1] != n_targets:
             raise ValueError(f"y has {targets.shape[1]} targets, but the model was fitted on {n_targets}.")
         return TableRows(inputs, targets, read_sample_weight(sample_weight, inputs.shape[0]))
-
-    def _stream_parameters(self) -> tuple[Any, ...]:
-        return self.forgetting, self.alpha, self.loss, self.bandwidth
-
-    def _policy(self) -> Policy:
-        plain = super()._policy()
-        if self.loss == "squared" or (self.loss == "auto" and not is_auto(self.alpha)):
-            return plain
-        if self.loss == "auto" and self.loss_ == "squared":
-            return Policy(plain.forgetting, plain.alpha, "gross")
-        bandwidth = None if is_auto(self.bandwidth) else float(self.bandwidth)
-        return Policy(plain.forgetting, plain.alpha, "correntropy", bandwidth)
-
-    def _robust_weights(self) -> Array | None:
-        return self.row_weights_
-
-    def _report(self, robust: list[float], learned: Stream) -> dict[str, Any]:
-        before, after = self.stream_.anchor, learned.anchor
-        weights = None if after.policy.screening == "none" else np.array(robust)
-        report: dict[str, Any] = {"n_samples_fit_": len(robust), "row_weights_": weights}
-        if after.n_learned > before.n_learned:
-            report["domain_"] = followed_domain(self.domain_, before, after)
-            report["calibration_"] = self.calibration_ and followed_calibration(self.calibration_, after)
-        return report

@@ -4,17 +4,23 @@ from typing import Any, Self
 
 import numpy as np
 
-from elmfast._data.rows import Block, TableRows
+from elmfast._data.rows import Block, Rows, TableRows
 from elmfast._data.tables import Table, read_sample_weight
-from elmfast._estimators.classifier import SolvedClassifier, distinct_classes, read_labels
-from elmfast._estimators.streaming import StreamingELM
-from elmfast._stream.recalibration import FEWEST_TO_CALIBRATE
+from elmfast._diagnosis.folds import Holdout
+from elmfast._estimators.classifier import Classifier, distinct_classes, read_labels
+from elmfast._estimators.holdout import holdout_of
+from elmfast._estimators.locks import lock_of
+from elmfast._estimators.parameters import seed_from
+from elmfast._families.base import Family
+from elmfast._families.layer import LayerFamily
+from elmfast._fit import Fit
+from elmfast._stages.basis import Basis
+from elmfast._stream.learner import Attributes, Learner, open_stream
 from elmfast._stream.updates import Stream
-from elmfast._types import Seed
-from elmfast._uncertainty.probabilities import fit_slope
+from elmfast._types import Array, Seed
 
 
-class ELMClassifier(StreamingELM, SolvedClassifier):
+class ELMClassifier(Classifier):
     """Extreme learning machine with one ±1 output for each class, and calibrated probabilities.
 
     Parameters
@@ -67,6 +73,10 @@ class ELMClassifier(StreamingELM, SolvedClassifier):
         `predict_proba` is the softmax of the scores times this.
     """
 
+    basis_: Basis
+    stream_: Stream
+    forgetting: float
+
     def __init__(
         self,
         n_hidden: int | str = "auto",
@@ -91,29 +101,58 @@ class ELMClassifier(StreamingELM, SolvedClassifier):
     ) -> None:
         self._store_parameters(locals())
 
+    def _family(self, seed: int) -> Family:
+        return self._from_parameters(LayerFamily, seed=seed)
+
+    def _fit(self, rows: Rows, holdout: Holdout, seed: int) -> Fit:
+        solver, attributes = super()._fit(rows, holdout, seed)
+        return Fit(solver, attributes | open_stream(solver, self._learner().parameters, dirty=False))
+
+    def _fit_first_rows(self, rows: Rows, seed: int, uses_cv: bool) -> Attributes:
+        self._check_parameters()
+        return self._fit(rows, holdout_of(rows, self.cv if uses_cv else None, None, True), seed).attributes
+
+    def _learner(self) -> Learner:
+        return Learner(self._fit_first_rows, (self.forgetting, self.alpha), self.n_threads)
+
+    @property
+    def output_weights_(self) -> Array:
+        """β, as (columns, outputs): one row for each node, then one for each direct link."""
+        return self.stream_.solution[:, :-1].T.copy()
+
+    @property
+    def intercept_(self) -> Array:
+        """One for each output."""
+        return self.stream_.solution[:, -1].copy()
+
+    def hidden_layer(self, X: Any) -> Array:
+        """H, the hidden nodes' outputs: (rows, nodes)."""
+        self._require_fitted()
+        return self._apply(self.basis_.hidden, X)
+
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """Learn one more row, or many. Unless `fit` came first, the first call must name all the `classes`."""
-        if not self.__sklearn_is_fitted__():
-            if classes is None:
-                raise ValueError("classes must be passed on the first call to partial_fit.")
-            if self.class_weight == "balanced":
-                raise ValueError("class_weight='balanced' needs all the labels: call fit first, or pass a dict.")
-            with self._refit() as draft:
-                draft._begin_stream(draft._first_rows(X, y, sample_weight, classes))
-            return self
+        with lock_of(self):
+            if not self.__sklearn_is_fitted__():
+                if classes is None:
+                    raise ValueError("classes must be passed on the first call to partial_fit.")
+                if self.class_weight == "balanced":
+                    raise ValueError("class_weight='balanced' needs all the labels: call fit first, or pass a dict.")
+                with self._refit() as draft:
+                    rows = draft._first_rows(X, y, sample_weight, classes)
+                    draft.__dict__.update(self._learner().begin(rows, seed_from(self.random_state)))
+                return self
+            if (learner := self._learner()).parameters != self.stream_parameters_:
+                self._check_parameters()
+            self.__dict__.update(learner.carry_on(self.__dict__, self._later_rows(X, y, classes, sample_weight)))
+        return self
+
+    def _later_rows(self, X: Any, y: Any, classes: Any, sample_weight: Any) -> Rows | Block:
         named = self.classes_ if classes is None else read_labels(classes)
         if not (np.array_equal(named, self.classes_) or np.array_equal(distinct_classes(named), self.classes_)):
             raise ValueError(f"classes={classes!r} is not the same as before: {self.classes_!r}.")
         codes = self._encode(read_labels(y))
         Y, weights = self._targets(codes), self._row_weights(codes, read_sample_weight(sample_weight, len(codes)))
         if self._is_plain(X) and len(X) == len(codes):
-            self._continue_stream(Block(X, Y, weights))
-        else:
-            self._continue_stream(TableRows(self._input_table(X), Table(Y, "y"), weights))
-        return self
-
-    def _report(self, robust: list[float], learned: Stream) -> dict[str, Any]:
-        recent = learned.anchor.recent
-        if learned.anchor is self.stream_.anchor or len(recent.X) < FEWEST_TO_CALIBRATE:
-            return {}
-        return {"probability_slope_": fit_slope(recent.Y, recent.residuals, recent.weights)}
+            return Block(X, Y, weights)
+        return TableRows(self._input_table(X), Table(Y, "y"), weights)

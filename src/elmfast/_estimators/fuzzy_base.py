@@ -14,8 +14,6 @@ from elmfast._estimators.parameters import (
     AUTO,
     Rule,
     generator_from,
-    given,
-    is_auto,
     number,
     numbers,
     one_of,
@@ -24,6 +22,7 @@ from elmfast._estimators.parameters import (
 from elmfast._estimators.regressor import Regressor
 from elmfast._ext.fuzzy import share_out
 from elmfast._ext.layers import rescale
+from elmfast._families.base import Family
 from elmfast._fuzzy.loop import SQUARED, FuzzyLoop, Solution
 from elmfast._fuzzy.problem import Problem
 from elmfast._fuzzy.search import MOST_MODELS, Settings
@@ -32,10 +31,11 @@ from elmfast._memory import require_memory
 from elmfast._robust.correntropy import gaussian_weights
 from elmfast._stages.core import Dense, Scale, Stage, chain
 from elmfast._stages.mixture import Mixture, Proximity, in_strips
-from elmfast._types import Array, Seed
+from elmfast._types import Array, Seed, given, is_auto
 
 
 class FuzzyModel(Regressor):
+    _takes_dask = False
     _own_rules: ClassVar[dict[str, Rule]] = {
         "n_models": AUTO | whole_number(1),
         "fuzziness": number("a number above 1", lambda value: 1 < value < inf),
@@ -66,7 +66,10 @@ class FuzzyModel(Regressor):
     def _keep_models(self, weights: Array, bias: Array, scale: Scale) -> None:
         """A hook for the (columns, models·targets) weights, in the targets' units."""
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def _family(self, seed: int) -> Family:
+        raise NotImplementedError
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:  # type: ignore[override]
         """Fit on rows X and one or several targets y, which share their memberships."""
         with self._refit() as draft:
             draft._fit_rows(draft._training_rows(X, y, sample_weight))

@@ -2,12 +2,13 @@
 
 from typing import Any
 
-from elmfast._estimators.kernel_base import KernelModel
-from elmfast._estimators.solved import SolvedRegressor
+from elmfast._estimators.regressor import Regressor
+from elmfast._families.base import Family
+from elmfast._families.kernel import KernelFamily
 from elmfast._types import Seed
 
 
-class KernelELMRegressor(KernelModel, SolvedRegressor):
+class KernelELMRegressor(Regressor):
     """Kernel ELM on a sum of Gaussian or wavelet kernels, which tunes itself and shrugs off bad lab values.
 
     Parameters
@@ -88,3 +89,6 @@ class KernelELMRegressor(KernelModel, SolvedRegressor):
         verbose: bool = False,
     ) -> None:
         self._store_parameters(locals())
+
+    def _family(self, seed: int) -> Family:
+        return self._from_parameters(KernelFamily, seed=seed)

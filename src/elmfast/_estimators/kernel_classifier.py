@@ -2,19 +2,13 @@
 
 from typing import Any
 
-from elmfast._diagnosis.study import Study
-from elmfast._estimators.classifier import SolvedClassifier
-from elmfast._estimators.kernel_base import KernelModel
-from elmfast._estimators.parameters import is_auto
-from elmfast._estimators.requests import given_array
-from elmfast._tuning.class_search import choose_for_classes
-from elmfast._tuning.kernel_search import KernelChoice, fallback_choice
+from elmfast._estimators.classifier import Classifier
+from elmfast._families.base import Family
+from elmfast._families.kernel import ClassKernelFamily
 from elmfast._types import Seed
 
-_SPREAD_ROWS = 1000
 
-
-class KernelELMClassifier(KernelModel, SolvedClassifier):
+class KernelELMClassifier(Classifier):
     """Kernel ELM with one ±1 output for each class, and calibrated probabilities.
 
     Parameters
@@ -83,16 +77,5 @@ class KernelELMClassifier(KernelModel, SolvedClassifier):
     ) -> None:
         self._store_parameters(locals())
 
-    def _choose(self, study: Study) -> KernelChoice:
-        starts, moves_gamma, moves_alpha = [super()._choose(study)], is_auto(self.gamma), is_auto(self.alpha)
-        if not (moves_gamma or moves_alpha):
-            return starts[0]
-        if moves_gamma and not self._learns_inputs():
-            request = self._input_request(study.rows.n_inputs, False)._replace(
-                shares=given_array(self.scale_weights), linear_weight=self._linear_request(False)
-            )
-            plain = fallback_choice(study, request)
-            total_variance = plain.inputs.stage(study.trusted(_SPREAD_ROWS).block.X).var(axis=0).sum()
-            gammas = plain.gammas / plain.gammas[0] / (total_variance or 1)
-            starts.append(plain._replace(gammas=gammas, alpha=0.0 if moves_alpha else float(self.alpha)))
-        return choose_for_classes(study, starts, self.kernel, moves_gamma, moves_alpha)
+    def _family(self, seed: int) -> Family:
+        return self._from_parameters(ClassKernelFamily, seed=seed)

@@ -100,15 +100,6 @@ def check_parameter(name: str, value: Any, rule: Rule | None = None) -> None:
         raise ValueError(f"{name} must be {rule.wanted}; got {value!r}.")
 
 
-def is_auto(value: Any) -> bool:
-    return isinstance(value, str) and value == "auto"
-
-
-def given(value: Any) -> Any:
-    """None for "auto"."""
-    return None if is_auto(value) else value
-
-
 def generator_from(seed: Seed) -> np.random.Generator:
     return np.random.default_rng(seed.randint(2**31) if isinstance(seed, np.random.RandomState) else seed)
 

@@ -1,21 +1,15 @@
 """MCC-MKELM: every centre has its own random scale."""
 
-from functools import partial
 from typing import Any
 
-from elmfast._diagnosis.study import Study
-from elmfast._estimators.hidden_layer import HasHiddenLayer
-from elmfast._estimators.kernel_base import CenteredModel
-from elmfast._estimators.parameters import given, is_auto, seed_from
-from elmfast._estimators.solved import SolvedRegressor
-from elmfast._solvers.base import Solver
-from elmfast._solvers.plan import center_layer_solver
-from elmfast._stages.core import Radial
-from elmfast._tuning.random_scales import choose_random_scales, random_scale_nodes
-from elmfast._types import Seed
+from elmfast._estimators.regressor import Regressor
+from elmfast._families.base import Family
+from elmfast._families.random_scale import RandomScaleFamily
+from elmfast._stages.basis import Basis
+from elmfast._types import Array, Seed
 
 
-class RandomScaleELMRegressor(CenteredModel, HasHiddenLayer, SolvedRegressor):
+class RandomScaleELMRegressor(Regressor):
     """The correntropy multi-scale kernel ELM: Hᵢⱼ = exp(-γⱼ‖xᵢ-xⱼ‖²) with γⱼ ~ U(0, gamma_max), as a hidden layer.
 
     Parameters
@@ -71,6 +65,8 @@ class RandomScaleELMRegressor(CenteredModel, HasHiddenLayer, SolvedRegressor):
         How the system was solved.
     """
 
+    basis_: Basis
+
     def __init__(
         self,
         *,
@@ -94,23 +90,10 @@ class RandomScaleELMRegressor(CenteredModel, HasHiddenLayer, SolvedRegressor):
     ) -> None:
         self._store_parameters(locals())
 
-    def _tunes(self) -> bool:
-        return is_auto(self.alpha) or is_auto(self.gamma_max) or self._learns_inputs()
+    def _family(self, seed: int) -> Family:
+        return self._from_parameters(RandomScaleFamily, seed=seed)
 
-    def _merges_repeats(self, loss: str) -> bool:
-        return True
-
-    def _make_solver(self, study: Study) -> Solver:
-        scale_is_open = is_auto(self.gamma_max)
-        request = self._input_request(study.rows.n_inputs, scale_is_open)
-        request = request._replace(linear_weight=self._linear_request(scale_is_open), alpha=given(self.alpha))
-        seed = seed_from(self.random_state)
-        choice = choose_random_scales(study, request, given(self.gamma_max), self.n_centers, seed)
-        nodes_at = partial(random_scale_nodes, gamma_max=choice.gammas[0], seed=seed)
-        solver = center_layer_solver(study.rows, self._problem(study, choice, nodes_at, seed))
-        self.basis_, nodes = solver.basis, solver.basis.nodes
-        assert isinstance(nodes, Radial) and nodes.center_gammas is not None
-        self._report_inputs(choice.inputs)
-        self.gamma_max_, self.gamma_, self.alpha_ = float(choice.gammas[0]), nodes.center_gammas, float(choice.alpha)
-        self.linear_weight_ = choice.inputs.linear_weight
-        return solver
+    def hidden_layer(self, X: Any) -> Array:
+        """H, the hidden nodes' outputs: (rows, nodes)."""
+        self._require_fitted()
+        return self._apply(self.basis_.hidden, X)

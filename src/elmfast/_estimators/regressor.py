@@ -1,20 +1,98 @@
-"""The predict path of every regressor."""
+"""What every regressor shares."""
 
-from typing import Any
+from abc import abstractmethod
+from typing import Any, Self
 
+import numpy as np
 from sklearn.base import RegressorMixin
 from sklearn.utils import Tags
+from sklearn.utils.metaestimators import available_if
 
-from elmfast._estimators.base import Estimator
-from elmfast._types import Array
+from elmfast._data.rows import Rows
+from elmfast._diagnosis.folds import Holdout
+from elmfast._estimators.base import Estimator, keeps_rows
+from elmfast._estimators.holdout import holdout_of
+from elmfast._estimators.parameters import check_parameter, number, seed_from
+from elmfast._families.base import Family
+from elmfast._fit import Fit, fit
+from elmfast._report.summary import FitSummary, rejected_among
+from elmfast._robust.correntropy import Loss
+from elmfast._types import Array, Seed, given, is_auto
+from elmfast._uncertainty.intervals import Calibration
+
+_COVERAGE = number("a number between 0 and 1", lambda value: 0 < value < 1)
 
 
 class Regressor(RegressorMixin, Estimator):
+    alpha: float | str
+    loss: str
+    bandwidth: float | str
+    max_iter: int
+    tol: float
+    cv: Any
+    calibrate: bool | str
+    random_state: Seed
+    calibration_: Calibration | None
+    row_weights_: Array | None
+    n_samples_fit_: int
+
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = True
         return tags
 
+    @abstractmethod
+    def _family(self, seed: int) -> Family: ...
+
+    def _loss(self) -> Loss:
+        name = "squared" if self.loss == "auto" and not is_auto(self.alpha) else self.loss
+        return Loss(name, given(self.bandwidth), self.max_iter, self.tol)
+
+    def _fit(self, rows: Rows, holdout: Holdout, seed: int) -> Fit:
+        family = self._family(seed)
+        return fit(
+            rows, family, self._loss(), holdout, family.tunes if is_auto(self.calibrate) else bool(self.calibrate)
+        )
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        """Fit on rows X and one or several targets y. `groups` labels rows that must be held out together."""
+        with self._refit() as draft:
+            rows = draft._training_rows(X, y, sample_weight)
+            fitted = self._fit(rows, holdout_of(rows, self.cv, groups), seed_from(self.random_state))
+            draft.__dict__.update(fitted.attributes)
+        return self
+
     def predict(self, X: Any) -> Array:
         """Predict the target, in its own units and in the shape that it had in `fit`."""
         return self._shaped_like_target(self._outputs(X))
+
+    @available_if(keeps_rows)
+    def predict_interval(self, X: Any, coverage: float = 0.9) -> tuple[Array, Array]:
+        """(lower, upper) bounds that hold about `coverage` of new lab values, and widen away from the training rows."""
+        self._require_fitted()
+        check_parameter("coverage", coverage, _COVERAGE)
+        if (calibration := self.calibration_) is None:
+            raise ValueError("This model kept no out-of-sample residuals: fit it with calibrate=True.")
+
+        def bounds(rows: Array) -> Array:
+            half_widths = calibration.half_widths(self.domain_, rows, coverage)
+            return self.model_(rows)[:, None] + half_widths[:, None] * [[-1], [1]]
+
+        both = self._apply(bounds, X)
+        return self._shaped_like_target(both[:, 0]), self._shaped_like_target(both[:, 1])
+
+    @available_if(keeps_rows)
+    def in_domain(self, X: Any) -> Array:
+        """False for rows unlike any in training, such as a failed sensor's, whose predictions are guesses."""
+        self._require_fitted()
+        return self._apply(self.domain_.contains, X)
+
+    @property
+    def robust_weights_(self) -> Array:
+        """The final correntropy weight of each training row: near 0 for a lab value to doubt, 1 under squared loss."""
+        return np.ones(self.n_samples_fit_) if self.row_weights_ is None else self.row_weights_
+
+    def summary(self) -> FitSummary:
+        """What the fit did and how good it is. Print it, or read its fields."""
+        self._require_fitted()
+        return vars(self).get("summary_") or FitSummary(rejected_among(self.row_weights_), np.empty(0, np.intp))

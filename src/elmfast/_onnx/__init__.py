@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from elmfast._estimators.base import Estimator
-from elmfast._estimators.classifier import SolvedClassifier
+from elmfast._estimators.classifier import Classifier
 from elmfast._estimators.regressor import Regressor
 from elmfast._onnx.graph import Graph, Value, integers
 from elmfast._onnx.stages import translate
@@ -25,7 +25,7 @@ def _label_table(classes: Array) -> Array:
     return labels.astype(str).astype(object)
 
 
-def _add_classes(graph: Graph, scores: Value, model: SolvedClassifier) -> None:
+def _add_classes(graph: Graph, scores: Value, model: Classifier) -> None:
     labels = _label_table(model.classes_)
     is_binary = len(labels) == 2
     per_class = graph("Concat", graph("Neg", scores), scores, axis=1) if is_binary else scores
@@ -58,7 +58,7 @@ def to_onnx(model: Any) -> "ModelProto":
     model._require_fitted()
     graph, n_outputs = Graph(), Widths().after(model.model_, model.n_features_in_)
     outputs = translate(model.model_, graph, graph.add_input("X", model.n_features_in_))
-    if isinstance(model, SolvedClassifier):
+    if isinstance(model, Classifier):
         _add_classes(graph, outputs, model)
     elif isinstance(model, Regressor):
         _add_columns(graph, "prediction", outputs, None if model.target_is_1d_ else n_outputs)

@@ -16,6 +16,7 @@ from elmfast._robust.outliers import (
     find_cut,
     first_cut,
     measure_errors,
+    shows_outliers,
     suspected_cut,
 )
 from elmfast._solvers.base import HeldOut, Solver
@@ -42,14 +43,14 @@ def combined(base: Array | None, robust: Array | None) -> Array | None:
     return robust if base is None else base if robust is None else base * robust
 
 
-def count_rejected(robust: Array | None) -> int:
-    return 0 if robust is None else int(np.count_nonzero(robust < ACCEPTED))
-
-
 class Reweighted(NamedTuple):
     weights: Array | None  # None is all ones
     n_iter: int
     held_out: HeldOut | None  # of the last solve but one
+
+    @property
+    def n_rejected(self) -> int:
+        return 0 if self.weights is None else int(np.count_nonzero(self.weights < ACCEPTED))
 
 
 def _stiff_start(solver: Solver, Y: Array) -> Array:
@@ -100,33 +101,50 @@ class _HeldOutJudge:
         return robust, np.sqrt(np.mean(np.square(robust - previous)))
 
 
-class Correntropy(NamedTuple):
-    bandwidth: float | None  # in the target's units; None is automatic
-    max_iter: int
-    tol: float
-    only_gross: bool = False  # leave all weights at 1 unless there are gross outliers
+class Loss(NamedTuple):
+    name: str  # "squared", "correntropy", "auto" (correntropy if there are gross outliers), or "classes"
+    bandwidth: float | None = None  # in the target's units; None is automatic
+    max_iter: int = 1
+    tol: float = 0.0
 
-    def fit(self, solver: Solver, start: Array | None = None) -> Reweighted:
-        """Leaves the solver at the solution. A numeric bandwidth ignores `start`, and begins unweighted."""
-        base = solver.rows.weights
-        judge: _LiteralJudge | _HeldOutJudge
-        if self.bandwidth is None:
-            Y = solver.rows.map_rows(attrgetter("Y"))
-            robust = _stiff_start(solver, Y) if start is None else start
-            find = find_cut if robust.all() else suspected_cut
-            judge = _HeldOutJudge(Y, find, Cut(np.inf) if self.only_gross else WIDE)
-        else:
-            robust, judge = np.ones(solver.rows.n_rows), _LiteralJudge(self.bandwidth)
-        solver.approach(combined(base, robust))
-        n_iter = 0
-        for _ in progress(range(self.max_iter), "reweighting"):
-            robust, change = judge(solver, robust)
-            weights = robust if base is None else base * robust
-            if not weights.any():
-                raise ValueError(f"bandwidth={self.bandwidth} rejects every row: it is in the target's units.")
-            solver.approach(weights)
-            n_iter += 1
-            if change <= self.tol:
-                break
-        solver.finish()
-        return Reweighted(robust, n_iter, judge.held_out)
+    @property
+    def of_classes(self) -> bool:
+        """The squared loss on ±1 targets."""
+        return self.name == "classes"
+
+    @property
+    def judges(self) -> bool:
+        """Whether held-out errors decide which rows are bad."""
+        return self.name == "auto" or (self.name == "correntropy" and self.bandwidth is None)
+
+
+def solve_under(loss: Loss, solver: Solver, start: Array | None, judged_all: bool) -> Reweighted:
+    """Leaves the solver at the solution. `start` holds the weights from a pilot model, which may have `judged_all`."""
+    base = solver.rows.weights
+    if loss.name != "correntropy" and start is None:
+        solver.solve(base)
+        held_out = solver.held_out() if loss.judges and not judged_all else None
+        if held_out is None or not shows_outliers(held_out, solver.rows):
+            return Reweighted(None, 1, held_out)
+    judge: _LiteralJudge | _HeldOutJudge
+    if loss.bandwidth is None:
+        Y = solver.rows.map_rows(attrgetter("Y"))
+        robust = start if start is not None else np.ones(len(Y)) if judged_all else _stiff_start(solver, Y)
+        judge = _HeldOutJudge(
+            Y, find_cut if robust.all() else suspected_cut, Cut(np.inf) if loss.name == "auto" else WIDE
+        )
+    else:
+        robust, judge = np.ones(solver.rows.n_rows), _LiteralJudge(loss.bandwidth)
+    solver.approach(combined(base, robust))
+    n_iter = 0
+    for _ in progress(range(loss.max_iter), "reweighting"):
+        robust, change = judge(solver, robust)
+        weights = robust if base is None else base * robust
+        if not weights.any():
+            raise ValueError(f"bandwidth={loss.bandwidth} rejects every row: it is in the target's units.")
+        solver.approach(weights)
+        n_iter += 1
+        if change <= loss.tol:
+            break
+    solver.finish()
+    return Reweighted(None if loss.name == "auto" and robust.min() == 1 else robust, n_iter, judge.held_out)

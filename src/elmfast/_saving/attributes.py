@@ -12,16 +12,14 @@ import numpy as np
 from elmfast._estimators.autoencoder import StackedAutoencoder
 from elmfast._estimators.base import Estimator
 from elmfast._estimators.cascaded_fuzzy import CascadedFuzzyCRegressor
-from elmfast._estimators.classifier import SolvedClassifier
+from elmfast._estimators.classifier import Classifier
 from elmfast._estimators.fuzzy_base import FuzzyModel
-from elmfast._estimators.hidden_layer import HasHiddenLayer
 from elmfast._estimators.regressor import Regressor
-from elmfast._estimators.solved import SolvedRegressor
-from elmfast._estimators.streaming import HeldRows, StreamingELM
 from elmfast._saving.shapes import check_arrays, check_choice, check_shape
 from elmfast._saving.stages import Widths
 from elmfast._stages.basis import Basis
 from elmfast._stages.mixture import Mixture
+from elmfast._stream.held import HeldRows
 from elmfast._stream.screening import Screen
 from elmfast._stream.updates import Anchor, Stream
 from elmfast._uncertainty.intervals import Calibration, Domain
@@ -138,12 +136,12 @@ def _autoencoder(model: Estimator, lengths: Lengths) -> None:
 
 
 # In order: a later check may use the lengths that an earlier one has fixed.
-_FAMILY_CHECKS: dict[type, Callable[[Estimator, Lengths], None]] = {
+_FAMILY_CHECKS: dict[type | str, Callable[[Estimator, Lengths], None]] = {
     Regressor: _regressor,
-    SolvedRegressor: _solved_regressor,
-    SolvedClassifier: _classifier,
-    HasHiddenLayer: _hidden_layer,
-    StreamingELM: _streaming,
+    "n_samples_fit_": _solved_regressor,
+    Classifier: _classifier,
+    "basis_": _hidden_layer,
+    "stream_": _streaming,
     FuzzyModel: _fuzzy,
     CascadedFuzzyCRegressor: _cascaded_fuzzy,
     StackedAutoencoder: _autoencoder,
@@ -157,5 +155,5 @@ def check_estimator_state(model: Estimator) -> None:
     if "feature_names_in_" in vars(model):
         check_shape("feature_names_in_", model.feature_names_in_, "inputs", lengths, "O")
     for family, check in _FAMILY_CHECKS.items():
-        if isinstance(model, family):
+        if family in vars(model) if isinstance(family, str) else isinstance(model, family):
             check(model, lengths)

@@ -17,8 +17,11 @@ class Basis(Record):
     def n_columns(self, n_inputs: int) -> int:
         return self.nodes.n_nodes + (0 if self.links is None else n_inputs)
 
+    def hidden(self, X: Array) -> Array:
+        return self.nodes(*chain(self.inputs).defer(X))
+
     def columns(self, X: Array) -> Array:
-        hidden = self.nodes(*chain(self.inputs).defer(X))
+        hidden = self.hidden(X)
         return hidden if self.links is None else np.hstack([hidden, self.links(X)])
 
     def model(self, coefficients: Array, intercept: Array) -> Stage:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from functools import cache, partial
 
 from elmfast._data.rows import Block, TableRows
-from elmfast._diagnosis.study import Study
+from elmfast._diagnosis.diagnosis import Diagnosis
 from elmfast._ext.runtime import parallel_map
 from elmfast._solvers.base import Folds
 from elmfast._solvers.kernel import KernelSolver
@@ -33,14 +33,19 @@ def _loss(choice: KernelChoice, kernel: str, block: Block, folds: Folds | None, 
 
 
 def choose_for_classes(
-    study: Study, starts: Sequence[KernelChoice], kernel: str, moves_gamma: bool, moves_alpha: bool
+    diagnosis: Diagnosis,
+    starts: Sequence[KernelChoice],
+    kernel: str,
+    moves_gamma: bool,
+    moves_alpha: bool,
+    fit_intercept: bool,
 ) -> KernelChoice:
     """Walk the scale and the ridge from each start, and take the best end."""
-    sample = study.trusted(_SEARCH_ROWS)
+    sample = diagnosis.trusted(_SEARCH_ROWS)
     if len(sample.indices) < 3:
         return starts[0]
-    block, folds = sample.block, study.folds_of(sample)
-    loss_of = partial(_loss, kernel=kernel, block=block, folds=folds, fit_intercept=study.fit_intercept)
+    block, folds = sample.block, diagnosis.folds_of(sample)
+    loss_of = partial(_loss, kernel=kernel, block=block, folds=folds, fit_intercept=fit_intercept)
     least_alpha = _LEAST_START_ALPHA * (1.0 if block.weights is None else float(block.weights.mean()))
     directions = [(1, 0), (-1, 0)] * moves_gamma + [(0, 1), (0, -1)] * moves_alpha
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from elmfast._data.rows import Block, TableRows
-from elmfast._diagnosis.study import Sample, Study, usual_weight
+from elmfast._diagnosis.diagnosis import Diagnosis, Sample, usual_weight
 from elmfast._robust.correntropy import ACCEPTED, WIDE, automatic_weights
 from elmfast._robust.outliers import measure_errors, suspected_cut
 from elmfast._solvers.base import HeldOut, residuals_of
@@ -38,6 +38,7 @@ class KernelRequest(NamedTuple):
     transform: Array | str = "learned"  # or "none"
     linear_weight: float | None = None
     alpha: float | None = None
+    fit_intercept: bool = True
 
     @property
     def learns_inputs(self) -> bool:
@@ -56,13 +57,23 @@ class KernelChoice(NamedTuple):
         return KernelSolver(TableRows.of(block), basis, self.alpha, fit_intercept)
 
 
-def given_inputs(study: Study, request: KernelRequest) -> InputMap:
+class Pilot(NamedTuple):
+    """A tuned kernel, and what its search found out about bad lab values."""
+
+    kernel: KernelChoice
+    robust: Array | None = None  # each row's weight, if there are any
+    judged_all: bool = False  # whether it looked at every row
+
+
+def given_inputs(diagnosis: Diagnosis, request: KernelRequest) -> InputMap:
     """The input map, with nothing in the place of what is still to be learned."""
     weights = request.variable_weights
     if _is(weights, "correlation"):
-        weights = correlation_weights(study.rows.with_weights(study.weights))
+        weights = correlation_weights(diagnosis.rows.with_weights(diagnosis.weights))
     transform = None if isinstance(request.transform, str) else request.transform
-    return InputMap(study.scale, None if isinstance(weights, str) else weights, transform, request.linear_weight or 0.0)
+    return InputMap(
+        diagnosis.scale, None if isinstance(weights, str) else weights, transform, request.linear_weight or 0.0
+    )
 
 
 def _is(value: Array | str, word: str) -> bool:
@@ -83,16 +94,21 @@ def _main_targets(Y: Array, accepted: Array) -> Array:
 class _Search:
     """Translates a request into a family of kernels on the live inputs, and the best of them back."""
 
-    def __init__(self, study: Study, request: KernelRequest, sample: Sample, live: Indices) -> None:
-        self.study, self.request, self.live = study, request, live
-        self.inputs = given_inputs(study, request)
-        weights = np.ones(study.rows.n_inputs) if self.inputs.variable_weights is None else self.inputs.variable_weights
+    def __init__(self, diagnosis: Diagnosis, request: KernelRequest, sample: Sample, live: Indices) -> None:
+        self.diagnosis, self.request, self.live = diagnosis, request, live
+        self.inputs = given_inputs(diagnosis, request)
+        weights = (
+            np.ones(diagnosis.rows.n_inputs) if self.inputs.variable_weights is None else self.inputs.variable_weights
+        )
         unweighted = replace(self.inputs, variable_weights=None).stage(sample.block.X)[:, self.live]
         patches = split_into_patches(unweighted / unweighted.std(axis=0))
         covered = np.concatenate(patches)
+        # The patches may miss the few rows in which an input moves, and then say nothing about it.
+        moves = np.ptp(unweighted[covered], axis=0) > 0
+        self.live, unweighted = live[moves], unweighted[:, moves]
         self.patches = [slice(*ends) for ends in pairwise(np.cumsum([0, *map(len, patches)]))]
         self.sample, self.curved = sample.take(covered), np.ascontiguousarray(unweighted[covered])
-        self.straight = np.ascontiguousarray(study.scale(self.sample.block.X)[:, self.live])
+        self.straight = np.ascontiguousarray(diagnosis.scale(self.sample.block.X)[:, self.live])
         self.family = self._family(weights[self.live] ** 2)
 
     def _family(self, metric: Array) -> Family:
@@ -112,7 +128,7 @@ class _Search:
             metric, freedom = request.gammas.min() * (np.ones(d) if learns_each else metric), "none"
         shares = None if request.shares is None else np.maximum(request.shares / request.shares.sum(), 1e-12)
         linear, freedom = request.linear_weight != 0, "each" if learns_each else freedom
-        return Family(ratios, shares, metric, freedom, squashing, linear, self.study.fit_intercept)
+        return Family(ratios, shares, metric, freedom, squashing, linear, request.fit_intercept)
 
     def evidence(self, accepted: Array) -> Evidence:
         targets = _main_targets(self.sample.block.Y, accepted)
@@ -121,7 +137,7 @@ class _Search:
     def choice(self, kernel: Kernel) -> KernelChoice:
         """In the user's terms. The likelihood counts each distinct row once, so the ridge grows with their weights."""
         weight = usual_weight(self.sample.block.weights)
-        request, inputs, d = self.request, self.inputs, self.study.rows.n_inputs
+        request, inputs, d = self.request, self.inputs, self.diagnosis.rows.n_inputs
         if self.family.metric_freedom == "each":
             widest = kernel.metric.mean() if request.gammas is None else request.gammas.min()
             weights = np.zeros(d)
@@ -142,35 +158,36 @@ class _Search:
         return KernelChoice(inputs, gammas, shares, float(weight * unit) if request.alpha is None else request.alpha)
 
 
-def fallback_choice(study: Study, request: KernelRequest) -> KernelChoice:
+def fallback_choice(diagnosis: Diagnosis, request: KernelRequest) -> KernelChoice:
     """For a request with nothing left open, or rows too few or too alike to learn from."""
-    gammas = np.array([1 / study.rows.n_inputs]) if request.gammas is None else request.gammas
+    gammas = np.array([1 / diagnosis.rows.n_inputs]) if request.gammas is None else request.gammas
     if request.gammas is None and request.shares is not None:
         gammas = gammas * _RATIOS[1] ** np.arange(len(request.shares))
     shares = np.full(len(gammas), 1 / len(gammas)) if request.shares is None else request.shares
-    return KernelChoice(given_inputs(study, request), gammas, shares, 1.0 if request.alpha is None else request.alpha)
+    return KernelChoice(
+        given_inputs(diagnosis, request), gammas, shares, 1.0 if request.alpha is None else request.alpha
+    )
 
 
-def _judge_other_rows(study: Study, choice: KernelChoice, trusted: Sample) -> Array:
+def _judge_other_rows(diagnosis: Diagnosis, choice: KernelChoice, trusted: Sample, fit_intercept: bool) -> Array:
     """Rows that the search did not see are judged by a pilot model of some that it accepted."""
-    pilot = choice.solver(trusted.at_most(_PILOT_ROWS).block, study.fit_intercept)
+    pilot = choice.solver(trusted.at_most(_PILOT_ROWS).block, fit_intercept)
     pilot.solve(pilot.rows.weights)
-    rows = study.rows
+    rows = diagnosis.rows
     errors = measure_errors(HeldOut(residuals_of(pilot.model, rows)), rows.map_rows(attrgetter("Y")), rows.weights)
     return automatic_weights(errors, suspected_cut(errors.counted(rows.weights)) or WIDE)
 
 
-def search_kernel(study: Study, request: KernelRequest, sample: Sample, find_outliers: bool) -> KernelChoice:
-    """With `find_outliers`, also settles `study.robust` and `study.loss` as far as the sample can."""
-    if study.robust is not None:
-        sample = sample.take(study.robust[sample.indices] > ACCEPTED)
+def search_kernel(diagnosis: Diagnosis, request: KernelRequest, sample: Sample, find_outliers: bool) -> Pilot:
+    if diagnosis.robust is not None:
+        sample = sample.take(diagnosis.robust[sample.indices] > ACCEPTED)
     if len(sample.indices) < 3:
-        return fallback_choice(study, request)
+        return Pilot(fallback_choice(diagnosis, request))
     used = 1 if isinstance(request.variable_weights, str) else request.variable_weights
-    live = np.flatnonzero(np.ptp(sample.block.X, axis=0) * study.summary.varies * used)
+    live = np.flatnonzero(np.ptp(sample.block.X, axis=0) * diagnosis.summary.varies * used)
     if not len(live):
-        return fallback_choice(study, request)
-    search = _Search(study, request, sample, live)
+        return Pilot(fallback_choice(diagnosis, request))
+    search = _Search(diagnosis, request, sample, live)
     is_dense = len(sample.indices) > MOST_PATCHES * PATCH_ROWS // 2
     offered, sample, accepted = sample, search.sample, np.ones(len(search.curved), bool)
     evidence = search.evidence(accepted)
@@ -182,20 +199,15 @@ def search_kernel(study: Study, request: KernelRequest, sample: Sample, find_out
     if is_dense or not accepted.all():
         point = evidence.stiffen(point, accepted)
     choice = search.choice(evidence.kernel(point.parameters))
-    saw_all_rows = len(sample.indices) == study.n_counted
-    if cleaned is not None:
-        weights = cleaned[1]
-        robust = np.ones(study.rows.n_rows) if saw_all_rows else _judge_other_rows(study, choice, sample.take(accepted))
-        robust[sample.indices] = weights
-        study.loss, study.robust = "correntropy", robust
-        # Correlations were taken with the outliers in. And after only a few, one more search is cheap, and gives
-        # exactly the kernel that their absence would.
-        if np.mean(~accepted) < _FEW or _is(request.variable_weights, "correlation"):
-            return search_kernel(study, request, offered, find_outliers=False)
-    elif find_outliers and saw_all_rows and study.rows.n_targets <= _MOST_TARGETS:
-        if study.loss == "auto":
-            study.loss = "squared"
-        else:
-            study.robust = np.ones(study.rows.n_rows)
-            study.robust[sample.indices] = automatic_weights(measure_errors(point.held_out, evidence.Y), WIDE)
-    return choice
+    saw_all_rows = len(sample.indices) == diagnosis.n_counted
+    if cleaned is None:
+        return Pilot(choice, judged_all=find_outliers and saw_all_rows and diagnosis.rows.n_targets <= _MOST_TARGETS)
+    robust = np.ones(diagnosis.rows.n_rows)
+    if not saw_all_rows:
+        robust = _judge_other_rows(diagnosis, choice, sample.take(accepted), request.fit_intercept)
+    robust[sample.indices] = cleaned[1]
+    # Correlations were taken with the outliers in. And after only a few, one more search is cheap, and gives
+    # exactly the kernel that their absence would.
+    if np.mean(~accepted) < _FEW or _is(request.variable_weights, "correlation"):
+        choice = search_kernel(diagnosis.judged(robust), request, offered, find_outliers=False).kernel
+    return Pilot(choice, robust, saw_all_rows)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from elmfast._diagnosis.study import Study
+from elmfast._diagnosis.diagnosis import Diagnosis
 from elmfast._progress import progress
 from elmfast._solvers.features import MANY_ROWS_PER_COLUMN, FeatureSolver
 from elmfast._stages.basis import Basis
@@ -24,27 +24,32 @@ _WORTH_DOUBLING = 0.02  # the least fall in the log squared error
 class LayerChoice(NamedTuple):
     scale: float
     width: int
-    alpha: float  # for all of the study's rows
+    alpha: float  # for all of the diagnosis's rows
 
 
-def widths_for(study: Study, widest: int = 1024) -> list[int]:
+def widths_for(diagnosis: Diagnosis, widest: int = 1024) -> list[int]:
     """Doubling widths. Under a ridge, a layer may usefully be somewhat wider than the rows are many."""
     widths = [64]
-    while widths[-1] < min(widest, 2 * len(study.sample.indices)):
+    while widths[-1] < min(widest, 2 * len(diagnosis.sample.indices)):
         widths.append(2 * widths[-1])
     return widths
 
 
 def search_layer(
-    study: Study, basis_at: Callable[[float, int], Basis], scale: float, step: float, widths: Sequence[int]
+    diagnosis: Diagnosis,
+    basis_at: Callable[[float, int], Basis],
+    scale: float,
+    step: float,
+    widths: Sequence[int],
+    fit_intercept: bool,
 ) -> LayerChoice:
     """Walk the scale by factors of `step` (1 leaves it alone), and take ever wider layers while that pays."""
-    sample = study.trusted(_RECORD_ROWS if study.in_time else _SEARCH_ROWS)
-    folds = study.folds_of(sample)
+    sample = diagnosis.trusted(_RECORD_ROWS if diagnosis.in_time else _SEARCH_ROWS)
+    folds = diagnosis.folds_of(sample)
 
     @cache
     def score(steps: int, width: int) -> Scored:
-        return score_basis(basis_at(scale * step**steps, width), sample.block, folds, study.fit_intercept)
+        return score_basis(basis_at(scale * step**steps, width), sample.block, folds, fit_intercept)
 
     def walk(steps: int, width: int) -> int:
         for direction, least_gain in _WORTH_A_STEP if step != 1 else ():
@@ -62,18 +67,20 @@ def search_layer(
             steps, width = moved, wider
         if not gain > _WORTH_DOUBLING:
             break
-    return LayerChoice(scale * step**steps, width, score(steps, width).alpha * study.ridge_growth(sample))
+    return LayerChoice(scale * step**steps, width, score(steps, width).alpha * diagnosis.ridge_growth(sample))
 
 
-def choose_ridge(study: Study, solver: FeatureSolver) -> float:
+def choose_ridge(diagnosis: Diagnosis, solver: FeatureSolver) -> float:
     """For a settled layer, on all rows. The solver keeps the statistics for its solve."""
-    rows, basis = study.rows, solver.basis
-    if study.scheme is not None:
-        return search_layer(study, lambda _scale, _width: basis, 1, 1, [solver.n_columns]).alpha
-    statistics = solver.statistics(study.weights)
+    rows, basis = diagnosis.rows, solver.basis
+    if diagnosis.scheme is not None:
+        return search_layer(
+            diagnosis, lambda _scale, _width: basis, 1, 1, [solver.n_columns], solver.fit_intercept
+        ).alpha
+    statistics = solver.statistics(diagnosis.weights)
     if statistics.count > max(_SEARCH_ROWS, MANY_ROWS_PER_COLUMN * solver.n_columns // 3):
-        return alpha_by_gcv(statistics, rows.n_targets, study.fit_intercept, basis.nodes.dtype)
-    counted = rows.with_weights(study.weights).take(
-        np.flatnonzero(study.weights) if study.weights is not None else slice(None)
+        return alpha_by_gcv(statistics, rows.n_targets, solver.fit_intercept, basis.nodes.dtype)
+    counted = rows.with_weights(diagnosis.weights).take(
+        np.flatnonzero(diagnosis.weights) if diagnosis.weights is not None else slice(None)
     )
-    return score_basis(basis, counted, None, study.fit_intercept, statistics).alpha
+    return score_basis(basis, counted, None, solver.fit_intercept, statistics).alpha

@@ -4,10 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from elmfast._diagnosis.study import Study
+from elmfast._diagnosis.diagnosis import Diagnosis
 from elmfast._stages.basis import Basis
 from elmfast._stages.core import Radial
-from elmfast._tuning.choose_kernel import choose_kernel
 from elmfast._tuning.kernel_search import KernelChoice, KernelRequest, given_inputs
 from elmfast._tuning.layer_search import search_layer
 from elmfast._types import Array
@@ -22,19 +21,22 @@ def random_scale_nodes(centers: Array, gamma_max: float, seed: int) -> Radial:
 
 
 def choose_random_scales(
-    study: Study, request: KernelRequest, gamma_max: float | None, n_centers: int | str | None, seed: int
+    diagnosis: Diagnosis,
+    request: KernelRequest,
+    kernel: KernelChoice | None,
+    gamma_max: float | None,
+    n_centers: int | str | None,
+    seed: int,
 ) -> KernelChoice:
-    """The choice's one gamma is gamma_max."""
-    inputs, start = given_inputs(study, request), gamma_max
-    if start is None or request.learns_inputs:
-        kernel = choose_kernel(
-            study, request._replace(alpha=None, gammas=np.array([gamma_max / 2]) if gamma_max else None)
-        )
+    """The choice's one gamma is gamma_max. `kernel` is the pilot's, if there was one."""
+    inputs, start = given_inputs(diagnosis, request), gamma_max
+    if kernel is not None:
         inputs, start = kernel.inputs, start or 4 * float(np.exp(kernel.shares @ np.log(kernel.gammas)))
+    assert start is not None
     if gamma_max is not None and request.alpha is not None:
         return KernelChoice(inputs, np.array([gamma_max]), np.ones(1), request.alpha)
     count = min(
-        len(study.sample.indices), n_centers if isinstance(n_centers, int | np.integer) else _USUAL_MOST_CENTERS
+        len(diagnosis.sample.indices), n_centers if isinstance(n_centers, int | np.integer) else _USUAL_MOST_CENTERS
     )
     # The layer's inner products, and so the ridge and the linear term that balance them, grow with its width.
     if request.linear_weight is None:
@@ -42,11 +44,11 @@ def choose_random_scales(
 
     def basis_at(scale: float, width: int) -> Basis:
         # In the rows' own order, a small table's centres draw the very scales that the final model will have.
-        centers = study.trusted(width)
+        centers = diagnosis.trusted(width)
         nodes = random_scale_nodes(inputs.stage(centers.block.X[np.argsort(centers.indices)]), scale, seed)
         return Basis(inputs.stage, nodes, replace(inputs, linear_weight=inputs.linear_weight * width / count).links)
 
     widths = sorted({min(width, count) for width in _WIDTHS})
-    found = search_layer(study, basis_at, start, 1.0 if gamma_max else 2.0, widths)
+    found = search_layer(diagnosis, basis_at, start, 1.0 if gamma_max else 2.0, widths, request.fit_intercept)
     alpha = found.alpha * count / found.width if request.alpha is None else request.alpha
     return KernelChoice(inputs, np.array([found.scale]), np.ones(1), alpha)

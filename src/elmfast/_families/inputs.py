@@ -1,14 +1,13 @@
-"""From an estimator's parameters to what the tuning is asked for, and back to its fitted attributes."""
+"""The parameters that weigh and squash the inputs, which every family shares."""
 
 from typing import Any
 
 import numpy as np
 
-from elmfast._estimators.parameters import is_auto
-from elmfast._estimators.solved import SolvedModel
+from elmfast._families.base import Family
 from elmfast._stages.inputs import InputMap
 from elmfast._tuning.kernel_search import KernelRequest
-from elmfast._types import Array
+from elmfast._types import Array, is_auto
 
 
 def given_array(value: Any) -> Array | None:
@@ -22,18 +21,24 @@ def _sized(name: str, value: Any, shape: tuple[int, ...]) -> Array:
     return array
 
 
-class InputMapped(SolvedModel):
-    """A model whose inputs can be weighed and squashed. Both are learned, by default, when its scale is."""
+def input_attributes(inputs: InputMap) -> dict[str, Any]:
+    weights = np.ones(len(inputs.scale.shift)) if inputs.variable_weights is None else inputs.variable_weights
+    return {"variable_weights_": weights, "input_transform_": inputs.transform}
+
+
+class MappedFamily(Family):
+    """By default the inputs' weights and squashing are learned when the model's scale is."""
 
     variable_weights: Any
     input_transform: Any
 
-    def _learns_inputs(self) -> bool:
-        return self.input_transform is True or (
-            isinstance(self.variable_weights, str) and self.variable_weights == "learned"
-        )
+    @property
+    def learns_inputs(self) -> bool:
+        """Whether the user asked for that."""
+        weights = self.variable_weights
+        return self.input_transform is True or (isinstance(weights, str) and weights == "learned")
 
-    def _input_request(self, n_inputs: int, scale_is_open: bool) -> KernelRequest:
+    def input_request(self, n_inputs: int, scale_is_open: bool) -> KernelRequest:
         default = "learned" if scale_is_open else "none"
         weights, transform = self.variable_weights, self.input_transform
         if weights is None or isinstance(weights, str):
@@ -46,9 +51,4 @@ class InputMapped(SolvedModel):
             transform = _sized("input_transform", transform, (4, n_inputs))
             if not (transform[3, transform[1] > 0] > 0).all():
                 raise ValueError("input_transform must have a positive spread wherever it has a knee.")
-        return KernelRequest(variable_weights=weights, transform=transform)
-
-    def _report_inputs(self, inputs: InputMap) -> None:
-        weights = inputs.variable_weights
-        self.variable_weights_ = np.ones(len(inputs.scale.shift)) if weights is None else weights
-        self.input_transform_ = inputs.transform
+        return KernelRequest(variable_weights=weights, transform=transform, fit_intercept=self.fit_intercept)

@@ -1,0 +1,43 @@
+"""One kernel solve per scale, each on the residuals of the wider ones."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from elmfast._diagnosis.diagnosis import Diagnosis, usual_weight
+from elmfast._families.base import Design
+from elmfast._families.kernel import KernelFamily
+from elmfast._solvers.cascade import ResidualSolver
+from elmfast._solvers.plan import kernel_solver
+from elmfast._tuning.kernel_search import KernelChoice
+from elmfast._types import is_auto
+
+
+class CoarseToFineFamily(KernelFamily):
+    def _stepwise(self, choice: KernelChoice, row_weight: float) -> KernelChoice:
+        """From the weights of a sum of kernels, with the scales ascending."""
+        if self.scale_weights is None and not is_auto(self.gamma):
+            return choice._replace(shares=np.ones(len(choice.gammas)))
+        if self.scale_weights is not None and not is_auto(self.scale_weights):
+            return choice
+        # To each step the narrower ones are noise, which adds to its ridge.
+        narrower = np.cumsum(choice.shares[::-1])[::-1] - choice.shares
+        noise = choice.alpha / row_weight or 1.0
+        kept = noise / (noise + narrower)
+        inputs = choice.inputs
+        if is_auto(self.linear_weight):
+            inputs = replace(inputs, linear_weight=inputs.linear_weight * kept[0])
+        return choice._replace(shares=choice.shares * kept, inputs=inputs)
+
+    def design(self, diagnosis: Diagnosis, pilot: KernelChoice | None, needs_held_out: bool) -> Design:
+        choice = self.choose(diagnosis, pilot)
+        order = np.argsort(choice.gammas, kind="stable")
+        choice = choice._replace(gammas=choice.gammas[order], shares=choice.shares[order])
+        choice = self._stepwise(choice, usual_weight(diagnosis.rows.weights))
+        steps, inputs = [], choice.inputs
+        for scale in np.flatnonzero(choice.shares):
+            step = KernelChoice(inputs, choice.gammas[[scale]], choice.shares[[scale]], choice.alpha)
+            steps.append(partial(kernel_solver, problem=self.kernel_problem(step, needs_held_out)))
+            inputs = replace(inputs, linear_weight=0.0)
+        return Design(ResidualSolver(diagnosis.rows, steps), self.attributes(choice))

@@ -1,0 +1,41 @@
+"""MCC-MKELM's layer: every centre has its own random scale."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from elmfast._diagnosis.diagnosis import Diagnosis
+from elmfast._families.base import Design
+from elmfast._families.kernel import CenteredFamily
+from elmfast._solvers.plan import center_layer_solver
+from elmfast._stages.core import Radial
+from elmfast._tuning.kernel_search import KernelChoice, KernelRequest
+from elmfast._tuning.random_scales import choose_random_scales, random_scale_nodes
+from elmfast._types import given, is_auto
+
+
+class RandomScaleFamily(CenteredFamily):
+    needs_distinct_rows = True
+
+    gamma_max: Any
+
+    @property
+    def tunes(self) -> bool:
+        return is_auto(self.alpha) or is_auto(self.gamma_max) or self.learns_inputs
+
+    def pilot_request(self, n_inputs: int) -> KernelRequest | None:
+        request = self.centered_request(n_inputs, is_auto(self.gamma_max))._replace(alpha=None)
+        if is_auto(self.gamma_max):
+            return request
+        return request._replace(gammas=np.array([self.gamma_max / 2])) if request.learns_inputs else None
+
+    def design(self, diagnosis: Diagnosis, pilot: KernelChoice | None, needs_held_out: bool) -> Design:
+        request = self.centered_request(diagnosis.rows.n_inputs, is_auto(self.gamma_max))
+        choice = choose_random_scales(diagnosis, request, pilot, given(self.gamma_max), self.n_centers, self.seed)
+        nodes_at = partial(random_scale_nodes, gamma_max=choice.gammas[0], seed=self.seed)
+        solver = center_layer_solver(diagnosis.rows, self.problem(choice, nodes_at, needs_held_out))
+        nodes = solver.basis.nodes
+        assert isinstance(nodes, Radial)
+        layer = {"basis_": solver.basis, "gamma_max_": float(choice.gammas[0]), "gamma_": nodes.center_gammas}
+        return Design(solver, self.attributes(choice) | layer)

@@ -1,0 +1,87 @@
+"""One fit, from top to bottom. Every model that ends in a solve goes through `fit`."""
+
+from copy import copy
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from elmfast._data.rows import Rows
+from elmfast._diagnosis.diagnose import diagnose
+from elmfast._diagnosis.diagnosis import Diagnosis
+from elmfast._diagnosis.folds import Holdout
+from elmfast._families.base import Design, Family
+from elmfast._report.check import check_on_held_out_rows
+from elmfast._report.summary import summarise
+from elmfast._robust.correntropy import Loss, Reweighted, solve_under
+from elmfast._solvers.base import Solver
+from elmfast._tuning.choose_kernel import choose_kernel
+from elmfast._tuning.kernel_search import Pilot
+from elmfast._uncertainty.intervals import Domain, calibration_of, fold_distances, landmark_count
+from elmfast._uncertainty.probabilities import fit_slope
+
+
+class Fit(NamedTuple):
+    solver: Solver  # at the solution
+    attributes: dict[str, Any]  # the estimator's fitted attributes
+
+
+def fit(rows: Rows, family: Family, loss: Loss, holdout: Holdout, calibrate: bool) -> Fit:
+    needs_held_out = calibrate or loss.judges
+
+    # 1. Which rows count, and which must be held out together.
+    merge, hold_out = family.needs_distinct_rows, needs_held_out or family.tunes
+    diagnosis = diagnose(rows, holdout, family.standardize, merge, hold_out, family.tunes)
+
+    # 2. A kernel, tuned on a sample, learns which inputs matter and finds the bad lab values.
+    pilot = _run_pilot(diagnosis, family, loss.judges)
+    if pilot and pilot.robust is not None:
+        diagnosis = diagnosis.judged(pilot.robust)
+
+    # 3. The family settles its open choices, and the model is solved under the loss.
+    design = family.design(diagnosis, pilot.kernel if pilot else None, needs_held_out)
+    solved = solve_under(loss, design.solver, diagnosis.robust, judged_all=bool(pilot and pilot.judged_all))
+    if family.tunes and diagnosis.robust is None and solved.n_rejected:
+        # Bad values that the pilot missed have steered the choices, which are made again without them.
+        diagnosis = diagnosis.judged(solved.weights)
+        del design  # or two sets of matrices would exist at once
+        pilot = _run_pilot(diagnosis, family, judge=False)
+        design = family.design(diagnosis, pilot.kernel if pilot else None, needs_held_out)
+        solved = solve_under(loss, design.solver, diagnosis.robust, judged_all=False)
+    diagnosis = diagnosis.judged(solved.weights)
+    attributes = design.attributes | family.describe(design.solver) | {"model_": design.solver.model}
+    if not loss.of_classes:
+        attributes |= _weight_attributes(diagnosis, solved, rows.n_rows)
+
+    # 4. Held-out residuals calibrate the intervals or the probabilities, and tell how good the model is.
+    return Fit(design.solver, attributes | _assess(diagnosis, design, solved, loss, calibrate))
+
+
+def _run_pilot(diagnosis: Diagnosis, family: Family, judge: bool) -> Pilot | None:
+    request = family.pilot_request(diagnosis.rows.n_inputs)
+    return None if request is None else choose_kernel(diagnosis, request, judge)
+
+
+def _weight_attributes(diagnosis: Diagnosis, solved: Reweighted, n_rows: int) -> dict[str, Any]:
+    weights = None if solved.weights is None else diagnosis.in_users_rows(solved.weights)
+    loss = "squared" if weights is None else "correntropy"
+    return {"loss_": loss, "n_iter_": solved.n_iter, "n_samples_fit_": n_rows, "row_weights_": weights}
+
+
+def _assess(diagnosis: Diagnosis, design: Design, solved: Reweighted, loss: Loss, calibrate: bool) -> dict[str, Any]:
+    landmark_rows = diagnosis.spread_rows(landmark_count(diagnosis.rows.n_inputs))
+    domain = Domain(diagnosis.summary, diagnosis.rows.take(landmark_rows).X)
+    if not calibrate:
+        summary = summarise(diagnosis) if diagnosis.findings else None
+        return {"domain_": domain, "calibration_": None, "summary_": summary}
+    held_out = solved.held_out
+    if held_out is None or diagnosis.folds:
+        held_out = copy(design.solver).held_out(diagnosis.folds)
+    if design.honest_residuals:
+        held_out = design.honest_residuals(held_out)
+    check = check_on_held_out_rows(diagnosis, held_out, loss.of_classes)
+    attributes = {"domain_": domain, "summary_": summarise(diagnosis, check)}
+    X, Y, weights = check.block
+    if loss.of_classes:
+        return attributes | {"probability_slope_": fit_slope(Y, check.residuals, weights)}
+    distances = fold_distances(domain, landmark_rows, X, check.rows, diagnosis.folds)
+    return attributes | {"calibration_": calibration_of(check.residuals, distances, np.std(Y, axis=0))}

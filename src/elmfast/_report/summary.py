@@ -1,0 +1,119 @@
+"""What `summary()` returns."""
+
+from html import escape
+from typing import Literal
+
+import numpy as np
+
+from elmfast._diagnosis.diagnosis import Diagnosis
+from elmfast._records import Record
+from elmfast._report.check import Check
+from elmfast._types import Array, Indices
+from elmfast._uncertainty.probabilities import held_out_log_loss
+
+REJECTED = 0.1  # a row's robust weight
+_HELD_OUT_AS = {
+    "independent": "independent",
+    "groups": "in groups, which are held out whole",
+    "record": "a record in time, held out in blocks",
+}
+
+
+def _figure(value: float | Array) -> str:
+    return ", ".join(f"{number:.4g}" for number in np.atleast_1d(value))
+
+
+def _positions(rows: Indices) -> str:
+    listed = ", ".join(map(str, rows[:8].tolist())) + (", …" if len(rows) > 8 else "")
+    return f"{len(rows):,}, at {listed}" if len(rows) else "none"
+
+
+class Table(Record):
+    """Prints as a few plain lines, and as a table in a notebook."""
+
+    def lines(self) -> list[tuple[str, str]]:
+        raise NotImplementedError
+
+    def __str__(self) -> str:
+        width = max(len(label) for label, _ in self.lines())
+        return "\n".join(f"{label:<{width}}  {text}" for label, text in self.lines())
+
+    def _repr_html_(self) -> str:
+        cell = '<{0} style="text-align: left">{1}</{0}>'.format
+        rows = (f"<tr>{cell('th', escape(label))}{cell('td', escape(text))}</tr>" for label, text in self.lines())
+        return f"<table>{''.join(rows)}</table>"
+
+
+class FitSummary(Table):
+    """What a fit did, and how good it is. An error is a number, one for each of several targets, or None if unmeasured.
+
+    Attributes
+    ----------
+    held_out_rmse, linear_rmse, mean_rmse
+        The errors of the model, of a tuned ridge regression and of the mean, on the same held-out rows.
+    held_out_log_loss, linear_log_loss, mean_log_loss
+        The same for a classifier. The mean predicts each class's share of the rows.
+    rows : "independent", "groups" or "record"
+        How the rows were read, and so how they were held out.
+    rejected_rows, unused_rows : integer arrays
+        Positions in the user's table: of the bad lab values, and of rows that only copy another row's lab value.
+    decisions : tuple of str
+        What else the fit decided, and why.
+    """
+
+    rejected_rows: Indices
+    unused_rows: Indices
+    rows: Literal["independent", "groups", "record"] = "independent"
+    decisions: tuple[str, ...] = ()
+    held_out_rmse: float | Array | None = None
+    linear_rmse: float | Array | None = None
+    mean_rmse: float | Array | None = None
+    held_out_log_loss: float | None = None
+    linear_log_loss: float | None = None
+    mean_log_loss: float | None = None
+
+    __repr__ = Table.__str__
+
+    def lines(self) -> list[tuple[str, str]]:
+        lines = [("Held-out error", "not measured: fit with calibrate=True")]
+        for name, unit in (("rmse", "RMSE"), ("log_loss", "log loss")):
+            ours, linear, mean = (getattr(self, f"{model}_{name}") for model in ("held_out", "linear", "mean"))
+            if ours is not None:
+                lines = [(f"Held-out {unit}", _figure(ours)), ("  a linear model's", _figure(linear))]
+                lines += [("  the mean's", _figure(mean))]
+        lines += [("Rows", _HELD_OUT_AS[self.rows]), ("Rejected rows", _positions(self.rejected_rows))]
+        lines += [("Unused rows", _positions(self.unused_rows))]
+        return lines + [("" if number else "Decided", text) for number, text in enumerate(self.decisions)]
+
+
+def rejected_among(robust: Array | None) -> Indices:
+    return np.empty(0, np.intp) if robust is None else np.flatnonzero(robust < REJECTED)
+
+
+def root_mean_square(residuals: Array, weights: Array | None) -> float | Array:
+    errors = np.sqrt(np.average(np.square(residuals), axis=0, weights=weights))
+    return float(errors[0]) if len(errors) == 1 else errors
+
+
+def _errors(check: Check) -> dict[str, float | Array]:
+    _, Y, weights = check.block
+    models = {"held_out": check.residuals, "linear": check.linear_residuals, "mean": check.mean_residuals}
+    if not check.of_classes:
+        return {f"{name}_rmse": root_mean_square(residuals, weights) for name, residuals in models.items()}
+    shares = np.average(Y > 0, axis=0, weights=weights)
+    shares = np.append(shares, 1 - shares.sum())  # two classes share one column
+    entropy = float(-shares @ np.log(np.maximum(shares, 1e-300)))
+    losses = {f"{name}_log_loss": held_out_log_loss(Y, models[name], weights) for name in ("held_out", "linear")}
+    return {**losses, "mean_log_loss": entropy}
+
+
+def summarise(diagnosis: Diagnosis, check: Check | None = None) -> FitSummary:
+    used = np.ones(diagnosis.rows.n_rows, bool) if diagnosis.unused is None else ~diagnosis.unused
+    weights = np.ones(len(used)) if diagnosis.robust is None else diagnosis.robust
+    counts = used if diagnosis.rows.weights is None else diagnosis.rows.weights > 0
+    rejected = rejected_among(diagnosis.in_users_rows(np.where(counts, weights, 1)))
+    decisions = diagnosis.findings
+    if len(rejected):
+        decisions += (f"{len(rejected):,} lab values are far from what the inputs and the other rows predict.",)
+    unused = np.flatnonzero(diagnosis.in_users_rows(~used))
+    return FitSummary(rejected, unused, diagnosis.kind, decisions, **(_errors(check) if check else {}))  # type: ignore[arg-type]

@@ -1,0 +1,154 @@
+"""`partial_fit`: hold the first rows, fix the features, then follow the stream.
+
+Each step takes the model's fitted attributes and returns those that change, so a call that fails changes nothing.
+"""
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from elmfast._data.rows import Block, Rows, row_slices
+from elmfast._robust.deviation import robust_deviation
+from elmfast._solvers.base import Solver
+from elmfast._solvers.features import FeatureSolver
+from elmfast._stream.held import HeldRows, moved
+from elmfast._stream.recalibration import followed_attributes
+from elmfast._stream.screening import Screen
+from elmfast._stream.updates import RECENT_ROWS, Anchor, Policy, Recent, Stream, measure_fading, stacked
+from elmfast._threads import use_threads
+from elmfast._types import is_auto
+
+Attributes: TypeAlias = dict[str, Any]
+
+_ENOUGH_AT_ONCE = 500  # a first batch of this many rows fixes the features, as `fit` does
+_HELD_ROWS = 2000  # otherwise they are chosen again as the rows grow, up to this many
+_GROWTH = 1.5
+_FEW_ROWS = 8
+_LEAST_ALPHA_SHARE = 1e-3  # of the ridge that `fit` chose
+
+
+def _policy(forgetting: float, alpha: Any, loss: str = "squared", bandwidth: Any = "auto", *, dirty: bool) -> Policy:
+    """From the estimator's parameters. `dirty` tells whether `fit` found bad lab values."""
+    plain = Policy(float(forgetting), None if is_auto(alpha) else float(alpha))
+    if loss == "squared" or (loss == "auto" and not is_auto(alpha)):
+        return plain
+    if loss == "auto" and not dirty:
+        return replace(plain, screening="gross")
+    return replace(plain, screening="correntropy", bandwidth=None if is_auto(bandwidth) else float(bandwidth))
+
+
+def open_stream(solver: Solver, parameters: tuple[Any, ...], dirty: bool) -> Attributes:
+    """What a fit keeps of its solve, so that `partial_fit` can carry on."""
+    assert isinstance(solver, FeatureSolver)
+    statistics, n_targets = solver.statistics(solver.weights), solver.rows.n_targets
+    policy = _policy(*parameters, dirty=dirty)
+    deviation = np.sqrt(np.abs(statistics.scatter.diagonal()[-n_targets:]) / statistics.weight)
+    if policy.screening != "none":
+        deviation = np.array([robust_deviation(column) for column in solver.some_left_out(RECENT_ROWS).T])
+    no_targets = np.empty((0, n_targets))
+    recent = Recent(np.empty((0, solver.rows.n_inputs)), no_targets, np.empty(0), no_targets)
+    alpha, fit_intercept = float(solver.alpha), bool(solver.fit_intercept)
+    anchor = Anchor(
+        solver.basis, statistics, fit_intercept, policy, alpha, _LEAST_ALPHA_SHARE * alpha, deviation, recent
+    )
+    stream = Stream(anchor, stacked(solver.coefficients, solver.intercept), Screen())
+    return {"stream_": stream, "held_rows_": None, "stream_parameters_": parameters}
+
+
+def _blocks(rows: Rows | Block) -> Iterable[Block]:
+    if isinstance(rows, Block):
+        return (rows,)
+    return map(rows.take, row_slices(rows.n_rows, rows.n_inputs + rows.n_targets))
+
+
+def _hold(held: HeldRows, blocks: Iterable[Block]) -> tuple[HeldRows, int, Iterable[Block]]:
+    """Take blocks until there are rows enough. Also gives the number of rows taken, and the other blocks."""
+    rest, n_before = iter(blocks), held.n_stored
+    while held.count < _HELD_ROWS and (block := next(rest, None)) is not None:
+        held = held.extended(block)
+    return held, held.n_stored - n_before, rest
+
+
+class Learner(NamedTuple):
+    # A fit of some rows with a seed. It uses the user's folds if the flag is set: a few rows may not fill them.
+    fit: Callable[[Rows, int, bool], Attributes]
+    parameters: tuple[Any, ...]  # those that may change between two calls: forgetting, alpha, and a loss and bandwidth
+    n_threads: int | None
+
+    def begin(self, rows: Rows, seed: int) -> Attributes:
+        if rows.n_rows >= _ENOUGH_AT_ONCE and moved(rows.take(slice(_ENOUGH_AT_ONCE)).X).mean() > 0.5:
+            return self._faded(self.fit(rows, seed, True), rows)
+        return self._choose_features(*_hold(HeldRows(rows.n_inputs, seed), _blocks(rows)))
+
+    def carry_on(self, fitted: Attributes, rows: Rows | Block) -> Attributes:
+        if (held := fitted["held_rows_"]) is not None:
+            if held.n_stored > 2 * _HELD_ROWS:
+                held = held.collapsed(fitted["stream_"].anchor.policy.forgetting)
+            held, n_new, rest = _hold(held, _blocks(rows))
+            if held.count >= min(_GROWTH * held.n_fitted, _HELD_ROWS):
+                with use_threads(self.n_threads):
+                    return self._choose_features(held, n_new, rest)
+        return self._follow(fitted, _blocks(rows), held, [])
+
+    def _choose_features(self, held: HeldRows, n_new: int, rest: Iterable[Block]) -> Attributes:
+        """The seed is kept, so the layer's draws are the same each time."""
+        rows, choosers = held.rows(), held.one_per_run()
+        fitted = self._faded(self.fit(choosers or rows, held.seed, False), rows, reweighted=choosers is not None)
+        robust = fitted.get("row_weights_")
+        still_held = replace(held, n_fitted=held.count) if held.count < _HELD_ROWS else None
+        weights = [1.0] * n_new if robust is None else robust[-n_new:].tolist()
+        return fitted | self._follow(fitted, rest, still_held, weights)
+
+    def _faded(self, fitted: Attributes, rows: Rows, reweighted: bool = False) -> Attributes:
+        """Solve again on the fitted features, with the rows' own weights, and the older ones faded."""
+        anchor, robust = fitted["stream_"].anchor, fitted.get("row_weights_")
+        forgetting = anchor.policy.forgetting
+        if forgetting == 1 and not reweighted:
+            return fitted
+        if robust is not None:
+            rows = rows.with_weights(robust if rows.weights is None else robust * rows.weights)
+        statistics = anchor.statistics.faded(0)
+        for block in _blocks(rows):
+            if len((block := block if block.weights is None else block.take(block.weights > 0)).X):
+                added = measure_fading(anchor.basis, block, forgetting, statistics)
+                statistics = statistics.faded(forgetting ** len(block.X)).merge(added)
+        anchor = replace(anchor, statistics=statistics)
+        stream = Stream(anchor, stacked(*anchor.solved[:2]), Screen())
+        return fitted | {"stream_": stream, "model_": stream.model()}
+
+    def _follow(
+        self, fitted: Attributes, blocks: Iterable[Block], held: HeldRows | None, robust: list[float]
+    ) -> Attributes:
+        """`robust` holds the weights of those of the call's rows that have been learned already."""
+        stream = fitted["stream_"]
+        if self.parameters != fitted["stream_parameters_"]:
+            policy = _policy(*self.parameters, dirty=fitted.get("loss_") == "correntropy")
+            with use_threads(self.n_threads):
+                stream = stream.merge(Block(stream.recent.X[:0], stream.recent.Y[:0]), policy)[0]
+        for block in blocks:
+            stream = self._learn(stream, block, robust)
+        changed = followed_attributes(fitted, stream, robust)
+        changed["stream_"], changed["model_"], changed["alpha_"] = stream, stream.model(), stream.anchor.alpha
+        changed["held_rows_"], changed["stream_parameters_"] = held, self.parameters
+        return changed
+
+    def _learn(self, stream: Stream, block: Block, robust: list[float]) -> Stream:
+        """Appends the rows' weights to `robust`. A few rows take a step each, which is cheaper than solving afresh."""
+        X, Y, weights = block
+        n_rows, done = len(X), 0
+        while done < n_rows and (n_rows <= _FEW_ROWS or _FEW_ROWS * n_rows <= stream.solution.shape[1]):
+            weight = 1.0 if weights is None else float(weights[done])
+            stepped = stream.step(X[done : done + 1], Y[done : done + 1], weight) if weight else (stream, 1.0)
+            if stepped is None:
+                break
+            stream, done = stepped[0], done + 1
+            robust.append(stepped[1])
+        if done < n_rows:
+            counted = slice(done, None) if weights is None else done + np.flatnonzero(weights[done:])
+            merged = np.ones(n_rows)
+            with use_threads(self.n_threads):
+                stream, merged[counted] = stream.merge(block.take(counted))
+            robust += merged[done:].tolist()
+        return stream

@@ -1,0 +1,58 @@
+"""The two models that any fit must beat: the mean, and a ridge regression on the scaled inputs.
+
+With the centred, weighted inputs U = L·diag(s)·Rᵀ, every ridge alpha fits L·diag(s²/(s² + alpha))·Lᵀy. So one
+decomposition, of the smaller of UᵀU and UUᵀ, gives the held-out errors of all ridges. An infinite ridge is the mean.
+"""
+
+import numpy as np
+
+from elmfast._data.rows import Block, evenly
+from elmfast._diagnosis.diagnosis import Diagnosis
+from elmfast._ext import linalg
+from elmfast._solvers.factor import spectrum
+from elmfast._stages.inputs import standard_scale
+from elmfast._types import Array, Indices
+
+_ALPHAS = np.append(10 ** np.arange(-9, 2.1, 0.5), np.inf)  # per unit of the rows' total weight
+_MOST_VALUES = 1 << 21  # of X, beyond the tested rows
+
+
+def _path_residuals(train: Block, test: Block | None) -> Array:
+    """(rows, alphas, targets). Without test rows they are the training rows' leave-one-out residuals."""
+    weights = np.ones(len(train.X)) if train.weights is None else train.weights
+    share = weights / weights.sum()
+    center, level, root = share @ train.X, share @ train.Y, np.sqrt(share)[:, None]
+    U = (train.X - center) * root
+    if len(U) >= U.shape[1]:
+        values, axes = spectrum(linalg.syrk(U.T))
+    else:
+        values, left = spectrum(linalg.syrk(U))
+        axes = left @ U / np.sqrt(values)[:, None]
+    shrink = 1 / (values[:, None] + _ALPHAS)
+    projections = axes @ (U.T @ ((train.Y - level) * root))
+    X, Y, _ = test or train
+    rotated = (X - center) @ axes.T
+    residuals = (Y - level)[:, None] - np.tensordot(rotated, shrink[:, :, None] * projections[:, None], 1)
+    if test is None:
+        residuals /= np.maximum(1 - share[:, None] * (1 + rotated**2 @ shrink), 1e-12)[:, :, None]
+    return residuals
+
+
+def simple_residuals(diagnosis: Diagnosis, tested: Indices) -> tuple[Array, Array]:
+    """The tuned linear model's and the mean's held-out residuals at these rows, under the diagnosis's folds."""
+    others = diagnosis.counted[evenly(len(diagnosis.counted), min(_MOST_VALUES // diagnosis.rows.n_inputs, 16_000))]
+    indices = np.union1d(tested, others)
+    weights = diagnosis.weights
+    indices = indices if weights is None else indices[weights[indices] > 0]
+    block = diagnosis.rows.with_weights(weights).take(indices)
+    block = block._replace(X=standard_scale(diagnosis.summary)(block.X))
+    places = np.searchsorted(indices, tested)
+    if not diagnosis.folds or not diagnosis.scheme:
+        residuals = _path_residuals(block, None)[places]
+    else:
+        residuals = np.zeros((len(indices), len(_ALPHAS), block.Y.shape[1]))
+        for train, test in diagnosis.scheme(indices):
+            residuals[test] = _path_residuals(block.take(train), block.take(test))
+        residuals = residuals[places]
+    best = np.einsum("iat,iat->at", residuals, residuals).argmin(axis=0)
+    return residuals[:, best, np.arange(len(best))], residuals[:, -1]
