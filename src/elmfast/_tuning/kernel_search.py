@@ -2,22 +2,17 @@
 
 from dataclasses import replace
 from itertools import pairwise
-from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
 
 from elmfast._data.rows import Block, TableRows
 from elmfast._diagnosis.diagnosis import Diagnosis, Sample, usual_weight
-from elmfast._robust.correntropy import ACCEPTED, WIDE, automatic_weights
-from elmfast._robust.outliers import measure_errors, suspected_cut
-from elmfast._solvers.base import HeldOut, residuals_of
 from elmfast._solvers.kernel import KernelSolver
 from elmfast._stages.basis import Basis
 from elmfast._stages.core import Radial
 from elmfast._stages.inputs import InputMap, correlation_weights
-from elmfast._tuning.evidence import Evidence, Family, Kernel
-from elmfast._tuning.outlier_rounds import tune_without_outliers
+from elmfast._tuning.evidence import Evidence, Family, Point
 from elmfast._tuning.patches import MOST_PATCHES, PATCH_ROWS, split_into_patches
 from elmfast._tuning.squashing import Squashing
 from elmfast._types import Array, Indices
@@ -25,8 +20,6 @@ from elmfast._types import Array, Indices
 _RATIOS = np.array([1.0, 8.0, 64.0, 512.0])  # powers of two: one exp serves them all
 _START_GAMMA = 0.1  # at a unit total variance: a smooth start
 _MOST_TARGETS = 4
-_FEW = 0.05
-_PILOT_ROWS = 1500
 
 
 class KernelRequest(NamedTuple):
@@ -57,14 +50,6 @@ class KernelChoice(NamedTuple):
         return KernelSolver(TableRows.of(block), basis, self.alpha, fit_intercept)
 
 
-class Pilot(NamedTuple):
-    """A tuned kernel, and what its search found out about bad lab values."""
-
-    kernel: KernelChoice
-    robust: Array | None = None  # each row's weight, if there are any
-    judged_all: bool = False  # whether it looked at every row
-
-
 def given_inputs(diagnosis: Diagnosis, request: KernelRequest) -> InputMap:
     """The input map, with nothing in the place of what is still to be learned."""
     weights = request.variable_weights
@@ -91,12 +76,13 @@ def _main_targets(Y: Array, accepted: Array) -> Array:
     return scaled @ vectors[:, leading]
 
 
-class _Search:
+class Search:
     """Translates a request into a family of kernels on the live inputs, and the best of them back."""
 
     def __init__(self, diagnosis: Diagnosis, request: KernelRequest, sample: Sample, live: Indices) -> None:
         self.diagnosis, self.request, self.live = diagnosis, request, live
         self.inputs = given_inputs(diagnosis, request)
+        self.is_dense = len(sample.indices) > MOST_PATCHES * PATCH_ROWS // 2
         weights = (
             np.ones(diagnosis.rows.n_inputs) if self.inputs.variable_weights is None else self.inputs.variable_weights
         )
@@ -134,9 +120,16 @@ class _Search:
         targets = _main_targets(self.sample.block.Y, accepted)
         return Evidence(self.curved, self.straight, targets, self.patches, self.family)
 
-    def choice(self, kernel: Kernel) -> KernelChoice:
+    def maximise(self, accepted: Array, start: Point | None = None) -> Point:
+        """The best kernel for the accepted rows of `self.sample`. The others get held-out residuals too."""
+        return self.evidence(accepted).maximise(accepted, None if start is None else start.parameters)
+
+    def choice(self, point: Point, accepted: Array) -> KernelChoice:
         """In the user's terms. The likelihood counts each distinct row once, so the ridge grows with their weights."""
-        weight = usual_weight(self.sample.block.weights)
+        evidence = self.evidence(accepted)
+        if self.is_dense or not accepted.all():
+            point = evidence.stiffen(point, accepted)
+        kernel, weight = evidence.kernel(point.parameters), usual_weight(self.sample.block.weights)
         request, inputs, d = self.request, self.inputs, self.diagnosis.rows.n_inputs
         if self.family.metric_freedom == "each":
             widest = kernel.metric.mean() if request.gammas is None else request.gammas.min()
@@ -169,45 +162,10 @@ def fallback_choice(diagnosis: Diagnosis, request: KernelRequest) -> KernelChoic
     )
 
 
-def _judge_other_rows(diagnosis: Diagnosis, choice: KernelChoice, trusted: Sample, fit_intercept: bool) -> Array:
-    """Rows that the search did not see are judged by a pilot model of some that it accepted."""
-    pilot = choice.solver(trusted.at_most(_PILOT_ROWS).block, fit_intercept)
-    pilot.solve(pilot.rows.weights)
-    rows = diagnosis.rows
-    errors = measure_errors(HeldOut(residuals_of(pilot.model, rows)), rows.map_rows(attrgetter("Y")), rows.weights)
-    return automatic_weights(errors, suspected_cut(errors.counted(rows.weights)) or WIDE)
-
-
-def search_kernel(diagnosis: Diagnosis, request: KernelRequest, sample: Sample, find_outliers: bool) -> Pilot:
-    if diagnosis.robust is not None:
-        sample = sample.take(diagnosis.robust[sample.indices] > ACCEPTED)
+def open_search(diagnosis: Diagnosis, request: KernelRequest, sample: Sample) -> Search | None:
+    """None if the rows are too few or too alike to learn from."""
     if len(sample.indices) < 3:
-        return Pilot(fallback_choice(diagnosis, request))
+        return None
     used = 1 if isinstance(request.variable_weights, str) else request.variable_weights
     live = np.flatnonzero(np.ptp(sample.block.X, axis=0) * diagnosis.summary.varies * used)
-    if not len(live):
-        return Pilot(fallback_choice(diagnosis, request))
-    search = _Search(diagnosis, request, sample, live)
-    is_dense = len(sample.indices) > MOST_PATCHES * PATCH_ROWS // 2
-    offered, sample, accepted = sample, search.sample, np.ones(len(search.curved), bool)
-    evidence = search.evidence(accepted)
-    point = evidence.maximise(accepted)
-    cleaned = tune_without_outliers(search.evidence, point) if find_outliers else None
-    if cleaned is not None:
-        point, accepted = cleaned[0], cleaned[1] > ACCEPTED
-        evidence = search.evidence(accepted)
-    if is_dense or not accepted.all():
-        point = evidence.stiffen(point, accepted)
-    choice = search.choice(evidence.kernel(point.parameters))
-    saw_all_rows = len(sample.indices) == diagnosis.n_counted
-    if cleaned is None:
-        return Pilot(choice, judged_all=find_outliers and saw_all_rows and diagnosis.rows.n_targets <= _MOST_TARGETS)
-    robust = np.ones(diagnosis.rows.n_rows)
-    if not saw_all_rows:
-        robust = _judge_other_rows(diagnosis, choice, sample.take(accepted), request.fit_intercept)
-    robust[sample.indices] = cleaned[1]
-    # Correlations were taken with the outliers in. And after only a few, one more search is cheap, and gives
-    # exactly the kernel that their absence would.
-    if np.mean(~accepted) < _FEW or _is(request.variable_weights, "correlation"):
-        choice = search_kernel(diagnosis.judged(robust), request, offered, find_outliers=False).kernel
-    return Pilot(choice, robust, saw_all_rows)
+    return Search(diagnosis, request, sample, live) if len(live) else None
