@@ -15,7 +15,7 @@ from elmfast._report.summary import summarise
 from elmfast._robust.correntropy import Loss, Reweighted, solve_under
 from elmfast._solvers.base import Solver
 from elmfast._tuning.choose_kernel import choose_kernel
-from elmfast._tuning.kernel_search import Pilot
+from elmfast._tuning.outlier_rounds import Pilot
 from elmfast._uncertainty.intervals import Domain, calibration_of, fold_distances, landmark_count
 from elmfast._uncertainty.probabilities import fit_slope
 
