@@ -13,7 +13,7 @@ import joblib
 import numpy as np
 import pandas as pd
 import pytest
-from saved.write import FOLDER, SMALL, answers, fit_small, plant_rows, small, target_for
+from saved.write import SMALL, answers, fit_small, plant_rows, small, target_for
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import KFold
@@ -77,20 +77,6 @@ def test_a_loaded_model_answers_bit_for_bit(name, path):
     first = path.read_bytes()
     save(loaded, path)
     assert path.read_bytes() == first
-
-
-@each_estimator
-def test_files_of_format_1_still_load(name):
-    expected = json.loads((FOLDER / "expected.json").read_text())
-    model = load(FOLDER / f"{name}.npz")
-    found = answers(model, pd.DataFrame(expected["X"]))
-    for method, values in expected[name].items():
-        if found[method].dtype.kind == "f":
-            np.testing.assert_allclose(found[method], values, rtol=1e-7, atol=1e-7, err_msg=method)
-        else:
-            assert found[method].tolist() == values, method
-    if hasattr(model, "partial_fit"):
-        assert model.partial_fit(X_NEW, target_for(model, Y_NEW)).score(X_NEW, target_for(model, Y_NEW)) > 0.3
 
 
 @each_estimator

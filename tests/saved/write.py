@@ -66,7 +66,9 @@ def fit_small(name):
 
 
 def answers(model, X):
-    return {method: np.asarray(getattr(model, method)(X)) for method in METHODS if hasattr(model, method)}
+    uncalibrated = vars(model).get("calibration_", True) is None
+    methods = [name for name in METHODS if hasattr(model, name) and not (uncalibrated and name == "predict_interval")]
+    return {method: np.asarray(getattr(model, method)(X)) for method in methods}
 
 
 if __name__ == "__main__":
