@@ -103,6 +103,63 @@ def test_frames_weights_and_several_targets(rows):
         ours.predict(lazy[NAMES[::-1]])
 
 
+def lazy_plant(rows):
+    X, y = rows[0][:600], rows[1][:600]
+    frame = pd.DataFrame(X, columns=NAMES).assign(y=y, key=np.arange(600), w=1 + np.arange(600) % 3)
+    return dd.from_pandas(frame.assign(shift=frame.key % 7), 4)
+
+
+def merged(lazy):
+    return lazy.drop(columns="y").merge(lazy[["key", "y"]].repartition(npartitions=3))
+
+
+REORDERED = {
+    "merge": merged,
+    "shuffle": lambda lazy: lazy.shuffle("shift"),
+    "set_index": lambda lazy: lazy.set_index("shift", drop=False),
+    "sort": lambda lazy: lazy.sort_values("shift"),
+}
+
+
+@pytest.mark.parametrize("step", REORDERED.values(), ids=REORDERED)
+def test_rows_stay_paired_after_a_shuffle(rows, step):
+    whole, lazy = lazy_plant(rows).compute(), step(lazy_plant(rows))
+    ours = ELMRegressor(**ELM).fit(lazy[NAMES], lazy.y, sample_weight=lazy.w)
+    assert_same(ours, ELMRegressor(**ELM).fit(whole[NAMES], whole.y, sample_weight=whole.w), whole[NAMES])
+    assert ours.score(lazy[NAMES], lazy.y, lazy.w) == pytest.approx(ours.score(whole[NAMES], whole.y, whole.w))
+
+
+def test_labels_and_groups_stay_paired_on_a_cluster(on_cluster, rows):
+    whole, lazy = lazy_plant(rows).compute(), merged(lazy_plant(rows))
+    ours, local = (
+        elmfast.ELMClassifier(**ELM).fit(each[NAMES], each.y > 0, groups=each["shift"]) for each in (lazy, whole)
+    )
+    assert ours.probability_slope_ == pytest.approx(local.probability_slope_)
+    assert ours.score(lazy[NAMES], lazy.y > 0) == local.score(whole[NAMES], whole.y > 0)
+    with pytest.raises(ValueError, match="persist"):
+        ours.fit(lazy[NAMES], whole.y > 0)
+
+
+def test_rows_that_cannot_be_paired_are_refused(rows):
+    lazy, model = merged(lazy_plant(rows)), ELMRegressor(**ELM)
+    for X, y in [(lazy[NAMES], lazy.y.compute()), (lazy[NAMES].to_dask_array(), lazy.y.to_dask_array())]:
+        with pytest.raises(ValueError, match="persist"):
+            model.fit(X, y)
+    by_key = lazy_plant(rows).set_index("key", sorted=False)
+    model.fit(by_key[NAMES], by_key.y.compute())
+    with pytest.warns(UserWarning, match="persist"):
+        model.predict(lazy[NAMES])
+
+
+def test_categories_and_gaps_across_chunks(rows):
+    frame, y = pd.DataFrame(rows[0], columns=NAMES), rows[1]
+    frame = frame.assign(grade=np.repeat(["c", "a", "b"], 1000), heat=frame.heat.where(frame.index < 2900))
+    lazy = dd.from_pandas(frame, 5)
+    ours, local = ELMRegressor(**ELM).fit(lazy, y), ELMRegressor(**ELM).fit(frame, y)
+    np.testing.assert_allclose(ours.predict(lazy).compute(), local.predict(frame), rtol=0, atol=1e-8)
+    assert not ours.in_domain(lazy.assign(grade="d")).compute().any()
+
+
 def test_unknown_lengths_and_split_columns(rows):
     X, y = rows
     lazy, targets = da.from_array(X, (800, 3)), da.from_array(y, 800)
@@ -136,8 +193,8 @@ def test_errors_name_the_row_of_the_whole_table(rows):
         model.fit(chunked(X), da.from_array(y[1:]))
     with pytest.raises(ValueError, match="0 sample"):
         model.fit(chunked(X)[:0], y[:0])
-    X[2345, 2] = np.nan
-    with pytest.raises(ValueError, match=r"NaN.*X, column 2, first at row 2345"):
+    X[2345, 2] = np.inf
+    with pytest.raises(ValueError, match=r"infinity.*X, column 2, first at row 2345"):
         model.fit(chunked(X), y)
     np.testing.assert_array_equal(model.predict(X[:5]), before)
 

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 import scipy.sparse
 from catalogue import ESTIMATORS, X_TEST, X, assert_same, each, fitted, make, make_quick, outputs, target
@@ -38,6 +39,7 @@ ARRAYS = {
 FRAMES = {
     "pandas": lambda rows: pd.DataFrame(rows, columns=COLUMNS, index=np.arange(len(rows))[::-1]),
     "nullable": lambda rows: pd.DataFrame(rows, columns=COLUMNS).astype({"feed": "Float64", "oxygen": "Float32"}),
+    "pyarrow": lambda rows: pa.table(dict(zip(COLUMNS, rows.T, strict=True))),
     "polars": lambda rows: pl.DataFrame(rows, schema=COLUMNS, orient="row"),
 }
 
@@ -130,14 +132,12 @@ def bad_rows():
     """Tables, each with what its error must say."""
     text = pd.DataFrame(spoilt(X, (7, 2), "1,5"), columns=COLUMNS).astype({"oxygen": str})
     return [
-        (spoilt(X, np.s_[7:9, 2], np.nan), "NaN.*X, column 2.*row 7"),
-        (spoilt(X, (7, 2), -np.inf), "infinity.*X, column 2.*row 7"),
-        (scipy.sparse.csr_array(spoilt(X, (7, 2), np.nan)), "NaN.*X, column 2.*row 7"),
-        (FRAMES["nullable"](spoilt(X, (7, 2), np.nan)), "X, column 'oxygen'.*row 7"),
-        (FRAMES["polars"](spoilt(X, (7, 2), np.nan)).fill_nan(None), "X, column 'oxygen'.*row 7"),
+        (spoilt(X, np.s_[7:9, 2], -np.inf), "infinity.*X, column 2.*row 7"),
+        (scipy.sparse.csr_array(spoilt(X, (7, 2), np.inf)), "infinity.*X, column 2.*row 7"),
+        (FRAMES["nullable"](spoilt(X, (7, 2), np.inf)), "X, column 'oxygen'.*row 7"),
+        (FRAMES["polars"](spoilt(X, (7, 2), np.inf)), "X, column 'oxygen'.*row 7"),
         (text, "X, column 'oxygen'.*row 7.*1,5"),
         (pl.DataFrame(text.to_dict("list")), "X, column 'oxygen'.*row 7.*1,5"),
-        (FRAMES["pandas"](X).assign(oxygen=pd.Timestamp("2020-01-01")), "X, column 'oxygen'"),
         (X[:0], "X has 0 sample"),
         (X[:, 0], "X must have one row per sample"),
         ([[1.0, 2, 3, 4], [1.0]], "X is not a rectangular"),
@@ -153,7 +153,9 @@ def test_bad_rows_are_named_in_fit_and_in_predict(name):
             make(name).fit(rows, target(name))
         with pytest.raises((ValueError, TypeError), match=message):
             outputs(fitted(name), rows)
-    with pytest.raises(ValueError, match=r"NaN.*X, column 2.*row 0"):
+    with pytest.raises(TypeError, match=r"X, column 'oxygen'.*time"):
+        outputs(fitted(name), FRAMES["pandas"](X).assign(oxygen=pd.Timestamp("2020-01-01")))
+    with pytest.warns(UserWarning, match=r"NaN.*X, column 2.*row 0"):
         outputs(fitted(name), spoilt(X[:1], (0, 2), np.nan))
     with pytest.raises(ValueError, match="X has 3 features"):
         outputs(fitted(name), X[:1, :3].copy())

@@ -49,10 +49,10 @@ def test_same_fit_in_little_memory(data, store, model):
     assert peak < X.nbytes / 2
 
 
-def test_a_missing_value_is_placed(data, store):
+def test_infinity_is_placed(data, store):
     X, y = data[0].copy(), data[1]
-    X[150_001, 3] = np.nan
-    with pytest.raises(ValueError, match=r"NaN.*column 3, first at row 150001"):
+    X[150_001, 3] = np.inf
+    with pytest.raises(ValueError, match=r"infinity.*column 3, first at row 150001"):
         MODELS["elm"].fit(store("X", X), y)
 
 

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
+from elmfast._data.cells import Cells
 from elmfast._data.tables import Table
 from elmfast._extras import import_extra
 from elmfast._report.summary import REJECTED
@@ -118,7 +119,7 @@ def input_weights(model: Any, *, top: int = 20, ax: "Axes | None" = None) -> "Ax
     An autoencoder's weigh its codes, not its inputs.
     """
     weights, on_codes = _needed(model, "variable_weights_"), hasattr(model, "hidden_layer_sizes_")
-    names = [f"code {k}" for k in range(len(weights))] if on_codes else _input_names(model)
+    names = [f"code {k}" for k in range(len(weights))] if on_codes else model.schema_.encoded_names(_input_names(model))
     return _ranking(weights, names, top, "weight (not importance)", ax)
 
 
@@ -132,7 +133,11 @@ def regimes(model: Any, X: Any, y: Any, *, feature: int | str = 0, target: int =
     if feature not in (*names, *range(len(names))):
         raise ValueError(f"feature must be the name of an input, or a number below {len(names)}; got {feature!r}.")
     column = names.index(feature) if isinstance(feature, str) else feature
-    x, measured, ax = Table(X, "X").read(slice(None))[:, column], _target_column(y, target), _axes(ax)
+    x, measured, ax = (
+        model.schema_.vocabulary.read(Cells(X, "X")).read(slice(None))[:, column],
+        _target_column(y, target),
+        _axes(ax),
+    )
     curves, order = np.atleast_3d(model.predict_models(X))[:, :, target], np.argsort(x)
     for number in range(model.n_models_):
         ax.plot(x[owner == number], measured[owner == number], ".", color=f"C{number}", label=f"model {number}")

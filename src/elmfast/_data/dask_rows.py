@@ -4,6 +4,7 @@ Nothing is scattered, so the scheduler can always recompute what a lost worker h
 """
 
 from collections.abc import Callable, Sequence
+from copy import copy
 from functools import partial, reduce
 from itertools import pairwise
 from typing import Any
@@ -13,8 +14,13 @@ import dask.array as da
 import numpy as np
 from dask.delayed import Delayed, delayed
 
-from elmfast._data.rows import Block, Result, Rows, TableRows, stack_rows
-from elmfast._data.tables import Table, check_shape, in_memory, is_dask, read_sample_weight
+from elmfast._data.cells import Cells, check_shape, in_memory, is_dask
+from elmfast._data.dask_order import warn_of_changing_order
+from elmfast._data.encoded import EncodedTable, RawTable
+from elmfast._data.rows import Block, Result, Rows, TableRows
+from elmfast._data.schema import Schema
+from elmfast._data.tables import Table, read_sample_weight
+from elmfast._data.vocabulary import Sighting, Vocabulary, sight
 from elmfast._progress import is_watched, progress
 from elmfast._threads import use_threads
 from elmfast._types import Array, Indices
@@ -34,7 +40,7 @@ class DaskTable:
     def __init__(self, data: Any, name: str, allow_1d: bool = False) -> None:
         if not hasattr(data, "ndim"):
             raise TypeError(f"{name} must be a Dask array, DataFrame or Series, not a {type(data).__name__}.")
-        self.name, self.is_1d = name, data.ndim == 1
+        self.data, self.name, self.is_1d = data, name, data.ndim == 1
         if isinstance(data, da.Array):
             check_shape(data.shape, name, allow_1d)
             self.n_columns, self.lengths = 1 if self.is_1d else data.shape[1], list(data.chunks[0])
@@ -61,10 +67,11 @@ class DaskTable:
         ]
         return parts[0] if len(parts) == 1 else delayed(np.vstack)(parts)
 
-    def map_lazily(self, function: Callable[[Array], Array]) -> da.Array:
-        """A function of float64 rows, as a Dask array with the same row chunks."""
-        empty = function(np.zeros((1, self.n_columns)))[:0]
-        task = _shared(partial(_map_chunk, function, empty))
+    def map_lazily(self, function: Callable[..., Array], schema: Schema, with_unseen: bool) -> da.Array:
+        """`EncodedTable.apply`, as a Dask array with the same row chunks."""
+        warn_of_changing_order(self.data)
+        empty = function(np.zeros((1, schema.n_encoded)), *[None] * with_unseen)[:0]
+        task = _shared(partial(_map_chunk, function, schema, with_unseen, empty))
         parts = [
             da.from_delayed(
                 delayed(_call)(task, chunk, f"chunk {i} of {self.name}"), (n, *empty.shape[1:]), empty.dtype
@@ -85,18 +92,30 @@ def _read_span(chunk: Any, name: str, first_row: int, start: int, stop: int) -> 
     )
 
 
-def _map_chunk(function: Callable[[Array], Array], empty: Array, chunk: Any, name: str) -> Array:
-    if not chunk.shape[0]:
-        return empty
-    table = Table(chunk, name)
-    return stack_rows(lambda which: function(table.read(which)), *table.shape)
+def _map_chunk(
+    function: Callable[..., Array], schema: Schema, with_unseen: bool, empty: Array, chunk: Any, name: str
+) -> Array:
+    return EncodedTable.of(chunk, schema, name).apply(function, with_unseen) if chunk.shape[0] else empty
+
+
+def _sight_chunk(chunk: Any, weights: Array | None) -> list[Sighting]:
+    return sight(Cells(chunk, "X"), weights)
+
+
+def _raw_table(vocabulary: Vocabulary, cells: Cells) -> Table:
+    return RawTable(vocabulary.read(cells))
+
+
+def _encoded_table(schema: Schema, cells: Cells) -> Table:
+    return EncodedTable(schema.vocabulary.read(cells), schema, warns=False)
 
 
 def _visit(
-    function: Callable[..., Result], X: Any, first_row: int, Y: Array, weights: Array | None, *rest: Any
+    function: Callable[..., Result], table_of: Callable[[Cells], Table], chunk: tuple[Any, ...], *rest: Any
 ) -> Result:
+    X, first_row, Y, weights = chunk
     weights = None if weights is None else np.require(weights, requirements=["C", "A"])  # unpickled in place
-    return _call(function, TableRows(Table(X, "X", first_row=first_row), Table(Y, "y"), weights), *rest)
+    return function(TableRows(table_of(Cells(X, "X", first_row=first_row)), Table(Y, "y"), weights), *rest)
 
 
 def _gather(parts: Sequence[Delayed]) -> Sequence[Delayed]:
@@ -109,7 +128,10 @@ def _gather(parts: Sequence[Delayed]) -> Sequence[Delayed]:
 
 
 class DaskRows(Rows):
-    """X is a Dask collection, and y may be one. Weights and per-row results stay with the caller."""
+    """X is a Dask collection, and y may be one. Weights and per-row results stay with the caller.
+
+    The rows are the vocabulary's numbers, gaps and all. `through` gives them as the models need them.
+    """
 
     def __init__(self, X: Any, y: Any, sample_weight: Any) -> None:
         inputs = DaskTable(X, "X")
@@ -131,12 +153,30 @@ class DaskRows(Rows):
         ]
         self.target_is_1d = targets.is_1d
         self.weights = read_sample_weight(in_memory(sample_weight), self.n_rows)
+        self.vocabulary, self.levels = self._read_vocabulary(X), np.zeros(self.n_inputs, np.intp)
+        self._table_of = _shared(partial(_raw_table, self.vocabulary))
+
+    def _weights_of(self, chunk: int) -> Array | None:
+        return None if self.weights is None else self.weights[self.spans[chunk]]
+
+    def _read_vocabulary(self, X: Any) -> Vocabulary:
+        dtypes = [X.dtype] if isinstance(X, da.Array) else X.dtypes
+        if all(dtype.kind in "fiub" for dtype in dtypes):
+            return Vocabulary.of_numbers(self.n_inputs)
+        by_chunk = dask.compute(*(delayed(_sight_chunk)(X, self._weights_of(i)) for i, X in enumerate(self.X)))
+        merged = [reduce(Sighting.merge, column) for column in zip(*by_chunk, strict=True)]
+        return Vocabulary.of(merged, None if isinstance(X, da.Array) else list(X.columns))
+
+    def through(self, schema: Schema) -> "DaskRows":
+        rows = copy(self)
+        rows.n_inputs, rows.levels = schema.n_encoded, schema.levels
+        rows._table_of = _shared(partial(_encoded_table, schema))
+        return rows
 
     def _task(self, function: Delayed, chunk: int, *arguments: Any) -> Delayed:
         """`function(rows, *arguments)`, with the chunk as the rows."""
-        span = self.spans[chunk]
-        weights = None if self.weights is None else self.weights[span]
-        return delayed(_visit)(function, self.X[chunk], span.start, self.Y[chunk], weights, *arguments)
+        parts = self.X[chunk], self.spans[chunk].start, self.Y[chunk], self._weights_of(chunk)
+        return delayed(_call)(_visit, function, self._table_of, parts, *arguments)
 
     def map_merge(self, function: Callable[[Block], Result], merge: Callable[[Result, Result], Result]) -> Result:
         of_chunk = _shared(partial(TableRows.map_merge, function=function, merge=merge))

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from copy import copy
 from functools import reduce
-from typing import NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 
@@ -29,6 +29,8 @@ class Rows(ABC):
     n_inputs: int
     n_targets: int
     weights: Array | None
+    levels: Array  # for each input: 0 for a number, and for a category's codes the count of its levels
+    summary: Any = None  # the inputs' Summary under these weights, if it is known already
 
     @abstractmethod
     def map_merge(self, function: Callable[[Block], Result], merge: Callable[[Result, Result], Result]) -> Result:
@@ -54,7 +56,7 @@ class Rows(ABC):
         if weights is self.weights:
             return self
         reweighted = copy(self)
-        reweighted.weights = weights
+        reweighted.weights, reweighted.summary = weights, None
         return reweighted
 
 
@@ -86,14 +88,15 @@ def stack_rows(function: Callable[[slice], Array], n_rows: int, n_columns: int) 
 class TableRows(Rows):
     """Rows that this process can slice: arrays, frames, sparse matrices, memory maps and HDF5 datasets."""
 
-    def __init__(self, X: Table, Y: Table, weights: Array | None = None) -> None:
+    def __init__(self, X: Table, Y: Table, weights: Array | None = None, levels: Array | None = None) -> None:
         self.require_equal_lengths(X.shape[0], Y.shape[0])
         self.X, self.Y, self.weights = X, Y, weights
         (self.n_rows, self.n_inputs), self.n_targets = X.shape, Y.shape[1]
+        self.levels = np.zeros(self.n_inputs, np.intp) if levels is None else levels
 
     @classmethod
-    def of(cls, block: Block) -> Self:
-        return cls(Table(block.X, "X"), Table(block.Y, "y"), block.weights)
+    def of(cls, block: Block, levels: Array | None = None) -> Self:
+        return cls(Table(block.X, "X"), Table(block.Y, "y"), block.weights, levels)
 
     def take(self, which: slice | Indices) -> Block:
         return Block(self.X.read(which), self.Y.read(which), None if self.weights is None else self.weights[which])

@@ -7,6 +7,8 @@ from elmfast._ext.columns import summarise
 from elmfast._records import Record
 from elmfast._types import Array
 
+_LEAST_RANGE = 1e-150
+
 
 class Summary(Record):
     weight: float
@@ -43,12 +45,14 @@ class Summary(Record):
         return np.divide(1, deviation, out=np.zeros(len(deviation)), where=self.varies & (deviation > 0))
 
 
-def _summarise_inputs(block: Block) -> Summary:
+def summarise_block(block: Block) -> Summary:
     return Summary.of(block.X, block.weights)
 
 
 def summarise_inputs(rows: Rows) -> Summary:
-    summary = rows.map_merge(_summarise_inputs, Summary.merge)
+    summary: Summary = rows.summary or rows.map_merge(summarise_block, Summary.merge)
     if not np.isfinite(summary.squares).all():
         raise ValueError(f"X, column {np.argmin(np.isfinite(summary.squares))}, holds values too large to square.")
+    if (faint := summary.varies & (summary.high - summary.low < _LEAST_RANGE)).any():
+        raise ValueError(f"X, column {faint.argmax()}, holds values too small to square: use a smaller unit.")
     return summary

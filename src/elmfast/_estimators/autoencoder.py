@@ -9,9 +9,9 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags
 
 from elmfast._autoencoder.stack import StackPlan, train_stack
+from elmfast._data.cells import Cells
 from elmfast._data.rows import Block, evenly
 from elmfast._data.summary import Summary
-from elmfast._data.tables import Table, read_sample_weight
 from elmfast._estimators.base import Estimator
 from elmfast._estimators.parameters import (
     AUTO,
@@ -184,10 +184,9 @@ class StackedAutoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Stac
             )
         if y is not None and (self.supervision != 0 or self.finetune_epochs != 0):
             return self._training_rows(X, y, sample_weight).load()
-        table = Table(X, "X")
-        n_rows, n_inputs = table.shape
-        self._remember_inputs(X, n_inputs)
-        return Block(table.read(slice(None)), np.empty((n_rows, 0)), read_sample_weight(sample_weight, n_rows))
+        n_rows = Cells(X, "X").shape[0]
+        rows, _, weights = self._training_rows(X, np.zeros(n_rows), sample_weight).load()
+        return Block(rows, np.empty((n_rows, 0)), weights)
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Train on rows X and one or several targets y, all in raw units."""

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import fields
-from functools import cache
+from functools import cache, partial
 from inspect import signature
 from typing import Any, ClassVar, Self, TypeVar
 
@@ -13,8 +13,12 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags
 from sklearn.utils.validation import validate_data
 
-from elmfast._data.rows import Rows, TableRows, stack_rows
-from elmfast._data.tables import BLOCK_BYTES, Table, in_memory, is_dask, read_sample_weight
+from elmfast._data.cells import Cells, as_frame, in_memory, is_dask
+from elmfast._data.encoded import EncodedTable
+from elmfast._data.inputs import in_one_order, read_training
+from elmfast._data.rows import Rows, TableRows
+from elmfast._data.schema import Schema
+from elmfast._data.tables import BLOCK_BYTES, Table
 from elmfast._estimators.parameters import RULES, Rule, check_parameter
 from elmfast._ext.columns import all_finite
 from elmfast._progress import show_progress
@@ -23,6 +27,7 @@ from elmfast._stages.core import Stage
 from elmfast._threads import use_threads
 from elmfast._types import Array
 from elmfast._uncertainty.intervals import Domain
+from elmfast._uncertainty.unseen import seen_and_inside
 
 Kind = TypeVar("Kind")
 
@@ -38,10 +43,6 @@ def _defaults(constructor: Callable[..., None]) -> dict[str, Any]:
 @cache
 def _field_names(kind: Any) -> list[str]:
     return [field.name for field in fields(kind)]
-
-
-def _as_list(labels: Any) -> list[Any]:
-    return labels if type(labels) is list else np.asarray(labels).tolist()
 
 
 def _header_of(X: Any) -> Any:
@@ -63,11 +64,14 @@ class Estimator(BaseEstimator):
     _own_rules: ClassVar[dict[str, Rule]] = {}
     # Whether `fit` reads its rows only through `take`, `map_merge` and `map_rows`.
     _takes_dask: ClassVar[bool] = True
+    # Whether the model reads a category's codes, by `Rows.levels`. Otherwise the schema embeds them.
+    _takes_codes: ClassVar[bool] = False
 
     n_threads: int | None
     verbose: bool
     n_features_in_: int
-    model_: Stage  # raw rows to (rows, outputs)
+    schema_: Schema  # the user's columns to encoded rows
+    model_: Stage  # encoded rows to (rows, outputs)
     domain_: Domain
 
     def _store_parameters(self, arguments: dict[str, Any]) -> None:
@@ -81,7 +85,7 @@ class Estimator(BaseEstimator):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
+        tags.input_tags.sparse = tags.input_tags.allow_nan = True
         return tags
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -107,11 +111,6 @@ class Estimator(BaseEstimator):
             yield draft
         self.__dict__ = draft.__dict__
 
-    def _remember_inputs(self, X: Any, n_inputs: int) -> None:
-        if hasattr(X, "columns"):
-            validate_data(self, _header_of(X), skip_check_array=True)
-        self.n_features_in_ = n_inputs
-
     def _accepts_dask(self, data: Any) -> bool:
         """Whether this is a Dask collection. One that the estimator cannot take is an error."""
         if not is_dask(data):
@@ -126,47 +125,43 @@ class Estimator(BaseEstimator):
     def _training_rows(self, X: Any, y: Any, sample_weight: Any) -> Rows:
         if y is None:
             raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
-        if self._accepts_dask(X):
-            from elmfast._data.dask_rows import DaskRows  # Dask is optional
+        for data in (X, y, sample_weight):
+            self._accepts_dask(data)
+        rows, self.schema_, self.target_is_1d_ = read_training(X, y, sample_weight, self._takes_codes)
+        if as_frame(header := _header_of(X)) is not None:
+            validate_data(self, header, skip_check_array=True)
+        self.n_features_in_ = self.schema_.n_columns
+        return rows
 
-            rows = DaskRows(X, y, sample_weight)
-            self._remember_inputs(X, rows.n_inputs)
-            self.target_is_1d_ = rows.target_is_1d
-            return rows
-        if self._accepts_dask(y) or self._accepts_dask(sample_weight):
-            y, sample_weight = in_memory(y), in_memory(sample_weight)
-        inputs, targets = Table(X, "X"), Table(y, "y", allow_1d=True)
-        self._remember_inputs(X, inputs.shape[1])
-        self.target_is_1d_ = targets.is_1d
-        return TableRows(inputs, targets, read_sample_weight(sample_weight, inputs.shape[0]))
-
-    def _check_names(self, X: Any) -> None:
-        names, labels = self.__dict__.get("feature_names_in_"), getattr(X, "columns", None)
-        same_names = names is not None and labels is not None and _as_list(labels) == names.tolist()
-        if not same_names and (names is not None or labels is not None):
+    def _check_columns(self, X: Any, labels: list[Any] | None, n_inputs: int) -> None:
+        """The same as in training, or scikit-learn's error."""
+        names = self.__dict__.get("feature_names_in_")
+        if labels != (None if names is None else names.tolist()):
             validate_data(self, _header_of(X), reset=False, skip_check_array=True, ensure_2d=False)
-
-    def _check_width(self, n_inputs: int) -> None:
         if n_inputs != self.n_features_in_:
             raise ValueError(
                 f"X has {n_inputs} features, but {type(self).__name__} is expecting "
                 f"{self.n_features_in_} features as input."
             )
 
-    def _input_table(self, X: Any) -> Table:
-        """Rows for a fitted model: the same columns as in training, or scikit-learn's error."""
-        self._check_names(X)
-        table = Table(X, "X")
-        self._check_width(table.shape[1])
-        return table
+    def _input_cells(self, X: Any) -> Cells:
+        cells = Cells(X, "X")
+        self._check_columns(X, cells.labels, cells.shape[1])
+        return cells
 
-    def _apply_lazily(self, function: Callable[[Array], Array], X: Any) -> Any:
-        from elmfast._data.dask_rows import DaskTable
+    def _streamed_rows(self, X: Any, targets: Table, weights: Array | None) -> tuple[Rows, Schema]:
+        """Rows to learn after the first ones, and the schema that knows their new levels."""
+        cells = self._input_cells(X)
+        Rows.require_equal_lengths(cells.shape[0], targets.shape[0])
+        schema = self.schema_.extended(cells, weights)
+        return TableRows(EncodedTable(schema.vocabulary.read(cells), schema), targets, weights, schema.levels), schema
 
-        self._check_names(X)
+    def _apply_lazily(self, function: Callable[..., Array], X: Any, with_unseen: bool) -> Any:
+        from elmfast._data.dask_rows import DaskTable  # Dask is optional
+
         table = DaskTable(X, "X")
-        self._check_width(table.n_columns)
-        return table.map_lazily(function)
+        self._check_columns(X, list(X.columns) if hasattr(X, "columns") else None, table.n_columns)
+        return table.map_lazily(function, self.schema_, with_unseen)
 
     def _is_plain(self, X: Any) -> bool:
         """Whether X is one block of rows that would pass every check unchanged."""
@@ -179,23 +174,35 @@ class Estimator(BaseEstimator):
             and X.flags.c_contiguous
             and X.flags.aligned
             and "feature_names_in_" not in self.__dict__
+            and self.schema_.is_plain
             and all_finite(X)
         )
 
-    def _apply(self, function: Callable[[Array], Array], X: Any) -> Array:
-        """Run a function of raw float64 rows over X, block by block, and lazily for Dask. The model must be fitted."""
-        if not self._is_plain(X):
-            if self._accepts_dask(X):
-                return self._apply_lazily(function, X)
-            table = self._input_table(X)
-            if table.shape[0] > _FEW_ROWS:
-                with use_threads(self.n_threads):
-                    return stack_rows(lambda which: function(table.read(which)), *table.shape)
-            X = table.read(slice(None))
-        if len(X) <= _FEW_ROWS:
-            return function(X)
+    def _apply(self, function: Callable[..., Array], X: Any, with_unseen: bool = False) -> Array:
+        """Run a function of encoded rows over X, block by block, and lazily for Dask. The model must be fitted.
+
+        `with_unseen`: it also takes the cells that training never saw, or None. See `Schema.unseen`.
+        """
+        if self._is_plain(X):
+            if len(X) <= _FEW_ROWS:
+                return function(X, None) if with_unseen else function(X)
+            with use_threads(self.n_threads):
+                return function(X, None) if with_unseen else function(X)
+        if self._accepts_dask(X):
+            return self._apply_lazily(function, X, with_unseen)
+        table = EncodedTable(self.schema_.vocabulary.read(self._input_cells(X)), self.schema_)
+        if table.shape[0] <= _FEW_ROWS:
+            return table.apply(function, with_unseen)
         with use_threads(self.n_threads):
-            return function(X)
+            return table.apply(function, with_unseen)
+
+    def _in_domain(self, X: Any) -> Array:
+        self._require_fitted()
+        return self._apply(partial(seen_and_inside, self.domain_.contains), X, with_unseen=True)
+
+    def _score(self, metric: Callable[..., float], X: Any, y: Any, sample_weight: Any) -> float:
+        X, y, sample_weight = in_one_order(X, y, sample_weight)
+        return metric(in_memory(y), in_memory(self.predict(X)), sample_weight=in_memory(sample_weight))
 
     def _outputs(self, X: Any) -> Array:
         self._require_fitted()
@@ -210,4 +217,4 @@ class Estimator(BaseEstimator):
         self._require_fitted()
         keeps_rows(self)
         with use_threads(self.n_threads):
-            return importances(self.model_, self.domain_.landmarks, np.arange(self.n_features_in_))
+            return importances(self.model_, self.domain_.landmarks, self.schema_.origins)

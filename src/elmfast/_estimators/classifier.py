@@ -6,10 +6,12 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import ClassifierMixin
+from sklearn.metrics import accuracy_score
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import column_or_1d
 
+from elmfast._data.inputs import in_one_order
 from elmfast._data.rows import Rows
 from elmfast._data.tables import in_memory, read_sample_weight, read_vector
 from elmfast._diagnosis.folds import Holdout
@@ -90,6 +92,7 @@ class Classifier(ClassifierMixin, Estimator):
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Fit on rows X and their labels y. `groups` labels rows that must be held out together."""
         with self._refit() as draft:
+            X, y, sample_weight, groups = in_one_order(X, y, sample_weight, groups)
             rows = draft._first_rows(X, y, sample_weight)
             fitted = self._fit(rows, holdout_of(rows, self.cv, groups, of_classes=True), seed_from(self.random_state))
             draft.__dict__.update(fitted.attributes)
@@ -97,6 +100,7 @@ class Classifier(ClassifierMixin, Estimator):
 
     def _first_rows(self, X: Any, y: Any, sample_weight: Any, classes: Any = None) -> Rows:
         """Settle the inputs, the classes and their weights."""
+        X, y, sample_weight = in_one_order(X, y, sample_weight)
         labels = read_labels(y)
         self.classes_ = distinct_classes(labels if classes is None else read_labels(classes))
         codes, weights = self._encode(labels), read_sample_weight(in_memory(sample_weight), len(labels))
@@ -157,11 +161,14 @@ class Classifier(ClassifierMixin, Estimator):
         self._require_fitted()
         return self._apply(partial(_probabilities, self.model_, len(self.classes_), self.probability_slope_), X)
 
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The share of rows whose class is predicted."""
+        return self._score(accuracy_score, X, y, sample_weight)
+
     @available_if(keeps_rows)
     def in_domain(self, X: Any) -> Array:
         """False for rows unlike any in training, whose classes are guesses."""
-        self._require_fitted()
-        return self._apply(self.domain_.contains, X)
+        return self._in_domain(X)
 
     def summary(self) -> FitSummary:
         """What the fit did and how good it is. Print it, or read its fields."""

@@ -4,7 +4,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from elmfast._data.rows import Block, Rows, TableRows
+from elmfast._data.rows import Block, Rows
+from elmfast._data.schema import Schema
 from elmfast._data.tables import Table, read_sample_weight
 from elmfast._diagnosis.folds import Holdout
 from elmfast._estimators.holdout import holdout_of
@@ -158,18 +159,19 @@ class ELMRegressor(Regressor):
                 return self
             if (learner := self._learner()).parameters != self.stream_parameters_:
                 self._check_parameters()
-            self.__dict__.update(learner.carry_on(self.__dict__, self._later_rows(X, y, sample_weight)))
+            later, schema = self._later_rows(X, y, sample_weight)
+            self.__dict__.update(learner.carry_on(self.__dict__, later), schema_=schema)
         return self
 
-    def _later_rows(self, X: Any, y: Any, sample_weight: Any) -> Rows | Block:
+    def _later_rows(self, X: Any, y: Any, sample_weight: Any) -> tuple[Rows | Block, Schema]:
         n_targets = len(self.stream_.solution)
         if sample_weight is None and type(y) is np.ndarray and y.dtype == np.float64 and self._is_plain(X):
             Y = y[:, None].copy() if y.ndim == 1 else y.copy()
             if Y.shape == (len(X), n_targets) and all_finite(Y):
-                return Block(X, Y)
+                return Block(X, Y), self.schema_
         if y is None:
             raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
-        inputs, targets = self._input_table(X), Table(y, "y", allow_1d=True)
+        targets = Table(y, "y", allow_1d=True)
         if targets.shape[1] != n_targets:
             raise ValueError(f"y has {targets.shape[1]} targets, but the model was fitted on {n_targets}.")
-        return TableRows(inputs, targets, read_sample_weight(sample_weight, inputs.shape[0]))
+        return self._streamed_rows(X, targets, read_sample_weight(sample_weight, targets.shape[0]))

@@ -4,7 +4,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from elmfast._data.rows import Block, Rows, TableRows
+from elmfast._data.rows import Block, Rows
+from elmfast._data.schema import Schema
 from elmfast._data.tables import Table, read_sample_weight
 from elmfast._diagnosis.folds import Holdout
 from elmfast._estimators.classifier import Classifier, distinct_classes, read_labels
@@ -144,15 +145,16 @@ class ELMClassifier(Classifier):
                 return self
             if (learner := self._learner()).parameters != self.stream_parameters_:
                 self._check_parameters()
-            self.__dict__.update(learner.carry_on(self.__dict__, self._later_rows(X, y, classes, sample_weight)))
+            later, schema = self._later_rows(X, y, classes, sample_weight)
+            self.__dict__.update(learner.carry_on(self.__dict__, later), schema_=schema)
         return self
 
-    def _later_rows(self, X: Any, y: Any, classes: Any, sample_weight: Any) -> Rows | Block:
+    def _later_rows(self, X: Any, y: Any, classes: Any, sample_weight: Any) -> tuple[Rows | Block, Schema]:
         named = self.classes_ if classes is None else read_labels(classes)
         if not (np.array_equal(named, self.classes_) or np.array_equal(distinct_classes(named), self.classes_)):
             raise ValueError(f"classes={classes!r} is not the same as before: {self.classes_!r}.")
         codes = self._encode(read_labels(y))
         Y, weights = self._targets(codes), self._row_weights(codes, read_sample_weight(sample_weight, len(codes)))
         if self._is_plain(X) and len(X) == len(codes):
-            return Block(X, Y, weights)
-        return TableRows(self._input_table(X), Table(Y, "y"), weights)
+            return Block(X, Y, weights), self.schema_
+        return self._streamed_rows(X, Table(Y, "y"), weights)

@@ -1,13 +1,16 @@
 """What every regressor shares."""
 
 from abc import abstractmethod
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import RegressorMixin
+from sklearn.metrics import r2_score
 from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 
+from elmfast._data.inputs import in_one_order
 from elmfast._data.rows import Rows
 from elmfast._diagnosis.folds import Holdout
 from elmfast._estimators.base import Estimator, keeps_rows
@@ -19,6 +22,7 @@ from elmfast._report.summary import FitSummary, rejected_among
 from elmfast._robust.correntropy import Loss
 from elmfast._types import Array, Seed, given, is_auto
 from elmfast._uncertainty.intervals import Calibration
+from elmfast._uncertainty.unseen import widened
 
 _COVERAGE = number("a number between 0 and 1", lambda value: 0 < value < 1)
 
@@ -57,6 +61,7 @@ class Regressor(RegressorMixin, Estimator):
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Fit on rows X and one or several targets y. `groups` labels rows that must be held out together."""
         with self._refit() as draft:
+            X, y, sample_weight, groups = in_one_order(X, y, sample_weight, groups)
             rows = draft._training_rows(X, y, sample_weight)
             fitted = self._fit(rows, holdout_of(rows, self.cv, groups), seed_from(self.random_state))
             draft.__dict__.update(fitted.attributes)
@@ -65,6 +70,10 @@ class Regressor(RegressorMixin, Estimator):
     def predict(self, X: Any) -> Array:
         """Predict the target, in its own units and in the shape that it had in `fit`."""
         return self._shaped_like_target(self._outputs(X))
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R² of the predictions."""
+        return self._score(r2_score, X, y, sample_weight)
 
     @available_if(keeps_rows)
     def predict_interval(self, X: Any, coverage: float = 0.9) -> tuple[Array, Array]:
@@ -78,14 +87,13 @@ class Regressor(RegressorMixin, Estimator):
             half_widths = calibration.half_widths(self.domain_, rows, coverage)
             return self.model_(rows)[:, None] + half_widths[:, None] * [[-1], [1]]
 
-        both = self._apply(bounds, X)
+        both = self._apply(partial(widened, bounds, self.domain_.landmarks, coverage), X, with_unseen=True)
         return self._shaped_like_target(both[:, 0]), self._shaped_like_target(both[:, 1])
 
     @available_if(keeps_rows)
     def in_domain(self, X: Any) -> Array:
         """False for rows unlike any in training, such as a failed sensor's, whose predictions are guesses."""
-        self._require_fitted()
-        return self._apply(self.domain_.contains, X)
+        return self._in_domain(X)
 
     @property
     def robust_weights_(self) -> Array:

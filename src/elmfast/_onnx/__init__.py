@@ -9,6 +9,7 @@ from elmfast._estimators.base import Estimator
 from elmfast._estimators.classifier import Classifier
 from elmfast._estimators.regressor import Regressor
 from elmfast._onnx.graph import Graph, Value, integers
+from elmfast._onnx.schema import encoded_inputs
 from elmfast._onnx.stages import translate
 from elmfast._saving.stages import Widths
 from elmfast._types import Array
@@ -49,20 +50,25 @@ def to_onnx(model: Any) -> "ModelProto":
     Returns
     -------
     onnx.ModelProto
-        Its input is ``X``, float64 of shape (rows, inputs). A regressor's output is ``prediction``; a classifier's
+        Its input is ``X``, float64 of shape (rows, inputs). A model with categories has instead one input of shape
+        (rows,) for each column, under its name: strings for a category, and float64 for the others. A gap is NaN or an
+        empty string, and a time is the seconds since 1970 in UTC.
+
+        A regressor's output is ``prediction``; a classifier's
         are ``label``, ``probabilities`` and ``scores``; `StackedAutoencoder`'s is ``codes``. Each has the shape that
         the matching method returns. The metadata entry ``feature_names`` holds the columns' order, as JSON.
     """
     if not isinstance(model, Estimator):
         raise TypeError(f"to_onnx takes an elmfast estimator, not a {type(model).__name__}.")
     model._require_fitted()
-    graph, n_outputs = Graph(), Widths().after(model.model_, model.n_features_in_)
-    outputs = translate(model.model_, graph, graph.add_input("X", model.n_features_in_))
+    graph, n_outputs = Graph(), Widths().after(model.model_, model.schema_.n_encoded)
+    names = getattr(model, "feature_names_in_", None)
+    columns = [f"x{column}" for column in range(model.n_features_in_)] if names is None else names.tolist()
+    outputs = translate(model.model_, graph, encoded_inputs(graph, model.schema_, columns))
     if isinstance(model, Classifier):
         _add_classes(graph, outputs, model)
     elif isinstance(model, Regressor):
         _add_columns(graph, "prediction", outputs, None if model.target_is_1d_ else n_outputs)
     else:
         _add_columns(graph, "codes", outputs, n_outputs)
-    names = getattr(model, "feature_names_in_", None)
     return graph.finish(type(model).__name__, {} if names is None else {"feature_names": json.dumps(names.tolist())})

@@ -9,6 +9,7 @@ from elmfast._types import Array
 
 # Old enough for the runtimes found beside a plant.
 OPSET, IR_VERSION = 17, 8
+_OPSETS = {"": OPSET, "ai.onnx.ml": 2}
 
 Value: TypeAlias = str
 
@@ -39,8 +40,8 @@ class Graph:
         element = self.onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
         return self.onnx.helper.make_tensor_value_info(name, element, ["rows", *row_shape])
 
-    def add_input(self, name: str, n_columns: int) -> Value:
-        self.inputs.append(self._declare(name, np.float64, (n_columns,)))
+    def add_input(self, name: str, row_shape: tuple[int, ...], dtype: Any = np.float64) -> Value:
+        self.inputs.append(self._declare(name, dtype, row_shape))
         return name
 
     def add_output(self, name: str, value: Value, row_shape: tuple[int, ...], dtype: Any = np.float64) -> None:
@@ -49,10 +50,11 @@ class Graph:
 
     def finish(self, name: str, metadata: dict[str, str]) -> Any:
         helper = self.onnx.helper
+        domains = {node.domain for node in self.nodes}
         model = helper.make_model(
             helper.make_graph(self.nodes, name, self.inputs, self.outputs, self.constants),
             ir_version=IR_VERSION,
-            opset_imports=[helper.make_opsetid("", OPSET)],
+            opset_imports=[helper.make_opsetid(domain, _OPSETS[domain]) for domain in sorted(domains)],
             producer_name="elmfast",
         )
         helper.set_model_props(model, metadata)

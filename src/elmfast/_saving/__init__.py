@@ -6,11 +6,15 @@ import struct
 import zipfile
 from typing import Any
 
+import numpy as np
+
+from elmfast._data.schema import Schema
 from elmfast._estimators.base import Estimator
 from elmfast._saving.archive import MOST_HEADER_BYTES, read_archive, write_archive
 from elmfast._saving.attributes import check_estimator_state
 from elmfast._saving.parameters import storable
 from elmfast._saving.registry import estimator_types
+from elmfast._saving.stages import Widths
 from elmfast._saving.values import Decoder, Encoder, checksum
 from elmfast._types import Array
 
@@ -47,6 +51,14 @@ def _describe(model: Estimator) -> tuple[bytes, Array]:
     return json.dumps(header | {"checksum": checksum(data)}, allow_nan=False, separators=(",", ":")).encode(), data
 
 
+def _schema_of_numbers(fitted: dict[str, Any]) -> Schema:
+    """A gap is refused if the model kept no means to fill it with."""
+    if "domain_" in fitted:
+        return Schema.of_numbers(fitted["domain_"].summary.mean)
+    Widths().after(fitted["model_"], fitted["n_features_in_"])  # a damaged count must not size an array
+    return Schema.of_numbers(np.full(fitted["n_features_in_"], np.nan))
+
+
 def _rebuild(text: bytes, data: Array) -> Any:
     header = json.loads(text.decode())
     if header["format"] != FORMAT:
@@ -65,6 +77,8 @@ def _rebuild(text: bytes, data: Array) -> Any:
     for name in fitted:
         if not _is_fitted_name(name):
             raise ValueError(f"{name!r} is not the name of a fitted attribute")
+    if "schema_" not in fitted:  # it was saved before there were schemas
+        fitted["schema_"] = _schema_of_numbers(fitted)
     model.__dict__.update(fitted)
     if header["output"] is not None:
         model.set_output(transform=header["output"])

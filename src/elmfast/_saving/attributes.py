@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from elmfast._data.schema import Schema
 from elmfast._estimators.autoencoder import StackedAutoencoder
 from elmfast._estimators.base import Estimator
 from elmfast._estimators.cascaded_fuzzy import CascadedFuzzyCRegressor
@@ -38,6 +39,13 @@ def _attribute(model: Estimator, name: str, kind: Any = object) -> Any:
 def _require(holds: bool, what: str) -> None:
     if not holds:
         raise ValueError(f"{what} does not fit the rest of the model")
+
+
+def _check_schema(schema: Schema, n_columns: int) -> int:
+    """Returns the width of the encoded rows."""
+    check_shape("Schema.fills", schema.fills, "columns", {"columns": n_columns})
+    _require(schema.is_sound(), "schema_")
+    return schema.n_encoded
 
 
 def _count_columns(basis: Basis, n_inputs: int) -> int:
@@ -150,10 +158,11 @@ _FAMILY_CHECKS: dict[type | str, Callable[[Estimator, Lengths], None]] = {
 
 def check_estimator_state(model: Estimator) -> None:
     model._check_parameters()
-    n_inputs = _attribute(model, "n_features_in_", int)
-    lengths = {"inputs": n_inputs, "outputs": Widths().after(_attribute(model, "model_"), n_inputs)}
+    n_columns = _attribute(model, "n_features_in_", int)
     if "feature_names_in_" in vars(model):
-        check_shape("feature_names_in_", model.feature_names_in_, "inputs", lengths, "O")
+        check_shape("feature_names_in_", model.feature_names_in_, "inputs", {"inputs": n_columns}, "O")
+    n_inputs = _check_schema(_attribute(model, "schema_", Schema), n_columns)
+    lengths = {"inputs": n_inputs, "outputs": Widths().after(_attribute(model, "model_"), n_inputs)}
     for family, check in _FAMILY_CHECKS.items():
         if family in vars(model) if isinstance(family, str) else isinstance(model, family):
             check(model, lengths)

@@ -1,0 +1,145 @@
+"""The user's table, whatever holds it: an array, a frame, a sparse matrix or a file. It is never changed."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+from scipy.sparse import issparse
+
+from elmfast._data.columns import EMPTY, NUMBER, Column, column_of_array, column_of_series, interpret
+from elmfast._types import Array, Indices
+
+_ADVICE = "Convert the column or, if it holds labels, give it a categorical type."
+_STRIP_VALUES = 1 << 14  # rows are filled from columns in strips that stay in the cache
+
+
+def is_dask(data: Any) -> bool:
+    """Asked of the type, as a frame is slow to say that it lacks an attribute. xarray has the graph method too."""
+    return hasattr(type(data), "__dask_graph__") and hasattr(type(data), "to_delayed")
+
+
+def in_memory(data: Any) -> Any:
+    """For what has one value per row, such as weights and labels: a Dask collection is computed."""
+    return data.compute() if is_dask(data) else data
+
+
+def check_shape(shape: tuple[Any, ...], name: str, allow_1d: bool = False) -> None:
+    if len(shape) != 2 and not (allow_1d and len(shape) == 1):
+        raise ValueError(
+            f"{name} must have one row per sample and one column per value, but its shape is {shape}. "
+            f"Reshape your data: {name}.reshape(-1, 1) for one column, {name}.reshape(1, -1) for one row."
+        )
+    if 0 in shape:
+        what = "sample(s)" if shape[0] == 0 else "feature(s)"
+        raise ValueError(f"{name} has 0 {what} (shape={shape}) while a minimum of 1 is required.")
+
+
+def as_frame(data: Any) -> Any:
+    """A narwhals frame or series, or None for what is neither."""
+    if type(data) is np.ndarray:
+        return None
+    wrapped = nw.from_native(data, pass_through=True, allow_series=True)
+    if isinstance(wrapped, nw.LazyFrame):
+        raise TypeError(f"A {type(data).__name__} has no rows until it is computed: call .collect() first.")
+    return wrapped if isinstance(wrapped, nw.DataFrame | nw.Series) else None
+
+
+def unmasked(cells: Any) -> Any:
+    """A masked cell is a gap."""
+    if not isinstance(cells, np.ma.MaskedArray):
+        return cells
+    return np.ma.filled(cells.astype(float), np.nan) if cells.dtype.kind in "fiub" else np.array(cells.tolist(), object)
+
+
+def is_on_disk(data: Any) -> bool:
+    """HDF5, Zarr, netCDF and xarray variables, which are read a slice at a time."""
+    return isinstance(getattr(data, "dtype", None), np.dtype) and (hasattr(data, "chunks") or hasattr(data, "chunking"))
+
+
+def _as_grid(data: Any, name: str) -> Any:
+    """Something with a NumPy dtype whose rows can be sliced. Data on disk stays there."""
+    if type(data) is np.ndarray or (is_on_disk(data) and data.dtype.kind in "fiub"):
+        return data
+    if issparse(data):
+        return data.tocsr()
+    if hasattr(data, "data_vars"):
+        raise TypeError(f"{name} is an xarray Dataset: pass one of its variables, or {name}.to_dataframe().")
+    try:
+        grid = np.asarray(unmasked(data))
+    except ValueError as error:
+        raise ValueError(f"{name} is not a rectangular table: {error}") from None
+    # In a list that holds text, NumPy would write the numbers and the gaps as text too.
+    return np.asarray(data, object) if grid.dtype.kind in "US" else grid
+
+
+class SideBySide:
+    """Columns of numbers, whose rows can be sliced."""
+
+    def __init__(self, columns: Sequence[Array]) -> None:
+        self.columns = columns
+
+    def __getitem__(self, which: slice | Indices) -> Array:
+        parts = [column[which] for column in self.columns]
+        rows, step = np.empty((len(parts[0]), len(parts))), max(_STRIP_VALUES // len(parts), 1024)
+        for start in range(0, len(rows), step):
+            rows[start : start + step] = np.array([part[start : start + step] for part in parts], np.float64).T
+        return rows
+
+
+class Cells:
+    """`grid` holds the cells if they are all numbers of one type. Otherwise it is None, and `columns` holds them."""
+
+    def __init__(self, data: Any, name: str, allow_1d: bool = False, first_row: int = 0) -> None:
+        """`first_row` is the number that errors give to the first row of a chunk."""
+        if is_dask(data):
+            raise TypeError(f"{name} is a Dask collection, which this method does not take: call {name}.compute().")
+        self.name, self.first_row, self._frame = name, first_row, as_frame(data)
+        self.labels: list[Any] | None = self._frame.columns if isinstance(self._frame, nw.DataFrame) else None
+        self._array: Any = _as_grid(data, name) if self._frame is None else None
+        shape = (self._array if self._frame is None else self._frame).shape
+        check_shape(shape, name, allow_1d)
+        self.is_1d = len(shape) == 1
+        self.shape: tuple[int, int] = (shape[0], 1) if self.is_1d else shape
+        if self.labels is not None and self._frame.schema.dtypes() == [nw.Float64] * shape[1]:
+            self._array = np.asarray(data)  # at once, as a frame may have thousands of columns
+        kind = "O" if self._array is None else self._array.dtype.kind
+        if kind == "c":
+            raise ValueError(f"Complex data not supported in {name}.")
+        if kind == "V":
+            raise TypeError(f"{name} must hold numbers, not {self._array.dtype}.")
+        self.grid: Any = self._array if kind in "fiub" else None
+
+    @cached_property
+    def columns(self) -> list[Column]:
+        if self._frame is not None:
+            return list(map(column_of_series, [self._frame] if self.is_1d else self._frame.iter_columns()))
+        array = self._array.toarray() if issparse(self._array) else np.asarray(unmasked(self._array[:]))
+        return list(map(column_of_array, array.reshape(self.shape).T))
+
+    def describe(self, column: int) -> str:
+        if self.labels is None and self.name != "X" and self.shape[1] == 1:
+            return self.name
+        return f"{self.name}, column {column if self.labels is None else self.labels[column]!r}"
+
+    def place(self, row: int, column: int) -> str:
+        return f"{self.describe(column)}, first at row {self.first_row + row}"
+
+    def numbers(self, column: int, kind: str = NUMBER) -> Array:
+        """One column, which must be of this kind, with NaN for a gap."""
+        found, values, distinct = self.columns[column]
+        if distinct is None:
+            if found != kind and not np.isnan(values).all():
+                raise TypeError(f"Not a {kind} in {self.place(int(np.isnan(values).argmin()), column)}, but a {found}.")
+            return values
+        numbers = np.empty(len(distinct))
+        for position, cell in enumerate(distinct):
+            try:
+                found, numbers[position] = interpret(cell)
+                problem: Exception | None = None if found in (kind, EMPTY) else ValueError(f"{cell!r}. {_ADVICE}")
+            except TypeError as error:
+                problem = error
+            if problem and (rows := values == position).any():
+                raise type(problem)(f"Not a {kind} in {self.place(int(rows.argmax()), column)}: {problem}")
+        return numbers[values]

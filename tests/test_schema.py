@@ -1,0 +1,197 @@
+"""Raw frames: categories, gaps and times, in every library's frame and through every method."""
+
+import warnings
+from datetime import date, timedelta
+from decimal import Decimal
+from functools import cache
+
+import catalogue
+import numpy as np
+import onnxruntime
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+from catalogue import ESTIMATORS, assert_same, each, make_quick, outputs
+from numpy.testing import assert_allclose, assert_array_equal
+
+import elmfast
+from elmfast import ELMRegressor, KernelELMRegressor
+from elmfast._data import rows as blocks
+from elmfast._data import tables
+from elmfast._data.encoded import EncodedTable
+from elmfast._data.inputs import read_training
+
+GRADES = {"dry": 0.0, "lean": 3.0, "rich": -2.0, None: 1.0}
+
+
+def plant(n_rows, seed=0):
+    rng = np.random.default_rng(seed)
+    flow, heat = rng.normal(size=(2, n_rows))
+    grade, batch = rng.choice(list(GRADES), n_rows), rng.integers(30, size=n_rows)
+    frame = pd.DataFrame({"flow": flow, "heat": np.where(rng.random(n_rows) < 0.1, np.nan, heat), "grade": grade})
+    frame["batch"], frame["on"] = pd.Categorical([f"b{number}" for number in batch]), rng.random(n_rows) < 0.5
+    frame["at"] = pd.Timestamp("2024-03-30", tz="Europe/Oslo") + pd.to_timedelta(rng.integers(9999, size=n_rows), "min")
+    y = 2 * flow + 0.1 * heat + [GRADES[each] for each in grade] + batch % 2 + frame["on"].to_numpy()
+    return frame, y + rng.normal(0, 0.1, n_rows)
+
+
+X, y = plant(400)
+NEW, Y_NEW = plant(200, seed=1)
+
+
+def encoded(frame, later=None, sample_weight=None):
+    schema = read_training(frame, np.zeros(len(frame)), sample_weight, keeps_codes=True).schema
+    return EncodedTable.of(frame if later is None else later, schema).read(slice(None))
+
+
+@cache
+def fitted(kind):
+    return kind(random_state=0).fit(X, y)
+
+
+def test_the_encoded_rows():
+    frame = pd.DataFrame({"a": [1, None, 3, 9], "b": ["z", "y", None, "z"], "c": pd.array([True, None, False, True])})
+    rows, schema, _ = read_training(frame, np.zeros(4), None, keeps_codes=True)
+    assert_array_equal(rows.load().X, [[1, 2, 1, 0, 0], [3, 1, 1, 1, 1], [3, 0, 0, 0, 0], [9, 2, 1, 0, 0]])
+    assert rows.levels.tolist() == [0, 3, 0, 0, 0]
+    assert schema.origins.tolist() == [0, 1, 2, 0, 2]
+    assert encoded(frame, frame.assign(b="new"))[:, 1].tolist() == [-1] * 4
+
+
+@pytest.mark.parametrize("n_rows", [1, 3, 200])
+def test_every_kind_of_frame_gives_the_same_rows(n_rows):
+    expected, new = encoded(X, NEW)[:n_rows], NEW[:n_rows]
+    backwards = new.assign(batch=new.batch.cat.reorder_categories(new.batch.cat.categories[::-1]))
+    frames = pl.from_pandas(new), pa.table(new), new.convert_dtypes(), new.astype(object), new.to_numpy(), backwards
+    for frame in frames:
+        assert_array_equal(encoded(X, frame), expected)
+    for training in (pl.from_pandas(X), pa.table(X), X.to_numpy()):
+        assert_array_equal(encoded(training, new), expected)
+    assert_array_equal(encoded(X[::-1], new), expected)
+
+
+def test_times_are_the_same_in_every_unit_and_zone():
+    at = X[["at"]]
+    expected = [[moment.timestamp()] for moment in at["at"]]
+    for unit in ("ms", "us", "ns"):
+        for zone in ("UTC", "Asia/Tokyo"):
+            assert_array_equal(encoded(at, at.astype(f"datetime64[{unit}, {zone}]")), expected)
+            assert_array_equal(encoded(at, pl.from_pandas(at).cast(pl.Datetime(unit, zone))), expected)
+    with pytest.raises(TypeError, match=r"time with a zone in X, column 'at'"):
+        encoded(at, at.assign(at=at["at"].dt.tz_localize(None)))
+
+
+@pytest.mark.parametrize("frame_of", [pd.DataFrame, pl.DataFrame, pa.table])
+def test_dates_durations_and_decimals(frame_of):
+    columns = {
+        "day": [date(1970, 1, 2), None],
+        "text": ["1970-01-01 00:01", "1970-01-01T00:02:30"],
+        "age": [timedelta(minutes=2), timedelta(milliseconds=1)],
+        "price": [Decimal("1.5"), Decimal("2.5")],
+    }
+    assert_array_equal(encoded(frame_of(columns)), [[86400, 60, 120, 1.5, 0], [86400, 150, 0.001, 2.5, 1]])
+
+
+def test_a_level_is_matched_by_its_value_whatever_its_type():
+    frame = pd.DataFrame({"cylinders": pd.Categorical([4, 6, 8])})
+    for later in ([8, 4, 5], [8.0, 4.0, 5.5], ["8", "4", "5"]):
+        assert encoded(frame, pd.DataFrame({"cylinders": later}))[:, 0].tolist() == [2, 0, -1]
+
+
+def test_numbers_as_text_are_not_taken_for_levels():
+    for texts, wrong in [(["1,5", "2,25", "3"], "1,5"), (["0.5", "Bad Input", "0.7"], "Bad Input")]:
+        with pytest.raises(ValueError, match=f"column 'a'.*row {texts.index(wrong)}.*{wrong}"):
+            encoded(pd.DataFrame({"a": texts}))
+    assert encoded(pd.DataFrame({"a": ["3+", "1", "2"]}))[:, 0].tolist() == [2, 0, 1]
+    with pytest.warns(UserWarning, match="'a'.*categorical"):
+        assert encoded(pd.DataFrame({"a": ["30", "10"]}))[:, 0].tolist() == [30, 10]
+
+
+def test_whole_weights_are_repeated_rows():
+    counts = np.where(X.batch == "b3", 0, np.arange(len(X)) % 3)
+    assert_array_equal(encoded(X, NEW, counts), encoded(X.loc[X.index.repeat(counts)], NEW))
+
+
+def test_large_tables_are_encoded_block_by_block(monkeypatch):
+    expected = make_quick("ELMRegressor").fit(X, y).predict(NEW)
+    for module in (blocks, tables):
+        monkeypatch.setattr(module, "BLOCK_BYTES", 0)
+    assert_same(make_quick("ELMRegressor").fit(X, y).predict(NEW), expected)
+
+
+@each(ESTIMATORS)
+def test_a_frame_goes_through_fit_save_and_onnx(name, tmp_path):
+    model = make_quick(name).fit(X, catalogue.target(name, y))
+    new = NEW.assign(grade=NEW.grade.replace("dry", "unheard of"))
+    expected = outputs(model, new)
+    assert model.n_features_in_ == X.shape[1]
+    elmfast.save(model, tmp_path / "model.npz")
+    assert_array_equal(outputs(elmfast.load(tmp_path / "model.npz"), new), expected)
+    inputs = {name: new[name].to_numpy(float) for name in ("flow", "heat", "on")}
+    inputs |= {name: new[name].astype(object).fillna("").to_numpy() for name in ("grade", "batch")}
+    inputs["at"] = np.array([moment.timestamp() for moment in new["at"]])
+    session = onnxruntime.InferenceSession(elmfast.to_onnx(model).SerializeToString())
+    assert_same(session.run(None, inputs)[-1], expected, 1e-4)
+
+
+@pytest.mark.parametrize("kind", [KernelELMRegressor, ELMRegressor])
+def test_a_default_fit_learns_from_the_frame_and_reports_by_its_columns(kind):
+    model = fitted(kind)
+    assert model.score(NEW, Y_NEW) > 0.98
+    importances = dict(zip(X, model.feature_importances_, strict=True))
+    assert min(importances["flow"], importances["grade"]) > 0.3
+    assert importances["at"] < 0.01
+
+
+@pytest.mark.parametrize("kind", [KernelELMRegressor, ELMRegressor])
+@pytest.mark.parametrize(("column", "value", "n_warnings"), [("grade", "unheard of", 0), ("flow", np.nan, 1)])
+def test_an_unseen_cell_is_doubted_and_leaves_the_other_rows_alone(kind, column, value, n_warnings):
+    model, spoilt = fitted(kind), NEW.copy()
+    spoilt.loc[:99, column] = value
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        predicted = model.predict(spoilt)
+        assert [f"'{column}'" in str(each.message) for each in caught] == [True] * n_warnings
+        (lower, upper), inside = model.predict_interval(spoilt), model.in_domain(spoilt)
+    usual_lower, usual_upper = model.predict_interval(NEW)
+    assert_allclose(predicted[100:], model.predict(NEW)[100:])
+    assert_allclose(upper[100:], usual_upper[100:])
+    assert not inside[:100].any()
+    assert inside[100:].mean() > 0.9
+    assert ((upper - lower) > (usual_upper - usual_lower))[:100].all()
+    assert ((lower < Y_NEW) & (upper > Y_NEW))[:100].mean() > 0.8
+
+
+def test_a_stream_learns_a_new_level():
+    known = (X.grade != "lean").to_numpy()
+    model, (more, more_y) = ELMRegressor(random_state=0).fit(X[known], y[known]), plant(1500, seed=2)
+    with pytest.raises(ValueError, match="infinity"):
+        model.partial_fit(more.assign(flow=np.inf), more_y)
+    assert "lean" not in model.schema_.vocabulary.labels[0]
+    assert model.partial_fit(more, more_y).score(NEW, Y_NEW) > 0.95
+
+
+def test_an_empty_column_has_no_effect():
+    model = make_quick("KernelELMRegressor").fit(X.assign(note=None), y)
+    assert_array_equal(model.predict(NEW.assign(note="late")), model.predict(NEW.assign(note=None)))
+    assert_same(model.predict(NEW.assign(note=7.0)), make_quick("KernelELMRegressor").fit(X, y).predict(NEW))
+
+
+def test_masked_cells_are_gaps(tmp_path):
+    masked = np.ma.masked_array(catalogue.X, catalogue.X > 2)
+    expected = encoded(masked.filled(np.nan))
+    assert expected.shape[1] > masked.shape[1]
+    assert_array_equal(encoded(masked), expected)
+    with pytest.importorskip("netCDF4").Dataset(tmp_path / "plant.nc", "w") as file:
+        axes = [file.createDimension(name, length) for name, length in zip("rc", masked.shape, strict=True)]
+        variable = file.createVariable("X", "f8", axes, fill_value=-9999)
+        variable[:] = masked
+        assert_array_equal(encoded(variable), expected)
+
+
+def test_xarray_is_read_as_an_array():
+    array = pytest.importorskip("xarray").DataArray
+    expected = make_quick("FuzzyCRegressor").fit(catalogue.X, catalogue.y).predict(catalogue.X)
+    for rows in (array(catalogue.X), array(catalogue.X).chunk(50)):
+        assert_array_equal(make_quick("FuzzyCRegressor").fit(rows, array(catalogue.y)).predict(rows), expected)
