@@ -10,6 +10,7 @@ PACKAGE = Path(__file__).parents[1] / "src" / "elmfast"
 # A part may import its own line and the lines above it.
 LAYERS = [
     {"_types", "_extras", "_records", "_memory", "_progress", "_ext", "_threads"},
+    {"_invariants"},
     {"_data"},
     {"_stages"},
     {"_solvers"},

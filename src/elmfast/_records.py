@@ -1,9 +1,11 @@
 """The one kind of object that a fitted model holds besides arrays, numbers, strings and tuples."""
 
 from dataclasses import Field, dataclass, fields
-from typing import Any, ClassVar, dataclass_transform
+from typing import Any, ClassVar, TypeAlias, dataclass_transform
 
 import numpy as np
+
+Sizes: TypeAlias = dict[str, int]  # the lengths that the names in a record's shapes stand for
 
 
 def _aligned(value: Any) -> Any:
@@ -16,13 +18,17 @@ def _aligned(value: Any) -> Any:
 class Record:
     """A frozen dataclass. Its fields are its whole state: cached properties are rebuilt, never saved.
 
-    Class and field names are part of the model format.
+    Class and field names are part of the model format. Loading checks each field against its annotation, which
+    may give a shape: see `_invariants.py`.
     """
 
     __dataclass_fields__: ClassVar[dict[str, Field[Any]]]
 
     def __init_subclass__(cls) -> None:
         dataclass(frozen=True, eq=False)(cls)
+
+    def check(self, sizes: Sizes) -> None:
+        """Raise ValueError for a fault that the annotations, which have been checked, cannot express."""
 
     def __getstate__(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}

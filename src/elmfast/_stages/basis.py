@@ -1,5 +1,7 @@
 """The columns that a linear solve combines, and the model that its coefficients make."""
 
+from typing import Annotated
+
 import numpy as np
 
 from elmfast._records import Record
@@ -10,9 +12,9 @@ from elmfast._types import Array
 class Basis(Record):
     """The columns [nodes(inputs(x)), links(x)] of raw rows x. Links are the inputs' direct path to the output."""
 
-    inputs: Stage
-    nodes: Dense | Radial
-    links: Stage | None = None  # keeps one column per input
+    inputs: Annotated[Stage, "inputs mapped"]
+    nodes: Annotated[Dense | Radial, "mapped nodes"]
+    links: Annotated[Stage, "inputs inputs"] | None = None
 
     def n_columns(self, n_inputs: int) -> int:
         return self.nodes.n_nodes + (0 if self.links is None else n_inputs)

@@ -4,15 +4,20 @@ Predicting, saving and ONNX export are written per stage, never per estimator.
 """
 
 from functools import cached_property
-from typing import TypeAlias
+from typing import Annotated, TypeAlias
 
 import numpy as np
 
 from elmfast._ext.layers import Layer, dense_layer, evaluate, radial_layer, rescale
-from elmfast._records import Record
+from elmfast._invariants import check_record, require
+from elmfast._memory import fits_in_memory
+from elmfast._records import Record, Sizes
 from elmfast._types import Array
 
 Deferred: TypeAlias = "tuple[Scale | Dense, ...]"
+
+_ACTIVATIONS = ("identity", "sigmoid", "tanh", "relu", "sine")
+_PRECISIONS = ("float64", "float32")
 
 
 class Stage(Record):
@@ -20,12 +25,17 @@ class Stage(Record):
         """Leaves X unchanged."""
         raise NotImplementedError
 
+    def output_width(self, n_inputs: int) -> int:
+        """Check the stage for rows of this width. Its shapes name its own "outputs", or else it keeps the width."""
+        require(type(self) is not Stage, "a stage is of no kind")
+        return check_record(self, {"inputs": n_inputs}).get("outputs", n_inputs)
+
 
 class Scale(Stage):
     """(x - shift)·factor"""
 
-    shift: Array
-    factor: Array
+    shift: Annotated[Array, "inputs"]
+    factor: Annotated[Array, "inputs"]
 
     def __call__(self, X: Array) -> Array:
         return rescale(X, self.shift, self.factor)
@@ -34,7 +44,7 @@ class Scale(Stage):
 class Squash(Stage):
     """asinh(x) in the chosen columns; the others pass through."""
 
-    chosen: Array  # (inputs,) bool
+    chosen: Annotated[Array, "inputs", np.bool_]
 
     def __call__(self, X: Array) -> Array:
         return np.where(self.chosen, evaluate("asinh", X.copy()), X)
@@ -43,10 +53,14 @@ class Squash(Stage):
 class Dense(Stage):
     """activation(x·weights + bias)"""
 
-    weights: Array  # (inputs, nodes)
-    bias: Array
+    weights: Annotated[Array, "inputs outputs"]
+    bias: Annotated[Array, "outputs"]
     activation: str = "identity"
     dtype: str = "float64"  # what it computes in; the arrays are float64
+
+    def check(self, sizes: Sizes) -> None:
+        require(self.activation in _ACTIVATIONS, f"Dense.activation cannot be {self.activation!r}")
+        require(self.dtype in _PRECISIONS, f"Dense.dtype cannot be {self.dtype!r}")
 
     @property
     def n_nodes(self) -> int:
@@ -63,12 +77,22 @@ class Dense(Stage):
 class Radial(Stage):
     """One column per centre c: Σ_r weights[r]·k(gammas[r]·center_gammas[c]·‖x - c‖²)."""
 
-    centers: Array  # (nodes, inputs)
-    gammas: Array
-    weights: Array
+    centers: Annotated[Array, "outputs inputs"]
+    gammas: Annotated[Array, "scales"]
+    weights: Annotated[Array, "scales"]
     kernel: str = "gaussian"
-    center_gammas: Array | None = None  # Gaussian only
+    center_gammas: Annotated[Array, "outputs"] | None = None  # Gaussian only
     dtype: str = "float64"
+
+    def check(self, sizes: Sizes) -> None:
+        kernels = ("gaussian", "wavelet") if self.center_gammas is None else ("gaussian",)
+        require(self.kernel in kernels, f"Radial.kernel cannot be {self.kernel!r}")
+        require(self.dtype in _PRECISIONS, f"Radial.dtype cannot be {self.dtype!r}")
+        least = self.gammas.min() if self.center_gammas is None else min(self.gammas.min(), self.center_gammas.min())
+        require(least >= 0, "a Radial stage has a negative gamma")
+        # A wavelet layer keeps a sine and a cosine for each scale, input and centre, in panels of up to 64 centres.
+        waves = 64 * sizes["scales"] * sizes["inputs"] * (self.n_nodes + 64) * (self.kernel == "wavelet")
+        require(fits_in_memory(waves), "its wavelet kernel needs more memory than this process may use")
 
     @property
     def n_nodes(self) -> int:
@@ -85,9 +109,9 @@ class Radial(Stage):
 class Expansion(Stage):
     """nodes(x)·coefficients + bias, without building the nodes' columns."""
 
-    nodes: Dense | Radial
-    coefficients: Array  # (nodes, outputs)
-    bias: Array
+    nodes: Annotated[Dense | Radial, "inputs nodes"]
+    coefficients: Annotated[Array, "nodes outputs"]
+    bias: Annotated[Array, "outputs"]
 
     @cached_property
     def _packed(self) -> tuple[Array, Array]:
@@ -101,6 +125,12 @@ class Chain(Stage):
     """The stages in turn. Scales and dense layers run inside the layer after them, so their output is never stored."""
 
     stages: tuple[Stage, ...] = ()
+
+    def output_width(self, n_inputs: int) -> int:
+        require(isinstance(self.stages, tuple), "Chain.stages is not a tuple")
+        for stage in self.stages:
+            n_inputs = stage.output_width(n_inputs)
+        return n_inputs
 
     def __call__(self, X: Array) -> Array:
         return _run(*self.defer(X))
@@ -130,7 +160,10 @@ def _run(X: Array, deferred: Deferred) -> Array:
 class Sum(Stage):
     """The branches' outputs, added."""
 
-    branches: tuple[Stage, ...]
+    branches: tuple[Annotated[Stage, "inputs outputs"], ...]
+
+    def check(self, sizes: Sizes) -> None:
+        require(self.branches, "a Sum has no branches")
 
     def __call__(self, X: Array) -> Array:
         total = self.branches[0](X)

@@ -3,11 +3,14 @@
 from collections.abc import Callable
 from functools import cached_property
 from itertools import takewhile
+from typing import Annotated
 
 import numpy as np
 
 from elmfast._ext.fuzzy import clip, mix
 from elmfast._ext.layers import Layer, evaluate, radial_layer
+from elmfast._invariants import require
+from elmfast._records import Sizes
 from elmfast._stages.core import Stage, chain
 from elmfast._types import Array
 
@@ -17,8 +20,8 @@ _STRIP_ROWS = 4096
 class Clip(Stage):
     """min(max(x, low), high)"""
 
-    low: Array
-    high: Array
+    low: Annotated[Array, "inputs"]
+    high: Annotated[Array, "inputs"]
 
     def __call__(self, X: Array) -> Array:
         return clip(X, self.low, self.high)
@@ -27,7 +30,10 @@ class Clip(Stage):
 class Products(Stage):
     """One column per row of `factors`: the product of those entries of [1, x]."""
 
-    factors: Array  # (columns, degree) integers in 0..inputs
+    factors: Annotated[Array, "outputs degree", np.signedinteger]
+
+    def check(self, sizes: Sizes) -> None:
+        require(0 <= self.factors.min() <= self.factors.max() <= sizes["inputs"], "Products names an unknown input")
 
     def __call__(self, X: Array) -> Array:
         padded = np.empty((len(X), X.shape[1] + 1))
@@ -41,8 +47,11 @@ class Products(Stage):
 class Proximity(Stage):
     """-power·log(‖x - c‖²) for each centre c, the squared distance held within [1e-300, 1e300]."""
 
-    centers: Array  # (centres, inputs)
+    centers: Annotated[Array, "outputs inputs"]
     power: float
+
+    def check(self, sizes: Sizes) -> None:
+        require(np.isfinite(self.power), "Proximity.power is not finite")
 
     @cached_property
     def _negated_distances(self) -> Layer:
@@ -55,8 +64,12 @@ class Proximity(Stage):
 class Mixture(Stage):
     """Σᵢ softmax(gate(x))ᵢ·models(x)ᵢ"""
 
-    models: Stage  # to (rows, models·outputs): the first model's outputs, then the second's
-    gate: Stage  # to (rows, models)
+    models: Annotated[Stage, "inputs columns"]  # the first model's outputs, then the second's
+    gate: Annotated[Stage, "inputs models"]
+
+    def check(self, sizes: Sizes) -> None:
+        sizes["outputs"], rest = divmod(sizes["columns"], sizes["models"])
+        require(rest == 0, "a Mixture's gate does not match its models")
 
     @cached_property
     def _branches(self) -> tuple[Stage, Stage, Stage]:

@@ -1,11 +1,13 @@
 """A stream's first rows, kept until they are enough to choose the features from."""
 
 from dataclasses import replace
+from typing import Annotated
 
 import numpy as np
 
 from elmfast._data.rows import Block, Rows, TableRows
-from elmfast._records import Record
+from elmfast._invariants import require
+from elmfast._records import Record, Sizes
 from elmfast._types import Array
 
 _LONG_RUN = 10
@@ -17,13 +19,17 @@ def moved(X: Array) -> Array:
 
 
 class HeldRows(Record):
-    n_inputs: int
+    n_inputs: Annotated[int, "inputs"]
     seed: int
-    blocks: tuple[Array, ...] = ()  # [X, Y, weight]
+    blocks: tuple[Annotated[Array, "* inputs+outputs+1"], ...] = ()  # [X, Y, weight]
     n_stored: int = 0
     count: int = 0  # a run of rows with the same inputs counts once: it says nothing of how they vary
     n_fitted: int = 0  # the count when the features were last chosen
     n_collapsed: int = 0  # rows that have gone into their runs
+
+    def check(self, sizes: Sizes) -> None:
+        lengths = [len(block) for block in self.blocks]
+        require(all(lengths) and 0 <= self.count <= self.n_stored == sum(lengths), "HeldRows miscounts its rows")
 
     def extended(self, block: Block) -> "HeldRows":
         X, Y, weights = block

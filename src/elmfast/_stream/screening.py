@@ -2,7 +2,8 @@
 
 from math import exp
 
-from elmfast._records import Record
+from elmfast._invariants import require
+from elmfast._records import Record, Sizes
 from elmfast._robust.outliers import REJECTION
 
 # A shift is lasting once three quarters of this many rows show it. Scattered outliers almost never reach that share.
@@ -13,6 +14,9 @@ _SHIFT_BANDWIDTHS = 3.0  # the bandwidth then becomes this many times the shift
 class Screen(Record):
     sizes: tuple[float, ...] = (0.0,) * _WINDOW  # the latest rows' errors, in bandwidths
     last_target: tuple[float, ...] = ()
+
+    def check(self, sizes: Sizes) -> None:
+        require(len(self.sizes) == _WINDOW, "Screen.sizes has the wrong length")
 
     def weigh(self, sizes: list[float], targets: list[list[float]], only_gross: bool) -> tuple[list[float], "Screen"]:
         """Each row's weight in turn. With `only_gross` it is 1 or 0."""

@@ -8,14 +8,15 @@ rounding errors never pile up. Nothing is changed in place: a call that fails le
 from dataclasses import replace
 from functools import cached_property
 from math import hypot, log, sqrt
-from typing import Literal
+from typing import Annotated, Literal
 
 import numpy as np
 
 from elmfast._data.rows import Block, stack_rows
 from elmfast._ext import linalg
 from elmfast._ext.updates import Innovation
-from elmfast._records import Record
+from elmfast._invariants import require
+from elmfast._records import Record, Sizes
 from elmfast._robust.deviation import robust_deviation
 from elmfast._robust.outliers import REJECTION
 from elmfast._solvers.factor import EPSILON, Cholesky, add_to_diagonal, try_cholesky
@@ -46,14 +47,17 @@ class Policy(Record):
     screening: Literal["none", "gross", "correntropy"] = "none"
     bandwidth: float | None = None  # None follows the recent residuals
 
+    def check(self, sizes: Sizes) -> None:
+        require(0 < self.forgetting <= 1, "Policy.forgetting is not in (0, 1]")
+
 
 class Recent(Record):
     """The latest rows that were learned, oldest first, with their residuals from before that."""
 
-    X: Array
-    Y: Array
-    weights: Array
-    residuals: Array
+    X: Annotated[Array, "rows? inputs"]
+    Y: Annotated[Array, "rows? outputs"]
+    weights: Annotated[Array, "rows?"]
+    residuals: Annotated[Array, "rows? outputs"]
 
     def then(self, *later: Array) -> "Recent":
         earlier = self.X, self.Y, self.weights, self.residuals
@@ -69,10 +73,17 @@ class Anchor(Record):
     policy: Policy
     alpha: float
     least_alpha: float  # that tuning may choose
-    deviation: Array  # robust, of each target's out-of-sample residuals
+    deviation: Annotated[Array, "outputs"]  # robust, of each target's out-of-sample residuals
     recent: Recent
     n_learned: int = 0  # rows since `fit`
     tuned_at: int = 0
+
+    def check(self, sizes: Sizes) -> None:
+        n_moments = self.basis.n_columns(sizes["inputs"]) + sizes["outputs"]
+        require(len(self.statistics.mean) == n_moments, "Anchor.statistics is of other columns")
+        require(
+            0 < self.statistics.weight < np.inf and 0 <= self.alpha < np.inf and self.n_learned >= 0, "unsound Anchor"
+        )
 
     @cached_property
     def solved(self) -> Solution:
@@ -139,13 +150,17 @@ def stacked(coefficients: Array, intercept: Array) -> Array:
 
 class Stream(Record):
     anchor: Anchor
-    solution: Array  # (targets, columns + 1), the intercept last
+    solution: Annotated[Array, "outputs unknowns"]  # the intercept last
     screen: Screen
     # One entry for each row since the anchor.
-    rows: tuple[Array, ...] = ()  # [x, y]
+    rows: tuple[Annotated[Array, "1 inputs+outputs"], ...] = ()  # [x, y]
     weights: tuple[float, ...] = ()
-    gains: tuple[Array, ...] = ()
-    earlier: tuple[Array, ...] = ()  # the solution before every `_LEAD` rows
+    gains: tuple[Annotated[Array, "1 unknowns"], ...] = ()
+    earlier: tuple[Annotated[Array, "outputs unknowns"], ...] = ()  # the solution before every `_LEAD` rows
+
+    def check(self, sizes: Sizes) -> None:
+        require(sizes["unknowns"] == self.anchor.basis.n_columns(sizes["inputs"]) + 1, "Stream.solution is misshapen")
+        require(len(self.rows) == len(self.weights) == len(self.gains), "a Stream's pending rows are incomplete")
 
     def model(self, solution: Array | None = None) -> Stage:
         solution = self.solution if solution is None else solution

@@ -1,13 +1,15 @@
 """How far a row is from the training rows, and how large an error to expect there."""
 
 from functools import cached_property
+from typing import Annotated
 
 import numpy as np
 from scipy.special import ndtri
 
 from elmfast._data.summary import Summary
 from elmfast._ext.layers import Layer, radial_layer
-from elmfast._records import Record
+from elmfast._invariants import require
+from elmfast._records import Record, Sizes
 from elmfast._solvers.base import Folds
 from elmfast._stages.core import Dense, Stage, chain
 from elmfast._stages.inputs import standard_scale
@@ -27,7 +29,11 @@ class Domain(Record):
     """The inputs' ranges, and some training rows. Distances are whitened, so a broken correlation is far too."""
 
     summary: Summary
-    landmarks: Array  # raw rows
+    landmarks: Annotated[Array, "landmarks inputs"]  # raw rows
+
+    def check(self, sizes: Sizes) -> None:
+        require(len(self.summary.mean) == sizes["inputs"], "Domain.summary is of other inputs")
+        require(0 < self.summary.weight < np.inf, "Domain.summary is of no rows")
 
     @cached_property
     def _whiten(self) -> Stage:
@@ -72,11 +78,14 @@ class Domain(Record):
 class Calibration(Record):
     """Conformal scores |residual|/spread, where the spread grows with the distance from the training rows."""
 
-    scores: Array  # (count, targets), ascending
+    scores: Annotated[Array, "scores outputs"]  # ascending
     n_residuals: int
     typical_distance: float  # squared
     growth: float
-    target_deviation: Array
+    target_deviation: Annotated[Array, "outputs"]
+
+    def check(self, sizes: Sizes) -> None:
+        require(self.n_residuals > 0 and self.typical_distance > 0 and 0 <= self.growth < np.inf, "unsound Calibration")
 
     def spread(self, squared_distances: Array) -> Array:
         return np.sqrt(1 + self.growth * np.maximum(squared_distances / self.typical_distance - 1, 0))
