@@ -107,9 +107,8 @@ def test_leave_one_out_equals_real_refits(alpha, fit_intercept):
     (X, y), weights = make_rows(40), np.arange(40.0) % 3
     model = given(8, alpha=alpha, fit_intercept=fit_intercept).fit(X, y)
     solver = FeatureSolver(TableRows.of(Block(X, y[:, None], weights)), model.basis_, alpha, fit_intercept)
-    solver.solve(weights)
     refits = [reference_of(model, X, y, weights * (np.arange(40) != i))(X)[i] for i in range(40)]
-    assert_allclose(solver.held_out().residuals[:, 0], y - refits, atol=1e-8)
+    assert_allclose(solver.solve(weights, leave_one_out=True).left_out.residuals[:, 0], y - refits, atol=1e-8)
 
 
 @pytest.mark.parametrize("precision", ["float64", "root"])

@@ -1,5 +1,6 @@
-"""Every rung of the kernel solvers against dense linear algebra."""
+"""Every kernel solver against dense linear algebra."""
 
+import tracemalloc
 from functools import partial
 
 import numpy as np
@@ -10,11 +11,14 @@ from sklearn.kernel_ridge import KernelRidge
 from elmfast import KernelELMRegressor, reference
 from elmfast._data.rows import Block, TableRows
 from elmfast._ext import layers
-from elmfast._solvers import iterative, plan
-from elmfast._solvers.center_layer import CenterLayerSolver
+from elmfast._solvers import plan
+from elmfast._solvers.base import out_of_fold
 from elmfast._solvers.conjugate import conjugate_gradients
 from elmfast._solvers.features import FeatureSolver
+from elmfast._solvers.iterative import KernelIteration
 from elmfast._solvers.kernel import KernelSolver
+from elmfast._solvers.normal import NormalSolver
+from elmfast._solvers.nystrom import SampledNystromSolver
 from elmfast._solvers.pivots import PivotedCholesky
 from elmfast._stages.basis import Basis
 from elmfast._stages.core import Radial, Scale
@@ -41,7 +45,7 @@ def problem(X, gammas, alpha, *, kernel="gaussian", linear=0.0, intercept=True, 
     return plan.KernelProblem(inputs, nodes_at, alpha, intercept, n_centers, 0, False)
 
 
-def solver_pair(X, Y, *settings, budget=1e12, tolerance=iterative._FINE, **named):
+def solver_pair(X, Y, *settings, budget=1e12, tolerance=4e-7, **named):
     """An iterative solver that may spend `budget` before it falls back, and the direct one."""
     p = problem(X, *settings, **named)
     arguments = (
@@ -50,16 +54,16 @@ def solver_pair(X, Y, *settings, budget=1e12, tolerance=iterative._FINE, **named
         p.alpha,
         p.fit_intercept,
     )
-    solver = iterative.IterativeSolver(*arguments, partial(KernelSolver, *arguments), budget)
-    solver.fine = tolerance
-    return solver, KernelSolver(*arguments)
+    direct = partial(KernelSolver, *arguments)
+    return KernelIteration(*arguments, tolerance, direct, budget), direct()
 
 
-def assert_same_model(solver, oracle, weights=None, tolerance=1e-6):
-    solver.solve(weights)
-    oracle.solve(weights)
+def assert_same_model(solver, oracle, weights=None, start=None, tolerance=1e-6):
+    ours, exact = solver.solve(weights, start), oracle.solve(weights)
     new, _ = make_rows(500, solver.rows.n_inputs, seed=9)
-    np.testing.assert_allclose(solver.model(new), oracle.model(new), rtol=0, atol=tolerance)
+    np.testing.assert_allclose(ours.model(new), exact.model(new), rtol=0, atol=tolerance)
+    np.testing.assert_allclose(ours.residuals, exact.residuals, rtol=0, atol=tolerance)
+    return ours
 
 
 @pytest.mark.parametrize("n_vectors", [1, 3, 7])
@@ -120,10 +124,7 @@ def test_conjugate_gradients_gives_up_early():
     ids=["one scale", "sum and linear", "wavelet"],
 )
 def test_iterative_equals_direct(isa, settings):
-    solver, direct = solver_pair(*make_rows(901), **settings)
-    assert_same_model(solver, direct)
-    assert solver.method == "conjugate gradients"
-    np.testing.assert_allclose(solver.residuals(), direct.residuals(), atol=1e-6)
+    assert assert_same_model(*solver_pair(*make_rows(901), **settings)).method == "conjugate gradients"
 
 
 @pytest.mark.parametrize(("gamma", "alpha"), [(0.02, 1e-6), (0.5, 1e-5), (20, 1e-7)])
@@ -138,10 +139,9 @@ def test_targets_of_any_scale(n_targets):
     X, Y = make_rows(700, n_targets=n_targets)
     scales = np.geomspace(1e-30, 1e30, n_targets)
     solver, direct = solver_pair(X, np.column_stack([(Y + 1000) * scales, np.full(700, 0.1)]), [0.3], 0.1)
-    solver.solve(None)
-    direct.solve(None)
-    assert solver.method == "conjugate gradients"
-    np.testing.assert_allclose((solver.model(X) - direct.model(X)) / [*scales, 1], 0, atol=1e-6)
+    ours, exact = solver.solve(None), direct.solve(None)
+    assert ours.method == "conjugate gradients"
+    np.testing.assert_allclose((ours.model(X) - exact.model(X)) / [*scales, 1], 0, atol=1e-6)
 
 
 def test_reweighting_from_the_last_solution():
@@ -149,25 +149,40 @@ def test_reweighting_from_the_last_solution():
     Y[::30] = 99999
     rng, kept = np.random.default_rng(0), Y[:, 0] < 100
     solver, direct = solver_pair(X, Y, [0.1, 0.8], 0.05, linear=0.1)
-    solver.approach(None)
+    first = last = solver.solve(None, rough=True)
+    before = first.model(X), first.residuals.copy()
     for weights in (kept * 1.0, kept * rng.random(900), kept * 10 ** rng.uniform(-3, 3, 900)):
-        assert_same_model(solver, direct, weights)
-    assert solver.n_centers == kept.sum()
-    solver.approach(kept * 1.0)
-    solver.finish()
-    direct.solve(kept * 1.0)
-    np.testing.assert_allclose(solver.model(X), direct.model(X), rtol=0, atol=1e-6)
+        last = assert_same_model(solver, direct, weights, last)
+    assert (first.rough, last.rough, last.n_centers) == (True, False, kept.sum())
+    np.testing.assert_array_equal((first.model(X), first.residuals), before)
 
 
-def test_the_later_rungs():
-    X, Y = make_rows(900)
-    solver, direct = solver_pair(X, Y, [2], 1e-3, tolerance=iterative._FINEST)
-    solver.low_rank_failed = True
-    assert_same_model(solver, direct, tolerance=1e-9)
-    assert solver.method == "conjugate gradients"
-    solver, direct = solver_pair(X, Y, [0.5], 1e-9, budget=3e8)
-    assert_same_model(solver, direct, tolerance=0)
-    assert solver.method == "direct"
+def test_a_narrow_scale_gets_a_factor_in_single_and_a_tiny_ridge_the_direct_solve():
+    X, Y = make_rows(2000)
+    solver, direct = solver_pair(X, Y, [2], 1e-3, budget=3e9, tolerance=1e-10)
+    solution = assert_same_model(solver, direct, tolerance=1e-9)
+    assert (solution.method, solution.pivots) == ("conjugate gradients", None)
+    solver, direct = solver_pair(X[:900], Y[:900], [0.5], 1e-9, budget=3e8)
+    assert assert_same_model(solver, direct, tolerance=0).method == "direct"
+
+
+def test_solutions_keep_no_square_array():
+    _, direct = solver_pair(*make_rows(1000), [0.3], 0.1)
+    tracemalloc.start()
+    first = direct.solve(None, leave_one_out=True)
+    direct.solve(np.linspace(1, 2, 1000), first, leave_one_out=True)
+    held, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert held < 1e6 < peak < 1.3 * 8e6
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+def test_leave_one_out_equals_folds_of_one_row(intercept):
+    X, Y = make_rows(40, n_targets=2)
+    weights, rows = np.arange(40) % 5 / 2, np.arange(40)
+    _, direct = solver_pair(X, Y, [0.3], 0.1, linear=0.2, intercept=intercept)
+    refits = out_of_fold(direct, weights, [(np.delete(rows, row), rows[[row]]) for row in rows])
+    np.testing.assert_allclose(direct.solve(weights, leave_one_out=True).left_out.residuals, refits.residuals)
 
 
 @pytest.mark.parametrize(("gammas", "alpha"), [([0.1], 0.1), ([0.1, 0.8, 6.4], 0.01)])
@@ -175,9 +190,7 @@ def test_leave_one_out_without_the_inverse(gammas, alpha):
     X, Y = make_rows(1500)
     weights = np.where(np.arange(1500) % 10, np.random.default_rng(0).uniform(0.5, 2, 1500), 0)
     solver, direct = solver_pair(X, Y, gammas, alpha, linear=0.1)
-    solver.approach(weights)
-    direct.solve(weights)
-    ours, exact = solver.held_out(), direct.held_out()
+    ours, exact = (each.solve(weights, rough=True, leave_one_out=True).left_out for each in (solver, direct))
     assert np.std(ours.residuals - exact.residuals) < 0.1 * np.std(exact.residuals)
     assert np.quantile(np.abs(np.log(ours.deviation / exact.deviation)), 0.95) < 0.15
 
@@ -210,17 +223,17 @@ def nystrom_columns(solver, X):
 def test_nystrom_is_ridge_on_whitened_columns(sample_size, intercept):
     X, Y = make_rows(3000, n_targets=2)
     settings = problem(X, [0.7], 0.01, linear=1.0, intercept=intercept, n_centers=100)
-    solver = plan.kernel_solver(TableRows.of(Block(X, Y)), settings)
-    solver.sample_size, solver.patience = sample_size, 50
-    H = np.column_stack([nystrom_columns(solver, X), np.ones((3000, int(intercept)))])
+    direct = plan.kernel_solver(TableRows.of(Block(X, Y)), settings)
+    solver, solution = direct if sample_size == 3000 else SampledNystromSolver(direct, 50, 12, sample_size), None
+    H = np.column_stack([nystrom_columns(direct, X), np.ones((3000, int(intercept)))])
     for weights in (np.ones(3000), np.arange(3000) % 7 / 3):
-        solver.solve(weights)
+        solution = solver.solve(weights, solution, leave_one_out=True)
         inverse = np.linalg.inv(H.T * weights @ H + 0.01 * np.diag(np.arange(H.shape[1]) < 104))
         fitted = H @ inverse @ (H.T * weights @ Y)
-        assert np.std(solver.model(X) - fitted) < (3e-5 if sample_size < 3000 else 1e-8)
-    assert (solver.n_centers, "conjugate" in solver.method) == (100, sample_size < 3000)
+        assert np.std(solution.model(X) - fitted) < (3e-5 if sample_size < 3000 else 1e-8)
+    assert (solution.n_centers, "conjugate" in solution.method) == (100, sample_size < 3000)
     held_out = (Y - fitted) / (1 - weights * np.sum(H @ inverse * H, axis=1))[:, None]
-    assert np.std(solver.held_out().residuals - held_out) < (0.1 * held_out.std() if sample_size < 3000 else 1e-7)
+    assert np.std(solution.left_out.residuals - held_out) < (0.1 * held_out.std() if sample_size < 3000 else 1e-7)
 
 
 @pytest.mark.parametrize("alpha", [0, 1e-3])
@@ -246,13 +259,13 @@ def test_a_wide_layer_reuses_its_factor():
     rng = np.random.default_rng(0)
     inputs = problem(X, [1], 0.5, linear=0.2).inputs
     nodes = Radial(X, np.ones(1), np.ones(1), center_gammas=rng.uniform(0, 0.05, 1100))
-    arguments = TableRows.of(Block(X, Y)), Basis(inputs.stage, nodes, inputs.links), 0.5, True
-    solver, direct = CenterLayerSolver(*arguments), FeatureSolver(*arguments)
-    solver._patience = lambda: 40
-    for weights in (None, rng.uniform(0.5, 1, 1100)):
-        assert_same_model(solver, direct, weights, 1e-9)
-    assert solver.method == "conjugate gradients"
-    np.testing.assert_allclose(solver.held_out().residuals, direct.held_out().residuals, atol=1e-9)
+    direct = FeatureSolver(TableRows.of(Block(X, Y)), Basis(inputs.stage, nodes, inputs.links), 0.5, True)
+    solver = NormalSolver(direct, 40, 40)
+    first = assert_same_model(solver, direct, tolerance=1e-9)
+    second = assert_same_model(solver, direct, rng.uniform(0.5, 1, 1100), first, 1e-9)
+    assert (second.method, second.equations is first.equations) == ("conjugate gradients", True)
+    ours, exact = (each.solve(None, second, leave_one_out=True).left_out for each in (solver, direct))
+    np.testing.assert_allclose(ours.residuals, exact.residuals, atol=1e-9)
 
 
 @pytest.mark.parametrize("n_centers", [None, 300])
@@ -281,9 +294,8 @@ def test_awkward_rows(case):
     X, Y, weights = AWKWARD[case](*make_rows(600))
     solver, direct = solver_pair(X, Y, [0.1, 0.8], 0.1)
     centres = plan.kernel_solver(solver.rows, problem(X, [0.1, 0.8], 0.1, n_centers=60))
-    centres.sample_size, centres.patience = 400, 50
-    for each in (solver, direct, centres):
-        each.solve(weights)
-        assert np.isfinite(each.held_out().residuals).all()
-    np.testing.assert_allclose(solver.model(X), direct.model(X), rtol=0, atol=1e-6)
-    assert np.std(centres.model(X) - direct.model(X)) < 0.4
+    solvers = solver, direct, SampledNystromSolver(centres, 50, 12, 400)
+    iterated, exact, sampled = solutions = [each.solve(weights, leave_one_out=True) for each in solvers]
+    assert all(np.isfinite(each.left_out.residuals).all() for each in solutions)
+    np.testing.assert_allclose(iterated.model(X), exact.model(X), rtol=0, atol=1e-6)
+    assert np.std(sampled.model(X) - exact.model(X)) < 0.4

@@ -1,6 +1,5 @@
 """One fit, from top to bottom. Every model that ends in a solve goes through `fit`."""
 
-from copy import copy
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +12,7 @@ from elmfast._families.base import Design, Family
 from elmfast._report.check import check_on_held_out_rows
 from elmfast._report.summary import summarise
 from elmfast._robust.correntropy import Loss, Reweighted, solve_under
-from elmfast._solvers.base import Solver
+from elmfast._solvers.base import Solution, out_of_fold
 from elmfast._tuning.choose_kernel import choose_kernel
 from elmfast._tuning.outlier_rounds import Pilot
 from elmfast._uncertainty.intervals import Domain, calibration_of, fold_distances, landmark_count
@@ -21,7 +20,7 @@ from elmfast._uncertainty.probabilities import fit_slope
 
 
 class Fit(NamedTuple):
-    solver: Solver  # at the solution
+    solution: Solution
     attributes: dict[str, Any]  # the estimator's fitted attributes
 
 
@@ -39,21 +38,22 @@ def fit(rows: Rows, family: Family, loss: Loss, holdout: Holdout, calibrate: boo
 
     # 3. The family settles its open choices, and the model is solved under the loss.
     design = family.design(diagnosis, pilot.kernel if pilot else None, needs_held_out)
-    solved = solve_under(loss, design.solver, diagnosis.robust, judged_all=bool(pilot and pilot.judged_all))
+    leave_one_out = calibrate and not diagnosis.folds
+    solved = solve_under(loss, design.solver, diagnosis.robust, bool(pilot and pilot.judged_all), leave_one_out)
     if family.tunes and diagnosis.robust is None and solved.n_rejected:
         # Bad values that the pilot missed have steered the choices, which are made again without them.
         diagnosis = diagnosis.judged(solved.weights)
-        del design  # or two sets of matrices would exist at once
+        del design, solved  # or two sets of matrices would exist at once
         pilot = _run_pilot(diagnosis, family, judge=False)
         design = family.design(diagnosis, pilot.kernel if pilot else None, needs_held_out)
-        solved = solve_under(loss, design.solver, diagnosis.robust, judged_all=False)
+        solved = solve_under(loss, design.solver, diagnosis.robust, False, leave_one_out)
     diagnosis = diagnosis.judged(solved.weights)
-    attributes = design.attributes | family.describe(design.solver) | {"model_": design.solver.model}
+    attributes = design.attributes | family.describe(solved.solution) | {"model_": solved.solution.model}
     if not loss.of_classes:
         attributes |= _weight_attributes(diagnosis, solved, rows.n_rows)
 
     # 4. Held-out residuals calibrate the intervals or the probabilities, and tell how good the model is.
-    return Fit(design.solver, attributes | _assess(diagnosis, design, solved, loss, calibrate))
+    return Fit(solved.solution, attributes | _assess(diagnosis, design, solved, loss, calibrate))
 
 
 def _run_pilot(diagnosis: Diagnosis, family: Family, judge: bool) -> Pilot | None:
@@ -75,7 +75,7 @@ def _assess(diagnosis: Diagnosis, design: Design, solved: Reweighted, loss: Loss
         return {"domain_": domain, "calibration_": None, "summary_": summary}
     held_out = solved.held_out
     if held_out is None or diagnosis.folds:
-        held_out = copy(design.solver).held_out(diagnosis.folds)
+        held_out = out_of_fold(design.solver, solved.solution.weights, diagnosis.folds or (), solved.solution)
     if design.honest_residuals:
         held_out = design.honest_residuals(held_out)
     check = check_on_held_out_rows(diagnosis, held_out, loss.of_classes)

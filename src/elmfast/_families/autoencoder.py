@@ -127,6 +127,5 @@ class AutoencoderFamily(Family):
                 residuals[test] = held_out.residuals[test]
                 continue
             solver, (X, Y, _) = self._design(diagnosis, head, weights, weights).solver, diagnosis.rows.take(test)
-            solver.solve(weights)
-            residuals[test] = Y - solver.model(X)
+            residuals[test] = Y - solver.solve(weights).model(X)
         return HeldOut(residuals)

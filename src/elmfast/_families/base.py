@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, dataclass_transform
 
 from elmfast._diagnosis.diagnosis import Diagnosis
-from elmfast._solvers.base import HeldOut, Solver
+from elmfast._solvers.base import HeldOut, Solution, Solver
 from elmfast._tuning.kernel_search import KernelChoice, KernelRequest
 from elmfast._types import is_auto
 
@@ -47,6 +47,6 @@ class Family(ABC):
     def design(self, diagnosis: Diagnosis, pilot: KernelChoice | None, needs_held_out: bool) -> Design:
         """Settle every "auto"."""
 
-    def describe(self, solver: Solver) -> dict[str, Any]:
+    def describe(self, solution: Solution) -> dict[str, Any]:
         """The fitted attributes that report the final solve."""
         return {}

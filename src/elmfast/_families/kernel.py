@@ -9,7 +9,7 @@ import numpy as np
 from elmfast._diagnosis.diagnosis import Diagnosis
 from elmfast._families.base import Design
 from elmfast._families.inputs import MappedFamily, given_array, input_attributes
-from elmfast._solvers.base import Solver
+from elmfast._solvers.base import Solution
 from elmfast._solvers.plan import KernelProblem, kernel_solver
 from elmfast._stages.core import Radial
 from elmfast._tuning.class_search import choose_for_classes
@@ -40,8 +40,8 @@ class CenteredFamily(MappedFamily):
         weights = {"alpha_": float(choice.alpha), "linear_weight_": float(choice.inputs.linear_weight)}
         return input_attributes(choice.inputs) | weights
 
-    def describe(self, solver: Solver) -> dict[str, Any]:
-        return {"n_centers_": solver.n_centers, "solver_": solver.method}
+    def describe(self, solution: Solution) -> dict[str, Any]:
+        return {"n_centers_": solution.n_centers, "solver_": solution.method}
 
 
 class KernelFamily(CenteredFamily):

@@ -19,7 +19,7 @@ from elmfast._robust.outliers import (
     shows_outliers,
     suspected_cut,
 )
-from elmfast._solvers.base import HeldOut, Solver
+from elmfast._solvers.base import HeldOut, Solution, Solver
 from elmfast._types import Array
 
 # In robust deviations, where no gross outliers show. Real tables have heavy tails that a narrower one would cost.
@@ -46,21 +46,27 @@ def combined(base: Array | None, robust: Array | None) -> Array | None:
 class Reweighted(NamedTuple):
     weights: Array | None  # None is all ones
     n_iter: int
-    held_out: HeldOut | None  # of the last solve but one
+    solution: Solution
+    held_out: HeldOut | None  # of the last solve, or the last but one
 
     @property
     def n_rejected(self) -> int:
         return 0 if self.weights is None else int(np.count_nonzero(self.weights < ACCEPTED))
 
 
+def _left_out(solution: Solution) -> HeldOut:
+    assert solution.left_out is not None
+    return solution.left_out
+
+
 def _stiff_start(solver: Solver, Y: Array) -> Array:
     """The loss is not convex. So start from Huber's weights and a large ridge, which shrinks to the solver's."""
-    base = solver.rows.weights
+    base, solution = solver.rows.weights, None
     sizes = np.abs(measure_errors(HeldOut(Y), Y, base).sizes)
     robust = 1.5 / np.maximum(sizes, 1.5) * (sizes < 1e6)
     for stiffness, find in ((100, first_cut), (10, suspected_cut)):
-        solver.approach(combined(base, robust / stiffness))
-        errors = measure_errors(solver.held_out(), Y, base)
+        solution = solver.solve(combined(base, robust / stiffness), solution, rough=True, leave_one_out=True)
+        errors = measure_errors(_left_out(solution), Y, base)
         robust = automatic_weights(errors, find(errors.counted(base)) or WIDE)
     return robust
 
@@ -73,8 +79,8 @@ class _LiteralJudge:
     def __init__(self, bandwidth: float) -> None:
         self.bandwidth = bandwidth
 
-    def __call__(self, solver: Solver, previous: Array) -> tuple[Array, float]:
-        robust = gaussian_weights(np.linalg.norm(solver.residuals(), axis=1), self.bandwidth)
+    def __call__(self, solution: Solution, previous: Array) -> tuple[Array, float]:
+        robust = gaussian_weights(np.linalg.norm(solution.residuals, axis=1), self.bandwidth)
         return robust, np.abs(robust - previous).max()
 
 
@@ -85,14 +91,14 @@ class _HeldOutJudge:
         self.Y, self.find, self.widest, self.calls = Y, find, widest, 0
         self.held_out: HeldOut | None = None
 
-    def __call__(self, solver: Solver, previous: Array) -> tuple[Array, float]:
+    def __call__(self, solution: Solution, previous: Array) -> tuple[Array, float]:
         self.calls += 1
-        self.held_out, settled = solver.held_out(), self.calls > _STEPS_TO_SETTLE
+        self.held_out, settled = _left_out(solution), self.calls > _STEPS_TO_SETTLE
         if not settled:
-            self.yardstick = Yardstick.of(self.held_out, self.Y, solver.weights)
+            self.yardstick = Yardstick.of(self.held_out, self.Y, solution.weights)
         errors = self.yardstick.measure(self.held_out.residuals)
         if not settled:
-            self.cut = self.find(errors.counted(solver.rows.weights)) or self.widest
+            self.cut = self.find(errors.counted(solution.solver.rows.weights)) or self.widest
         robust = automatic_weights(errors, self.cut)
         if robust.sum() < previous.sum() / 3:  # a handful of rows can spiral into rejecting each other
             return previous, 0.0
@@ -118,14 +124,14 @@ class Loss(NamedTuple):
         return self.name == "auto" or (self.name == "correntropy" and self.bandwidth is None)
 
 
-def solve_under(loss: Loss, solver: Solver, start: Array | None, judged_all: bool) -> Reweighted:
-    """Leaves the solver at the solution. `start` holds the weights from a pilot model, which may have `judged_all`."""
-    base = solver.rows.weights
+def solve_under(loss: Loss, solver: Solver, start: Array | None, judged_all: bool, leave_one_out: bool) -> Reweighted:
+    """`start` holds the weights from a pilot model, which may have `judged_all` rows."""
+    base, solution = solver.rows.weights, None
     if loss.name != "correntropy" and start is None:
-        solver.solve(base)
-        held_out = solver.held_out() if loss.judges and not judged_all else None
-        if held_out is None or not shows_outliers(held_out, solver.rows):
-            return Reweighted(None, 1, held_out)
+        judges = loss.judges and not judged_all
+        solution = solver.solve(base, leave_one_out=judges or leave_one_out)
+        if not (judges and shows_outliers(_left_out(solution), solver.rows)):
+            return Reweighted(None, 1, solution, solution.left_out)
     judge: _LiteralJudge | _HeldOutJudge
     if loss.bandwidth is None:
         Y = solver.rows.map_rows(attrgetter("Y"))
@@ -135,16 +141,15 @@ def solve_under(loss: Loss, solver: Solver, start: Array | None, judged_all: boo
         )
     else:
         robust, judge = np.ones(solver.rows.n_rows), _LiteralJudge(loss.bandwidth)
-    solver.approach(combined(base, robust))
-    n_iter = 0
-    for _ in progress(range(loss.max_iter), "reweighting"):
-        robust, change = judge(solver, robust)
+    solution = solver.solve(combined(base, robust), solution, rough=True, leave_one_out=loss.judges)
+    for n_iter in progress(range(1, loss.max_iter + 1), "reweighting"):
+        robust, change = judge(solution, robust)
         weights = robust if base is None else base * robust
         if not weights.any():
             raise ValueError(f"bandwidth={loss.bandwidth} rejects every row: it is in the target's units.")
-        solver.approach(weights)
-        n_iter += 1
-        if change <= loss.tol:
+        if change <= loss.tol or n_iter == loss.max_iter:
             break
-    solver.finish()
-    return Reweighted(None if loss.name == "auto" and robust.min() == 1 else robust, n_iter, judge.held_out)
+        solution = solver.solve(weights, solution, rough=True, leave_one_out=loss.judges)
+    solution = solver.solve(weights, solution, leave_one_out=leave_one_out and judge.held_out is None)
+    robust_weights = None if loss.name == "auto" and robust.min() == 1 else robust
+    return Reweighted(robust_weights, n_iter, solution, judge.held_out or solution.left_out)

@@ -1,8 +1,16 @@
-"""What the loops, the tuning and the intervals may ask of a solver."""
+"""What every solver does, what it returns, and the two ways to hold rows out.
+
+A solver minimises Σ wᵢ‖yᵢ - f(xᵢ)‖² + alpha·‖f‖² over its rows, with an unpenalised intercept if it has one.
+
+The fit is linear in y. Let wᵢhᵢ be how far row i's fitted value follows its own target: hᵢ is its leverage per unit of
+weight. Without that row, its residual would be rᵢ/(1 - wᵢhᵢ), and the fit there would have hᵢ/(1 - wᵢhᵢ) times the
+variance of the noise. So one solve gives every leave-one-out residual (Allen's PRESS).
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from functools import partial
+from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +27,14 @@ class HeldOut(NamedTuple):
     deviation: Array | float = 1.0  # each residual's expected size, in units of the noise
 
 
+def left_out(residuals: Array, leverage: Array, weights: Array | None, slack: Array | None = None) -> HeldOut:
+    """Leave-one-out, from the training residuals. `slack` is 1 - wh, for a caller that knows it to more digits."""
+    if slack is None:
+        slack = np.maximum(1 - (leverage if weights is None else leverage * weights), 1e-12)
+    usual_weight = 1.0 if weights is None else weights[weights > 0].mean()
+    return HeldOut(residuals / slack[:, None], np.sqrt(1 + np.maximum(leverage, 0) / slack * usual_weight))
+
+
 def _residuals_of(model: Stage, block: Block) -> Array:
     return block.Y - model(block.X)
 
@@ -33,53 +49,48 @@ def _count_centers(stage: Stage) -> int:
     return stage.nodes.n_nodes if isinstance(stage, Expansion) and isinstance(stage.nodes, Radial) else 0
 
 
-class Solver(ABC):
-    """Minimises Σ wᵢ‖yᵢ - f(xᵢ)‖² + alpha·‖f‖² over its rows, with an unpenalised intercept if it has one.
+@dataclass(frozen=True, eq=False)
+class Solution:
+    """A solver's subclass adds what makes its next solve cheaper, but never a matrix of rows by rows."""
 
-    It keeps its last solution, and whatever makes the next one cheaper.
-    """
-
-    rows: Rows
-    weights: Array | None  # of the last solve
+    solver: "Solver"
+    weights: Array | None
     model: Stage
-    method = "direct"  # how the last solve was done
+    left_out: HeldOut | None  # if the solve was asked for it
+    method: str
+    rough: bool  # whether it is only close enough to judge residuals by
+
+    @cached_property
+    def residuals(self) -> Array:
+        return residuals_of(self.model, self.solver.rows)
 
     @property
     def n_centers(self) -> int:
         """How many rows are kernel centres in `model`."""
         return _count_centers(self.model)
 
-    @abstractmethod
-    def solve(self, weights: Array | None) -> None:
-        """These weights replace the rows' own. A row of weight 0 has no effect, whatever its target."""
 
-    def approach(self, weights: Array | None) -> None:
-        """A solve that is only close enough to judge residuals by. `finish` completes the last one."""
-        self.solve(weights)
-
-    def finish(self) -> None:  # noqa: B027
-        """Only an iterative solver has anything left to do."""
+class Solver(ABC):
+    rows: Rows
 
     @abstractmethod
-    def _leave_one_out(self) -> HeldOut: ...
+    def solve(
+        self, weights: Array | None, start: Solution | None = None, *, rough: bool = False, leave_one_out: bool = False
+    ) -> Solution:
+        """These weights replace the rows' own. A row of weight 0 has no effect, whatever its target.
 
-    def residuals(self) -> Array:
-        return residuals_of(self.model, self.rows)
-
-    def held_out(self, folds: Folds | None = None) -> HeldOut:
-        """Out-of-sample residuals under the last weights: leave-one-out, or a refit for each fold.
-
-        After folds, `model` is the last fold's.
+        `start`, an earlier solution of this solver, and `rough` only save time, and a solver may ignore them.
         """
-        if folds is None:
-            return self._leave_one_out()
-        weights = np.ones(self.rows.n_rows) if self.weights is None else self.weights
-        residuals = np.full((self.rows.n_rows, self.rows.n_targets), np.nan)
-        for train, test in folds:
-            in_fold = np.zeros_like(weights)
-            in_fold[train] = weights[train]
-            if in_fold.any():
-                self.approach(in_fold)
-                residuals[test] = _residuals_of(self.model, self.rows.take(test))
-        self.weights = weights
-        return HeldOut(residuals)
+
+
+def out_of_fold(solver: Solver, weights: Array | None, folds: Folds, start: Solution | None = None) -> HeldOut:
+    """Each fold's test residuals, from a solve in which only its training rows have weight."""
+    rows = solver.rows
+    residuals = np.full((rows.n_rows, rows.n_targets), np.nan)
+    for train, test in folds:
+        in_fold = np.zeros(rows.n_rows)
+        in_fold[train] = 1.0 if weights is None else weights[train]
+        if in_fold.any():
+            start = solver.solve(in_fold, start, rough=True)
+            residuals[test] = _residuals_of(start.model, rows.take(test))
+    return HeldOut(residuals)

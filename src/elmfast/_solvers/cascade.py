@@ -1,11 +1,11 @@
 """Coarse to fine: each solver fits what the ones before it left."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
 from elmfast._data.rows import Block, Rows, TableRows
-from elmfast._solvers.base import HeldOut, Solver
+from elmfast._solvers.base import Solution, Solver
 from elmfast._stages.core import Sum
 from elmfast._types import Array
 
@@ -16,26 +16,17 @@ class ResidualSolver(Solver):
     def __init__(self, rows: Rows, steps: Sequence[Callable[[Rows], Solver]]) -> None:
         self.rows, self.steps = rows, steps
 
-    def _pass_on(self, leftover: Callable[[Solver], HeldOut]) -> tuple[Sum, HeldOut]:
+    def _solve_in_turn(self, weights: Array | None, leave_one_out: bool) -> Iterator[Solution]:
         X, Y, _ = self.rows.load()
-        models, left = [], HeldOut(Y)
         for step in self.steps:
-            solver = step(TableRows.of(Block(X, np.ascontiguousarray(left.residuals), self.rows.weights)))
-            solver.solve(self.weights)
-            models.append(solver.model)
-            self.method = solver.method
-            left = leftover(solver)
-            del solver
-        return Sum(tuple(models)), left
+            rows = TableRows.of(Block(X, np.ascontiguousarray(Y), self.rows.weights))
+            yield (solution := step(rows).solve(weights, leave_one_out=leave_one_out))
+            Y = solution.residuals if solution.left_out is None else solution.left_out.residuals
 
-    def solve(self, weights: Array | None) -> None:
-        self.weights = weights
-        self.model, left = self._pass_on(lambda solver: HeldOut(solver.residuals()))
-        self._residuals = left.residuals
-
-    def residuals(self) -> Array:
-        return self._residuals
-
-    def _leave_one_out(self) -> HeldOut:
-        """Each step passes on its own leave-one-out residuals: close to true refits, and a little pessimistic."""
-        return self._pass_on(Solver.held_out)[1]
+    def solve(
+        self, weights: Array | None, start: Solution | None = None, *, rough: bool = False, leave_one_out: bool = False
+    ) -> Solution:
+        """To leave one out, each step passes on its own leave-one-out residuals: close, and a little pessimistic."""
+        models, methods = zip(*((step.model, step.method) for step in self._solve_in_turn(weights, False)), strict=True)
+        left_out = [step.left_out for step in self._solve_in_turn(weights, True)][-1] if leave_one_out else None
+        return Solution(self, weights, Sum(models), left_out, methods[-1], False)

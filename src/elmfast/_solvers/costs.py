@@ -15,6 +15,13 @@ def entry_cost(nodes: Radial, n_vectors: int = 1) -> float:
     return 25 + 2.5 * n_inputs + 16 * n_scales + waves + 3.5 * n_vectors
 
 
+def kernel_step_cost(nodes: Radial, n_targets: int, rank: float = 0, in_single: bool = False) -> float:
+    """Of one product with the kernel matrix, and two with a factor of this rank, which wait for memory."""
+    n = nodes.n_nodes
+    cost = n * n / 2 * entry_cost(nodes, 2 * n_targets) + n * rank * (60 * min(n_targets, 3) + 4 * n_targets)
+    return cost / (2.2 if in_single else 1) + 1e4 * n * n_targets**0.5 + 1e7
+
+
 def gradient_steps(condition: float, tolerance: float) -> float:
     """The classical bound for conjugate gradients."""
     root = np.sqrt(condition) + 1e-9

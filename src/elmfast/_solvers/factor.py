@@ -44,6 +44,17 @@ class Cholesky:
         return float(1 / np.sqrt(np.square(vector).sum()))
 
 
+class SingleCholesky(Cholesky):
+    """A float32 factor of A/scale, which takes half the time and memory, and serves as a preconditioner."""
+
+    def __init__(self, lower: Array, scale: float) -> None:
+        self.lower, self.scale = lower, scale
+
+    def solve(self, B: Array) -> Array:
+        sizes = np.abs(B).max(axis=1, keepdims=True) + 1e-300  # float32 has a short range
+        return super().solve((B / sizes).astype(np.float32, order="C")) * (sizes / self.scale)
+
+
 class Whitener:
     """W itself, (rank, size)."""
 

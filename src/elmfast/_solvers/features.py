@@ -1,19 +1,27 @@
-"""The ridge solve for explicit columns, from one pass of statistics."""
+"""The ridge solve for explicit columns H, from one pass over the rows.
 
-from functools import partial
-from typing import TypeAlias
+With H and y centred, the coefficients solve the normal equations (HᵀWH + alpha·I)β = HᵀWy. Their sums are taken as
+cheaply as the ridge allows: in float32, in float64, or by QR, which does not square the condition number. A penalty
+alpha·‖Lᵀβ‖² is the plain one on the columns HL⁻ᵀ. A row with centred columns h has the leverage hᵀ(HᵀWH + alpha·I)⁻¹h.
+"""
+
+from dataclasses import dataclass
+from functools import partial, reduce
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from elmfast._data.rows import Block, Rows, stack_rows
+from elmfast._data.rows import Block, Rows, row_slices, stack_rows
+from elmfast._ext import linalg
+from elmfast._ext.layers import Columns
 from elmfast._ext.updates import absorb
 from elmfast._memory import require_memory
-from elmfast._solvers.base import HeldOut, Solver
+from elmfast._solvers.base import HeldOut, Solution, Solver, left_out, residuals_of
 from elmfast._solvers.factor import EPSILON, Factor, add_to_diagonal, factor_ridged, try_cholesky
 from elmfast._solvers.roots import add_root, solve_root
-from elmfast._solvers.statistics import Precision, Statistics, measure_basis
+from elmfast._solvers.statistics import Precision, Statistics, measure, measure_basis
 from elmfast._stages.basis import Basis
-from elmfast._types import Array
+from elmfast._types import Array, Indices
 
 # With this many rows per column no row can pull the fit to itself, and training residuals pass for held-out ones.
 MANY_ROWS_PER_COLUMN = 30
@@ -23,23 +31,23 @@ _EPSILON_32 = float(np.finfo(np.float32).eps)
 # less, because little of the target lies along that direction.
 _TOLERANCES = {"float32": 0.1, "float64": 1e-5}
 
-Solution: TypeAlias = tuple[Array, Array, Factor]  # (columns, targets) coefficients, the intercept and the factor
+Ridge: TypeAlias = tuple[Array, Array, Factor]  # (columns, targets) coefficients, the intercept and the factor
 
 
-def _with_intercept(statistics: Statistics, coefficients: Array, factor: Factor, fit_intercept: bool) -> Solution:
+def _with_intercept(statistics: Statistics, coefficients: Array, factor: Factor, fit_intercept: bool) -> Ridge:
     p, n_targets = coefficients.shape
     intercept = statistics.mean[p:] - statistics.mean[:p] @ coefficients if fit_intercept else np.zeros(n_targets)
     return coefficients, intercept, factor
 
 
-def _solve_normal(statistics: Statistics, p: int, factor: Factor, fit_intercept: bool) -> Solution:
+def _solve_normal(statistics: Statistics, p: int, factor: Factor, fit_intercept: bool) -> Ridge:
     cross = statistics.scatter[p:, :p].copy()
     if not fit_intercept:
         cross += statistics.weight * np.outer(statistics.mean[p:], statistics.mean[:p])
     return _with_intercept(statistics, factor.solve(cross).T, factor, fit_intercept)
 
 
-def _solve_from_root(statistics: Statistics, p: int, alpha: float, fit_intercept: bool, epsilon: float) -> Solution:
+def _solve_from_root(statistics: Statistics, p: int, alpha: float, fit_intercept: bool, epsilon: float) -> Ridge:
     assert statistics.root is not None
     root = statistics.root[:p].copy()
     if not fit_intercept:
@@ -54,7 +62,7 @@ def _solve_from_root(statistics: Statistics, p: int, alpha: float, fit_intercept
 
 def solve_ridge(
     statistics: Statistics, n_targets: int, alpha: float, fit_intercept: bool, dtype: str = "float64"
-) -> Solution:
+) -> Ridge:
     """Regress the last columns on the others, which were computed in `dtype`."""
     p = len(statistics.mean) - n_targets
     if statistics.root is not None:
@@ -65,7 +73,7 @@ def solve_ridge(
 
 def _solve_if_accurate(
     statistics: Statistics, p: int, alpha: float, fit_intercept: bool, precision: Precision
-) -> Solution | None:
+) -> Ridge | None:
     """The normal equations' solution, unless their rounding would show in it."""
     matrix = statistics.moments(fit_intercept)[:p, :p]
     rounding = EPSILON * float(matrix.trace())
@@ -78,69 +86,103 @@ def _solve_if_accurate(
     return _solve_normal(statistics, p, factor, fit_intercept)
 
 
-class FeatureSolver(Solver):
-    """Sums the rows as cheaply as `alpha` allows, and passes over them again if that proves too rough."""
+def _measure_whitened(basis: Basis, penalty: Array, block: Block, precision: Precision) -> Statistics:
+    penalty = np.require(penalty, requirements=["C", "A"])  # a Dask worker unpickles it in place
+    strips = map(block.take, row_slices(len(block.X), min(len(penalty), 400)))
+    parts = (measure(Columns(linalg.solve_rows(penalty, basis.columns(X)), Y), w, precision) for X, Y, w in strips)
+    return reduce(Statistics.merge, parts)
 
-    def __init__(self, rows: Rows, basis: Basis, alpha: float, fit_intercept: bool) -> None:
-        self.rows, self.basis, self.alpha, self.fit_intercept = rows, basis, alpha, fit_intercept
-        self.n_columns = basis.n_columns(rows.n_inputs)
-        self.precision: Precision = "float32" if basis.nodes.dtype == "float32" else "float64"
-        self._measured: tuple[Array | None, Precision, Statistics] | None = None
 
-    def statistics(self, weights: Array | None) -> Statistics:
-        """Kept for these weights, so that choosing alpha and solving share one pass."""
-        if self._measured is None or self._measured[0] is not weights or self._measured[1] != self.precision:
-            self._measured = None
-            matrices = 8 if self.precision == "root" else 3
-            require_memory(matrices * 8 * (self.n_columns + self.rows.n_targets) ** 2, "Lower n_hidden or n_centers")
-            measure = partial(measure_basis, self.basis, precision=self.precision)
-            statistics = self.rows.with_weights(weights).map_merge(measure, Statistics.merge)
-            self._measured = weights, self.precision, statistics
-        return self._measured[2]
+class Equations(NamedTuple):
+    """Normal equations, factored. They may be those of a sample of the rows, or of other weights."""
 
-    def _solution(self, weights: Array | None) -> Solution:
-        if self.alpha == 0:
-            self.precision = "root"
-        while self.precision != "root":
-            statistics = self.statistics(weights)
-            if solution := _solve_if_accurate(
-                statistics, self.n_columns, self.alpha, self.fit_intercept, self.precision
-            ):
-                return solution
-            self.precision = "float64" if self.precision == "float32" else "root"
-        statistics = self.statistics(weights)
-        return solve_ridge(statistics, self.rows.n_targets, self.alpha, self.fit_intercept, self.basis.nodes.dtype)
+    statistics: Statistics  # of the columns HL⁻ᵀ, then the targets
+    precision: Precision
+    factor: Factor
 
-    def solve(self, weights: Array | None) -> None:
-        self.weights = weights
-        self.coefficients, self.intercept, self.factor = self._solution(weights)
-        self.model = self.basis.model(self.coefficients, self.intercept)
 
-    def _leverage(self, X: Array) -> Array:
-        """Per unit of a row's weight."""
-        statistics = self.statistics(self.weights)
-        columns = self.basis.columns(X)
-        if self.fit_intercept:
-            columns -= statistics.mean[: self.n_columns]
-        whitened = self.factor.whiten(columns)
-        return np.einsum("ij,ij->i", whitened, whitened) + self.fit_intercept / statistics.weight
-
-    def _leverages(self, block: Block) -> Array:
-        return stack_rows(lambda which: self._leverage(block.X[which]), len(block.X), self.n_columns)
-
-    def _left_out(self, residuals: Array, leverage: Array, weights: Array | None) -> HeldOut:
-        statistics = self.statistics(self.weights)
-        slack = np.maximum(1 - (leverage if weights is None else leverage * weights), 1e-12)
-        return HeldOut(residuals / slack[:, None], np.sqrt(1 + leverage / slack * statistics.weight / statistics.count))
-
-    def _leave_one_out(self) -> HeldOut:
-        residuals = self.residuals()
-        if self.rows.n_rows > max(MANY_ROWS_PER_COLUMN * self.n_columns, 20_000):
-            return HeldOut(residuals)
-        return self._left_out(residuals, self.rows.map_rows(self._leverages), self.weights)
+@dataclass(frozen=True, eq=False)
+class FeatureSolution(Solution):
+    solver: "FeatureSolver"
+    coefficients: Array  # (columns, targets)
+    intercept: Array
+    equations: Equations
 
     def some_left_out(self, count: int) -> Array:
         """The leave-one-out residuals of at most `count` rows that have weight, from all over the table."""
-        counted = range(self.rows.n_rows) if self.weights is None else np.flatnonzero(self.weights)
-        block = self.rows.with_weights(self.weights).take(np.asarray(counted[:: -(-len(counted) // count)]))
-        return self._left_out(block.Y - self.model(block.X), self._leverages(block), block.weights).residuals
+        counted = range(self.solver.rows.n_rows) if self.weights is None else np.flatnonzero(self.weights)
+        block = self.solver.rows.with_weights(self.weights).take(np.asarray(counted[:: -(-len(counted) // count)]))
+        leverage = self.solver.leverages(self.equations, block)
+        return left_out(block.Y - self.model(block.X), leverage, block.weights).residuals
+
+
+class FeatureSolver(Solver):
+    """`penalty` is the lower triangle L, or None for I."""
+
+    method = "direct"
+
+    def __init__(
+        self, rows: Rows, basis: Basis, alpha: float, fit_intercept: bool, penalty: Array | None = None
+    ) -> None:
+        self.rows, self.basis, self.alpha, self.fit_intercept, self.penalty = rows, basis, alpha, fit_intercept, penalty
+        self.n_columns = basis.n_columns(rows.n_inputs)
+        self._cheapest: Precision = "float32" if basis.nodes.dtype == "float32" else "float64"
+        self._measured: tuple[Array | None, Precision, Statistics] | None = None
+
+    def measure(self, rows: Rows, precision: Precision) -> Statistics:
+        matrices = 8 if precision == "root" else 3
+        require_memory(matrices * 8 * (self.n_columns + rows.n_targets) ** 2, "Lower n_hidden or n_centers")
+        if self.penalty is None:
+            return rows.map_merge(partial(measure_basis, self.basis, precision=precision), Statistics.merge)
+        of_block = partial(_measure_whitened, self.basis, self.penalty, precision=precision)
+        return rows.map_merge(of_block, Statistics.merge)
+
+    def statistics(self, weights: Array | None, precision: Precision | None = None) -> Statistics:
+        """The last ones are kept, so that choosing alpha and solving share one pass."""
+        precision = precision or self._cheapest
+        if self._measured is None or self._measured[0] is not weights or self._measured[1] != precision:
+            self._measured = weights, precision, self.measure(self.rows.with_weights(weights), precision)
+        return self._measured[2]
+
+    def unwhiten(self, B: Array, transposed: bool = False) -> Array:
+        """L⁻¹b or L⁻ᵀb for each row b. May overwrite B."""
+        return B if self.penalty is None else linalg.solve_rows(self.penalty, np.ascontiguousarray(B), transposed)
+
+    def column_means(self, equations: Equations) -> Array:
+        """What the intercept takes from each column."""
+        mean = equations.statistics.mean[: self.n_columns] * self.fit_intercept
+        return mean if self.penalty is None else self.penalty @ mean
+
+    def solve(
+        self, weights: Array | None, start: Solution | None = None, *, rough: bool = False, leave_one_out: bool = False
+    ) -> FeatureSolution:
+        precision = "root" if self.alpha == 0 else self._cheapest
+        if isinstance(start, FeatureSolution) and start.method == self.method:
+            precision = start.equations.precision
+        while precision != "root":
+            statistics = self.statistics(weights, precision)
+            if ridge := _solve_if_accurate(statistics, self.n_columns, self.alpha, self.fit_intercept, precision):
+                break
+            precision = "float64" if precision == "float32" else "root"
+        else:
+            statistics = self.statistics(weights, precision)
+            ridge = solve_ridge(statistics, self.rows.n_targets, self.alpha, self.fit_intercept, self.basis.nodes.dtype)
+        coefficients, intercept = self.unwhiten(ridge[0].T, transposed=True).T, ridge[1]
+        model, equations = self.basis.model(coefficients, intercept), Equations(statistics, precision, ridge[2])
+        held_out = self.left_out(residuals_of(model, self.rows), equations, weights) if leave_one_out else None
+        return FeatureSolution(self, weights, model, held_out, self.method, False, coefficients, intercept, equations)
+
+    def leverages(self, equations: Equations, block: Block) -> Array:
+        """Per unit of each row's weight."""
+        means = self.column_means(equations)
+
+        def of_columns(which: slice | Indices) -> Array:
+            whitened = equations.factor.whiten(self.unwhiten(self.basis.columns(block.X[which]) - means))
+            return np.einsum("ij,ij->i", whitened, whitened)
+
+        return stack_rows(of_columns, len(block.X), self.n_columns) + self.fit_intercept / equations.statistics.weight
+
+    def left_out(self, residuals: Array, equations: Equations, weights: Array | None) -> HeldOut:
+        if self.rows.n_rows > max(MANY_ROWS_PER_COLUMN * self.n_columns, 20_000):
+            return HeldOut(residuals)
+        return left_out(residuals, self.leverages(equations, self.rows.load()), weights)

@@ -1,17 +1,28 @@
-"""Conjugate gradients on the normal equations of explicit columns H, one fused pass over the rows for each step."""
+"""Conjugate gradients on the normal equations of explicit columns H, for when summing HᵀWH is dear.
 
+That sum costs n·p² for n rows and p columns. A step needs only the gradient [H, 1]ᵀW(Hβ + b - y) + alpha·LLᵀβ, which is
+one fused pass over the rows, at n·p. Equations that are only near the true ones precondition it: those of the last
+solve, or new ones that were summed cheaply.
+"""
+
+from collections.abc import Iterator
 from functools import partial
 from operator import add
-from typing import NamedTuple
 
 import numpy as np
 
 from elmfast._data.rows import Block, Rows
 from elmfast._ext import linalg
-from elmfast._solvers.conjugate import Operator, conjugate_gradients
-from elmfast._solvers.statistics import Statistics
+from elmfast._solvers.base import HeldOut, Solution, residuals_of
+from elmfast._solvers.conjugate import IterativeSolver, conjugate_gradients
+from elmfast._solvers.factor import SingleCholesky, add_to_diagonal
+from elmfast._solvers.features import MANY_ROWS_PER_COLUMN, Equations, FeatureSolution, FeatureSolver
 from elmfast._stages.basis import Basis
 from elmfast._types import Array
+
+SINGLE_CONDITION = 1e8  # up to this condition number, sums in float32 are near enough
+
+Guess = tuple[Array, Array, Equations]  # coefficients and an intercept to start from, and the preconditioner
 
 
 def _gradient_of(basis: Basis, coefficients: Array, intercept: Array, with_targets: bool, block: Block) -> Array:
@@ -28,53 +39,80 @@ def _gradient_of(basis: Basis, coefficients: Array, intercept: Array, with_targe
     return np.hstack([of_nodes, errors.T @ links, errors.sum(axis=0)[:, None]])
 
 
-class Approximation(NamedTuple):
-    """The normal equations of a sample of the rows, or of the rows under other weights."""
+class NormalSolver(IterativeSolver):
+    """Solves the problem of `direct`, which is worth `most_steps` steps. New equations are worth `renewal_steps`."""
 
-    solve: Operator  # the inverse of their centred, ridged matrix. It may overwrite its argument
-    mean: Array  # of the columns
-    weight: float
-    deviation: Array  # of the targets
+    method = "conjugate gradients"
+    # The fitted values' mean error, as a share of the target's deviation.
+    tolerance = rough_tolerance = 3e-11
 
-    @classmethod
-    def of(cls, solve: Operator, mean: Array, statistics: Statistics) -> "Approximation":
-        p = len(mean)
-        deviation = np.sqrt(np.abs(statistics.scatter.diagonal()[p:]) / statistics.weight)
-        return cls(solve, mean, statistics.weight, deviation + 1e-4 * np.abs(statistics.mean[p:]) + 1e-100)
+    def __init__(self, direct: FeatureSolver, most_steps: float, renewal_steps: float) -> None:
+        self.direct, self.rows, self.most_steps, self.renewal_steps = direct, direct.rows, most_steps, renewal_steps
+        self.basis, self.fallback = direct.basis, lambda: direct
 
+    def _guess(self, weights: Array | None, start: FeatureSolution | None) -> Guess | None:
+        """From all rows, summed and factored in float32."""
+        direct, p = self.direct, self.direct.n_columns
+        if (self.rows.n_rows if weights is None else weights.sum()) * p >= SINGLE_CONDITION * direct.alpha:
+            return None
+        statistics = direct.measure(self.rows.with_weights(weights), "float32")
+        moments = statistics.scatter if direct.fit_intercept else statistics.moments(False)
+        lower = add_to_diagonal(np.divide(moments[:p, :p], direct.alpha, out=np.empty((p, p), np.float32)), 1)
+        if not linalg.cholesky(lower):
+            return None
+        equations = Equations(statistics, "float32", SingleCholesky(lower, direct.alpha))
+        return np.zeros((p, self.rows.n_targets)), statistics.mean[p:] * direct.fit_intercept, equations
 
-class NormalEquations(NamedTuple):
-    """Of Σ wᵢ‖yᵢ - hᵢβ - b‖² + alpha·‖Lᵀβ‖², where L is `penalty`, or I."""
+    def _left_out(self, residuals: Array, equations: Equations, weights: Array | None) -> HeldOut:
+        return HeldOut(residuals)
 
-    rows: Rows
-    basis: Basis
-    alpha: float
-    fit_intercept: bool
-    penalty: Array | None = None
+    def _can_leave_out(self) -> bool:
+        return self.rows.n_rows > MANY_ROWS_PER_COLUMN * self.direct.n_columns
 
-    def _gradient(self, unknowns: Array, with_targets: bool = False) -> Array:
+    def _gradient(self, rows: Rows, unknowns: Array, with_targets: bool = False) -> Array:
         """Each row of unknowns is one target's coefficients, then its intercept."""
-        pulled = np.ascontiguousarray(unknowns[:, :-1])
-        of_block = partial(_gradient_of, self.basis, pulled.T, unknowns[:, -1], with_targets)
-        gradient: Array = self.rows.map_merge(of_block, add)
-        if self.penalty is not None:
-            pulled = linalg.matmul(linalg.matmul(pulled, self.penalty), self.penalty.T)
-        gradient[:, :-1] += self.alpha * pulled
+        pulled, penalty = np.ascontiguousarray(unknowns[:, :-1]), self.direct.penalty
+        of_block = partial(_gradient_of, self.direct.basis, pulled.T, unknowns[:, -1], with_targets)
+        gradient: Array = rows.map_merge(of_block, add)
+        if penalty is not None:
+            pulled = linalg.matmul(linalg.matmul(pulled, penalty), penalty.T)
+        gradient[:, :-1] += self.direct.alpha * pulled
         return gradient
 
-    def refine(
-        self, coefficients: Array, intercept: Array, near: Approximation, tolerance: float, patience: float
-    ) -> tuple[Array, Array] | None:
-        """Until the fitted values' mean error is `tolerance` of the target's deviation. None if that is too slow."""
+    def _refine(
+        self, weights: Array | None, rough: bool, leave_one_out: bool, guess: Guess, most_steps: float
+    ) -> Solution | None:
+        direct, p, (coefficients, intercept, near) = self.direct, self.direct.n_columns, guess
+        means, weight = direct.column_means(near), near.statistics.weight
+        deviation = np.sqrt(np.abs(near.statistics.scatter.diagonal()[p:]) / weight)
+        deviation += 1e-4 * np.abs(near.statistics.mean[p:]) + 1e-100
+        tolerance = self.rough_tolerance if rough else self.tolerance
 
         def precondition(residual: Array) -> Array:
-            total = residual[:, -1:] * self.fit_intercept
-            solved = near.solve(residual[:, :-1] - total * near.mean)
-            return np.hstack([solved, (total / near.weight - solved @ near.mean[:, None]) * self.fit_intercept])
+            total = residual[:, -1:] * direct.fit_intercept
+            solved = direct.unwhiten(near.factor.solve(direct.unwhiten(residual[:, :-1] - total * means)), True)
+            return np.hstack([solved, total / weight - solved @ means[:, None]])
 
         def excess(_: Array, energy: Array) -> float:
-            return float(np.max(np.sqrt(np.abs(energy[:, 0]) / near.weight) / near.deviation) / tolerance)
+            return float(np.max(np.sqrt(np.abs(energy[:, 0]) / weight) / deviation) / tolerance)
 
+        gradient = partial(self._gradient, self.rows.with_weights(weights))
         unknowns = np.column_stack([coefficients.T, intercept])
-        step = conjugate_gradients(self._gradient, precondition, -self._gradient(unknowns, True), excess, patience)
-        return None if step is None else (coefficients + step[:, :-1].T, intercept + step[:, -1])
+        if (step := conjugate_gradients(gradient, precondition, -gradient(unknowns, True), excess, most_steps)) is None:
+            return None
+        coefficients, intercept = coefficients + step[:, :-1].T, intercept + step[:, -1]
+        model, rough = direct.basis.model(coefficients, intercept), tolerance > self.tolerance
+        held_out = self._left_out(residuals_of(model, self.rows), near, weights) if leave_one_out else None
+        return FeatureSolution(self.direct, weights, model, held_out, self.method, rough, coefficients, intercept, near)
+
+    def _attempts(
+        self, weights: Array | None, start: Solution | None, rough: bool, leave_one_out: bool
+    ) -> Iterator[Solution | None]:
+        if leave_one_out and not self._can_leave_out():
+            return
+        refine = partial(self._refine, weights, rough, leave_one_out)
+        start = start if isinstance(start, FeatureSolution) else None
+        if start is not None and start.equations.precision != "root":
+            yield refine((start.coefficients, start.intercept, start.equations), self.renewal_steps)
+        if guess := self._guess(weights, start):
+            yield refine(guess, self.most_steps)

@@ -1,4 +1,8 @@
-"""Randomly pivoted Cholesky: K ≈ FFᵀ from a few columns of K, drawn where the most is left to explain."""
+"""Randomly pivoted Cholesky (Chen, Epperly, Tropp and Webber): K ≈ FFᵀ from a few columns of K.
+
+The diagonal of K - FFᵀ says how much of each row is still unexplained. Rows are drawn in proportion to it, a block at a
+time, and each drawn row, a pivot, gives F one more column.
+"""
 
 from dataclasses import replace
 

@@ -1,4 +1,8 @@
-"""Which solver a kernel model gets, and which rows are its centres."""
+"""Which method a model on kernel centres gets, and which rows are its centres.
+
+Each choice is between a factorisation and an iteration, by their estimated costs. The iteration is told what the
+factorisation is worth, and falls back on it rather than spend more.
+"""
 
 from collections.abc import Callable
 from functools import partial
@@ -9,12 +13,12 @@ import numpy as np
 from elmfast._data.rows import Rows, TableRows
 from elmfast._memory import fits_in_memory
 from elmfast._solvers.base import Solver
-from elmfast._solvers.center_layer import CenterLayerSolver
 from elmfast._solvers.costs import entry_cost
-from elmfast._solvers.features import MANY_ROWS_PER_COLUMN, FeatureSolver
-from elmfast._solvers.iterative import IterativeSolver
+from elmfast._solvers.features import FeatureSolver
+from elmfast._solvers.iterative import KernelIteration
 from elmfast._solvers.kernel import KernelSolver
-from elmfast._solvers.nystrom import NystromSolver
+from elmfast._solvers.normal import NormalSolver
+from elmfast._solvers.nystrom import NystromSolver, SampledNystromSolver
 from elmfast._stages.basis import Basis
 from elmfast._stages.core import Radial
 from elmfast._stages.inputs import InputMap
@@ -24,11 +28,11 @@ from elmfast._types import Array, Indices
 EXACT_ROWS, FACTORED_ROWS, AUTO_CENTERS = 50_000, 20_000, 3_000
 # The same for a hidden layer: the rows that are all centres, and the centres that many rows still get.
 _FULL_LAYER_ROWS, _FEWEST_CENTERS = 5_000, 1_000
-# Up to here the closed form of leave-one-out is worth its n³.
-_CLOSED_FORM_ROWS = 4_096
-# The direct solve wins while it costs fewer products with the kernel matrix than this.
-_FEWEST_PRODUCTS = 16
-_MOST_PRODUCTS = 300  # before "auto" gives up the exact solve
+# Up to here the closed form of leave-one-out is worth its n³, and an iteration goes as far as a factorisation would.
+_FEW_ROWS = 4_096
+_FINEST, _FINE = 1e-10, 4e-7  # errors of prediction, as shares of the target's deviation
+_FEWEST_STEPS = 16  # a factorisation that is worth fewer steps than this is made at once
+_MOST_STEPS = 300  # before "auto" gives up the exact solve
 
 
 class KernelProblem(NamedTuple):
@@ -60,7 +64,13 @@ def _draw_rows(rows: Rows, count: int, seed: int) -> Indices:
 def _nystrom_solver(rows: Rows, problem: KernelProblem, n_centers: int) -> Solver:
     candidates = _draw_rows(rows, n_centers + max(n_centers // 2, 500), problem.seed)
     basis = _basis_on(rows.take(candidates).X, problem)
-    return NystromSolver(rows, basis, problem.alpha, problem.fit_intercept, candidates, n_centers, problem.seed)
+    direct = NystromSolver(rows, basis, problem.alpha, problem.fit_intercept, candidates, n_centers, problem.seed)
+    n, p = rows.n_rows, direct.n_columns
+    steps_per_row = 2 * p / (n * entry_cost(direct.nodes, 2 * rows.n_targets))
+    # A larger sample costs more to sum, and leaves fewer steps.
+    steps = {times * p: (times + 3) * p * steps_per_row + 4 + 22 / np.log(times) for times in (6, 12, 24, 48, 96)}
+    size, direct_steps = min(steps, key=steps.__getitem__), n * steps_per_row + 1
+    return SampledNystromSolver(direct, direct_steps, steps[size], size) if steps[size] < direct_steps else direct
 
 
 def _exact_solver(rows: Rows, problem: KernelProblem) -> Solver:
@@ -71,17 +81,16 @@ def _exact_solver(rows: Rows, problem: KernelProblem) -> Solver:
     direct = partial(KernelSolver, rows, basis, problem.alpha, problem.fit_intercept)
     product_cost = rows.n_rows**2 / 2 * entry_cost(basis.nodes, 2 * rows.n_targets)
     direct_cost = n**3 / 3 * (1 + problem.needs_held_out) + 2 * n * n * rows.n_targets
-    if direct_cost < _FEWEST_PRODUCTS * product_cost or (problem.needs_held_out and n <= _CLOSED_FORM_ROWS):
+    if direct_cost < _FEWEST_STEPS * product_cost or (problem.needs_held_out and n <= _FEW_ROWS):
         return direct()
     fallback: Callable[[], Solver] = direct
     fallback_cost = direct_cost + product_cost
     if problem.n_centers == "auto" and n > AUTO_CENTERS and (n > FACTORED_ROWS or not fits_in_memory(8 * n * n)):
-        fallback, fallback_cost = partial(_nystrom_solver, rows, problem, AUTO_CENTERS), _MOST_PRODUCTS * product_cost
+        fallback, fallback_cost = partial(_nystrom_solver, rows, problem, AUTO_CENTERS), _MOST_STEPS * product_cost
     if problem.alpha == 0:
         return fallback()
-    return IterativeSolver(
-        rows, basis, problem.alpha, problem.fit_intercept, fallback, fallback_cost, problem.needs_held_out
-    )
+    tolerance = _FINEST if rows.n_rows <= _FEW_ROWS else _FINE
+    return KernelIteration(rows, basis, problem.alpha, problem.fit_intercept, tolerance, fallback, fallback_cost)
 
 
 def kernel_solver(rows: Rows, problem: KernelProblem) -> Solver:
@@ -92,7 +101,7 @@ def kernel_solver(rows: Rows, problem: KernelProblem) -> Solver:
     return _exact_solver(rows, problem) if wanted is None or wanted >= n else _nystrom_solver(rows, problem, wanted)
 
 
-def center_layer_solver(rows: Rows, problem: KernelProblem) -> FeatureSolver:
+def center_layer_solver(rows: Rows, problem: KernelProblem) -> FeatureSolver | NormalSolver:
     """The centres make a hidden layer, and the penalty is the coefficients' norm."""
     n, wanted = _count_rows(rows), problem.n_centers
     if isinstance(wanted, str):
@@ -100,6 +109,8 @@ def center_layer_solver(rows: Rows, problem: KernelProblem) -> FeatureSolver:
         wanted = max(int(np.sqrt(_FULL_LAYER_ROWS**3 / n)), _FEWEST_CENTERS)
     chosen = _draw_rows(rows, wanted or n, problem.seed)
     basis = _basis_on(rows.take(chosen).X, problem)
-    factors_anyway = problem.needs_held_out and rows.n_rows <= MANY_ROWS_PER_COLUMN * len(chosen)
-    solver = FeatureSolver if factors_anyway else CenterLayerSolver
-    return solver(rows, basis, problem.alpha, problem.fit_intercept)
+    assert isinstance(basis.nodes, Radial)
+    direct = FeatureSolver(rows, basis, problem.alpha, problem.fit_intercept)
+    n, p = rows.n_rows, direct.n_columns
+    steps = (n * p * p + p**3 / 3) / (n * p * entry_cost(basis.nodes, 2 * rows.n_targets) + 60 * p * p + 1e7)
+    return NormalSolver(direct, steps, steps) if steps > _FEWEST_STEPS else direct

@@ -1,4 +1,10 @@
-"""Cheap stand-ins for the inverse of A = SKS + alpha·I. Each maps rows of right sides, and leaves them unchanged."""
+"""A cheap stand-in for the inverse of A = SKS + alpha·I, where S holds the square roots of the rows' weights.
+
+A few columns F with K ≈ FFᵀ carry the wide scales. What they leave links only rows that are near each other. So each
+row is predicted from its nearest neighbours, and those regressions are the rows of a sparse G with
+GᵀG ≈ (A - SFFᵀS)⁻¹ (Vecchia's approximation). Without neighbours, GᵀG is I/alpha. Woodbury's identity then inverts
+A ≈ SFFᵀS + (GᵀG)⁻¹ through a matrix as small as FᵀF.
+"""
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -7,7 +13,7 @@ from elmfast._data.rows import row_slices
 from elmfast._ext import linalg
 from elmfast._ext.layers import neighborhoods, rescale, whiten_locally
 from elmfast._ext.runtime import parallel_map
-from elmfast._solvers.factor import Cholesky, factor_ridged
+from elmfast._solvers.factor import factor_ridged
 from elmfast._solvers.pivots import PivotedCholesky
 from elmfast._types import Array, Indices
 
@@ -31,11 +37,7 @@ def _times(vectors: Array, matrix: Array) -> Array:
 
 
 class LowRank:
-    """A ≈ SFFᵀS + (GᵀG)⁻¹, inverted by Woodbury's identity.
-
-    F carries the wide scales. Without neighbours GᵀG is I/alpha. With them, G is Vecchia's sparse factor of what F
-    leaves, which carries the narrow scales.
-    """
+    """Maps rows of right sides, and leaves them unchanged."""
 
     def __init__(self, pivots: PivotedCholesky, neighbors: Indices | None, root: Array, alpha: float) -> None:
         self.factor, self.root, self.alpha = pivots.factor, root, alpha
@@ -76,14 +78,3 @@ class LowRank:
 
         local = np.bincount(self.sparse.indices, np.square(self.sparse.data), n)
         return local - sum(parallel_map(explained, range(0, directions.shape[1], 64)))
-
-
-class SingleCholesky:
-    """A's own factor, in float32: half the time and half the memory of the direct solve."""
-
-    def __init__(self, lower: Array) -> None:
-        self.factor = Cholesky(lower)
-
-    def __call__(self, vectors: Array) -> Array:
-        sizes = np.abs(vectors).max(axis=1, keepdims=True) + 1e-300
-        return self.factor.solve((vectors / sizes).astype(np.float32, order="C")) * sizes

@@ -11,8 +11,8 @@ import numpy as np
 
 from elmfast._data.rows import Block, Rows, row_slices
 from elmfast._robust.deviation import robust_deviation
-from elmfast._solvers.base import Solver
-from elmfast._solvers.features import FeatureSolver
+from elmfast._solvers.base import Solution
+from elmfast._solvers.features import FeatureSolution
 from elmfast._stream.held import HeldRows, moved
 from elmfast._stream.recalibration import followed_attributes
 from elmfast._stream.screening import Screen
@@ -39,21 +39,21 @@ def _policy(forgetting: float, alpha: Any, loss: str = "squared", bandwidth: Any
     return replace(plain, screening="correntropy", bandwidth=None if is_auto(bandwidth) else float(bandwidth))
 
 
-def open_stream(solver: Solver, parameters: tuple[Any, ...], dirty: bool) -> Attributes:
+def open_stream(solution: Solution, parameters: tuple[Any, ...], dirty: bool) -> Attributes:
     """What a fit keeps of its solve, so that `partial_fit` can carry on."""
-    assert isinstance(solver, FeatureSolver)
-    statistics, n_targets = solver.statistics(solver.weights), solver.rows.n_targets
+    assert isinstance(solution, FeatureSolution)
+    solver, statistics, n_targets = solution.solver, solution.equations.statistics, len(solution.intercept)
     policy = _policy(*parameters, dirty=dirty)
     deviation = np.sqrt(np.abs(statistics.scatter.diagonal()[-n_targets:]) / statistics.weight)
     if policy.screening != "none":
-        deviation = np.array([robust_deviation(column) for column in solver.some_left_out(RECENT_ROWS).T])
+        deviation = np.array([robust_deviation(column) for column in solution.some_left_out(RECENT_ROWS).T])
     no_targets = np.empty((0, n_targets))
     recent = Recent(np.empty((0, solver.rows.n_inputs)), no_targets, np.empty(0), no_targets)
     alpha, fit_intercept = float(solver.alpha), bool(solver.fit_intercept)
     anchor = Anchor(
         solver.basis, statistics, fit_intercept, policy, alpha, _LEAST_ALPHA_SHARE * alpha, deviation, recent
     )
-    stream = Stream(anchor, stacked(solver.coefficients, solver.intercept), Screen())
+    stream = Stream(anchor, stacked(solution.coefficients, solution.intercept), Screen())
     return {"stream_": stream, "held_rows_": None, "stream_parameters_": parameters}
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from elmfast._diagnosis.diagnosis import Diagnosis, Sample
 from elmfast._ext.runtime import parallel_map
-from elmfast._solvers.base import Folds
+from elmfast._solvers.base import Folds, out_of_fold
 from elmfast._tuning.kernel_search import KernelChoice, KernelRequest
 from elmfast._tuning.outlier_rounds import Pilot, search_kernel
 from elmfast._tuning.patches import PATCH_ROWS
@@ -21,9 +21,7 @@ _BOLDER, _SAFER = 0.15, 0.06  # what a decade of shrinking costs each way, in lo
 
 
 def _squared_errors(choice: KernelChoice, sample: Sample, weights: Array, folds: Folds, fit_intercept: bool) -> Array:
-    solver = choice.solver(sample.block, fit_intercept)
-    solver.weights = weights
-    return np.square(solver.held_out(folds).residuals)
+    return np.square(out_of_fold(choice.solver(sample.block, fit_intercept), weights, folds).residuals)
 
 
 def _shrink_on_folds(

@@ -10,7 +10,7 @@ from functools import cache, partial
 from elmfast._data.rows import Block, TableRows
 from elmfast._diagnosis.diagnosis import Diagnosis
 from elmfast._ext.runtime import parallel_map
-from elmfast._solvers.base import Folds
+from elmfast._solvers.base import Folds, out_of_fold
 from elmfast._solvers.kernel import KernelSolver
 from elmfast._stages.basis import Basis
 from elmfast._stages.core import Radial
@@ -28,8 +28,11 @@ def _loss(choice: KernelChoice, kernel: str, block: Block, folds: Folds | None, 
     stage = choice.inputs.stage
     basis = Basis(stage, Radial(stage(block.X), choice.gammas, choice.shares, kernel), choice.inputs.links)
     solver = KernelSolver(TableRows.of(block), basis, choice.alpha, fit_intercept)
-    solver.solve(block.weights)
-    return held_out_log_loss(block.Y, solver.held_out(folds).residuals, block.weights)
+    held_out = (
+        out_of_fold(solver, block.weights, folds) if folds else solver.solve(block.weights, leave_one_out=True).left_out
+    )
+    assert held_out is not None
+    return held_out_log_loss(block.Y, held_out.residuals, block.weights)
 
 
 def choose_for_classes(

@@ -55,9 +55,8 @@ def tune_without_outliers(search: Search, plain: Point) -> tuple[Point, Array] |
 def _judge_other_rows(diagnosis: Diagnosis, choice: KernelChoice, trusted: Sample, fit_intercept: bool) -> Array:
     """Rows that the search did not see are judged by a pilot model of some that it accepted."""
     pilot = choice.solver(trusted.at_most(_PILOT_ROWS).block, fit_intercept)
-    pilot.solve(pilot.rows.weights)
-    rows = diagnosis.rows
-    errors = measure_errors(HeldOut(residuals_of(pilot.model, rows)), rows.map_rows(attrgetter("Y")), rows.weights)
+    model, rows = pilot.solve(pilot.rows.weights).model, diagnosis.rows
+    errors = measure_errors(HeldOut(residuals_of(model, rows)), rows.map_rows(attrgetter("Y")), rows.weights)
     return automatic_weights(errors, suspected_cut(errors.counted(rows.weights)) or WIDE)
 
 
