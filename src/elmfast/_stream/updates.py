@@ -20,7 +20,7 @@ from elmfast._records import Record, Sizes
 from elmfast._robust.deviation import robust_deviation
 from elmfast._robust.outliers import REJECTION
 from elmfast._solvers.factor import EPSILON, Cholesky, add_to_diagonal, try_cholesky
-from elmfast._solvers.features import Solution, solve_ridge
+from elmfast._solvers.features import Ridge, solve_ridge
 from elmfast._solvers.statistics import Precision, Statistics, measure_basis
 from elmfast._stages.basis import Basis
 from elmfast._stages.core import Stage
@@ -86,7 +86,7 @@ class Anchor(Record):
         )
 
     @cached_property
-    def solved(self) -> Solution:
+    def solved(self) -> Ridge:
         dtype = self.basis.nodes.dtype
         return solve_ridge(self.statistics, len(self.deviation), self.alpha, self.fit_intercept, dtype)
 
