@@ -10,7 +10,8 @@ from sklearn.linear_model import Ridge
 
 import elmfast
 from elmfast._onnx.stages import translate
-from elmfast._saving.stages import STAGE_CHECKS
+from elmfast._saving.registry import descendants
+from elmfast._stages.core import Stage
 
 REGRESSORS = [name for name in SMALL if name.endswith("Regressor")]
 X, Y = plant_rows(120, seed=0)
@@ -34,7 +35,7 @@ def assert_predicts_alike(model, rows, deviation, tolerance=1e-6):
 
 
 def test_every_stage_has_a_translation():
-    assert set(STAGE_CHECKS) <= set(translate.registry)
+    assert set(descendants(Stage)) <= set(translate.registry)
 
 
 @pytest.mark.parametrize("name", REGRESSORS)

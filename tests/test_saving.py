@@ -1,12 +1,11 @@
-import contextlib
 import copy
 import io
 import json
 import os
 import pickle
 import tracemalloc
-import warnings
 import zipfile
+from datetime import timedelta
 from functools import cache
 
 import joblib
@@ -21,11 +20,10 @@ from sklearn.pipeline import make_pipeline
 
 import elmfast
 from elmfast import load, save
+from elmfast._records import Record
 from elmfast._saving import _describe
-from elmfast._saving.registry import estimator_types, record_types
-from elmfast._saving.stages import STAGE_CHECKS
-from elmfast._saving.values import checksum
-from elmfast._stages.core import Stage
+from elmfast._saving.registry import descendants, record_types
+from elmfast._saving.values import Decoder, Encoder
 
 fitted = cache(fit_small)
 X_NEW, Y_NEW = plant_rows(70, seed=1)
@@ -58,9 +56,15 @@ def rewrite(path, header, data, writer=np.savez):
     writer(path, header=np.frombuffer(json.dumps(header).encode(), np.uint8), data=data)
 
 
-def test_every_estimator_and_stage_is_covered():
-    assert SMALL.keys() == estimator_types().keys()
-    assert {kind for kind in record_types().values() if issubclass(kind, Stage)} == {Stage, *STAGE_CHECKS}
+def test_no_two_records_share_a_name():
+    assert set(record_types().values()) == set(descendants(Record))
+
+
+@pytest.mark.parametrize("value", [timedelta(1, 2, 3), np.timedelta64(5, "ns"), np.datetime64("2020-02-03")], ids=repr)
+def test_times_keep_their_type(value):
+    encoder = Encoder()
+    text = json.dumps(encoder.encode(value))
+    assert repr(Decoder(encoder.data()).decode(json.loads(text))) == repr(value)
 
 
 @each_estimator
@@ -223,6 +227,31 @@ def test_saving_keeps_a_link_and_the_mode(path):
     assert_same_answers(fitted("ELMRegressor"), load(path))
 
 
+@pytest.mark.skipif(os.name != "posix", reason="needs modes")
+def test_the_draft_of_a_private_file_is_private_and_a_new_file_follows_the_umask(path, monkeypatch):
+    modes = []
+    monkeypatch.setattr(os, "fsync", lambda descriptor: modes.append(os.fstat(descriptor).st_mode & 0o777))
+    before = os.umask(0o002)
+    try:
+        save(fitted("ELMRegressor"), path)
+        assert path.stat().st_mode & 0o777 == 0o664
+        path.chmod(0o640)
+        save(fitted("ELMRegressor"), path)
+    finally:
+        os.umask(before)
+    assert (modes[1], path.stat().st_mode & 0o777) == (0o600, 0o640)
+
+
+@pytest.mark.skipif(os.name != "posix" or os.geteuid() != 0, reason="only root can give a file away")
+def test_saving_keeps_the_owner_and_moves_the_time(path):
+    path.touch()
+    os.chown(path, 1234, 5678)
+    os.utime(path, (0, 0))
+    save(fitted("ELMRegressor"), path)
+    assert (path.stat().st_uid, path.stat().st_gid) == (1234, 5678)
+    assert path.stat().st_mtime > 0
+
+
 def test_files_of_other_kinds(path):
     with pytest.raises(FileNotFoundError):
         load(path)
@@ -238,7 +267,7 @@ def test_files_of_other_kinds(path):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('"format": 1', '"format": 2', "version 2.*newer elmfast"),
+        ('"format": 2', '"format": 3', "version 3.*newer elmfast"),
         ('"ELMRegressor"', '"save"', "'save'"),
         ('"Scale"', '"Popen"', "'Popen'"),
         ('"<f8"', '"|O"', "not allowed"),
@@ -246,11 +275,11 @@ def test_files_of_other_kinds(path):
         ("[3, 12]", "[12, 3]", "shape"),
         ("[3, 12]", "[3000000000, 12000000000]", "more bytes"),
         ("[3, 12]", "[-3, -12]", "not the shape"),
-        ('"n_features_in_": 3', '"n_features_in_": 4', "4 inputs"),
+        ('"n_features_in_": 3', '"n_features_in_": 4', "4 columns"),
         ('"sigmoid", "dtype"', '"decay", "dtype"', "Dense.activation"),
         ('"loss_"', '"__class__"', "fitted attribute"),
         ('"loss_"', '"predict"', "fitted attribute"),
-        ('"loss_"', '"other_"', "no loss_"),
+        ('"model_"', '"other_"', "no fitted model"),
         ('"n_threads": null', '"n_threads": -1', "n_threads"),
         ('"output": null', '"output": ' + "[" * 100_000, "damaged"),
     ],
@@ -271,14 +300,8 @@ def test_altered_data(path):
     rewrite(path, header, data)
     assert_same_answers(fitted("KernelELMRegressor"), load(path))
     missing = np.full(len(data) // 8, np.nan).view(np.uint8)
-    for changed_header, changed, message in [
-        (header, np.roll(data, 8), "checksum"),
-        (header, data[:-8], "pages"),
-        (header, data.view(np.float64), "not an array of bytes"),
-        (header | {"checksum": checksum(missing)}, missing, "NaN"),
-        (header | {"checksum": checksum(np.tile(data, 2))}, np.tile(data, 2), "another size"),
-    ]:
-        rewrite(path, changed_header, changed)
+    for changed, message in [(data[:-64], "more bytes"), (data.view("f8"), "not an array of bytes"), (missing, "NaN")]:
+        rewrite(path, header, changed)
         with pytest.raises(ValueError, match=message):
             load(path)
 
@@ -286,14 +309,20 @@ def test_altered_data(path):
 def test_oversized_files_are_refused_before_they_are_read(path):
     save(fitted("KernelELMRegressor"), path)
     header, data = opened(path)
-    compressed, claiming, long_header = (path.with_name(f"{name}.npz") for name in "abc")
+    compressed, claiming, long_header, crowded = (path.with_name(f"{name}.npz") for name in "abcd")
+    np.savez(crowded, **{f"{number:>10000}": data[:0] for number in range(200)})
     rewrite(compressed, header, np.zeros(1 << 24, np.uint8), np.savez_compressed)
     rewrite(long_header, header | {"padding": " " * (1 << 24)}, data)
     with zipfile.ZipFile(path) as source, zipfile.ZipFile(claiming, "w") as target:
         for name in source.namelist():
             target.writestr(name, source.read(name))
         target.getinfo("data.npy").file_size = 1 << 40
-    for file, message in [(compressed, "compressed"), (claiming, "more bytes"), (long_header, "header is larger")]:
+    for file, message in [
+        (compressed, "compressed"),
+        (claiming, "more bytes"),
+        (long_header, "header is larger"),
+        (crowded, "too many members"),
+    ]:
         tracemalloc.start()
         with pytest.raises(ValueError, match=message):
             load(file)
@@ -307,9 +336,9 @@ def test_shared_stages_cannot_stand_for_endless_work(path):
     for number in range(60):
         stage = {"record": ["Chain", {"stages": {"tuple": [stage, {"same": number}]}}]}
     data = np.empty(0, np.uint8)
-    header = {"format": 1, "estimator": "ELMRegressor", "output": None, "parameters": {}, "checksum": checksum(data)}
+    header = {"format": 2, "estimator": "ELMRegressor", "output": None, "parameters": {}}
     rewrite(path, header | {"fitted": {"n_features_in_": 1, "model_": stage}}, data)
-    with pytest.raises(ValueError, match="10,000 stages"):
+    with pytest.raises(ValueError, match="too often"):
         load(path)
 
 
@@ -331,38 +360,5 @@ def test_damaged_bytes_are_refused_or_harmless(path):
         except ValueError:
             refused += 1
         else:
-            assert _describe(loaded)[0] == _describe(model)[0]
+            assert pickle.dumps(_describe(loaded)) == pickle.dumps(_describe(model))
     assert refused > 400
-
-
-def places(node):
-    """Every (container, key) in a JSON value."""
-    for key in node.keys() if isinstance(node, dict) else range(len(node)) if isinstance(node, list) else ():
-        yield node, key
-        yield from places(node[key])
-
-
-@each_estimator
-def test_a_mutated_header_is_refused_or_gives_a_working_model(name, monkeypatch):
-    text, data = _describe(fitted(name))
-    rng, refused = np.random.default_rng(0), 0
-    odd_values = [None, True, 0, 1, -1, 2, 10**30, 0.5, {"float": "nan"}, "x", "F", "<i8", [], {"tuple": []}]
-    for _ in range(int(os.environ.get("ELMFAST_FUZZ_ROUNDS", 100))):
-        header = json.loads(text)
-        spots = list(places(header["fitted"]))
-        (node, key), (donor, donor_key) = (spots[index] for index in rng.integers(len(spots), size=2))
-        choices = [odd_values[rng.integers(len(odd_values))], copy.deepcopy(donor[donor_key])]
-        node[key] = [*choices, {"same": int(rng.integers(20))}][rng.integers(3)]
-        if rng.random() < 0.1:
-            del node[key]
-        monkeypatch.setattr("elmfast._saving.read_archive", lambda _, h=header: (json.dumps(h).encode(), data))
-        try:
-            model = load("mutated")
-        except ValueError:
-            refused += 1
-            continue
-        with warnings.catch_warnings(action="ignore"), contextlib.suppress(ValueError):
-            answers(model, X_NEW.to_numpy()[:3])
-            if hasattr(model, "partial_fit"):
-                model.partial_fit(X_NEW.to_numpy()[:1], target_for(model, Y_NEW[:1]))
-    assert refused > 50

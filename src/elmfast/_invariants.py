@@ -8,7 +8,7 @@ use fixes. "inputs" and "outputs" are the model's, and are handed down to the re
     Annotated[Array, "* inputs+1"]       any length, and a sum of known lengths
     Annotated[int, "rows"]               the length itself
     Annotated[Stage, "inputs nodes"]     a stage that maps so many columns to so many, as a matrix would
-    Annotated[Domain, "features *"]      a record whose "inputs" and "outputs" are these lengths
+    Annotated[Schema, "columns inputs"]  a record whose "inputs" and "outputs" are these lengths
 
 Whatever a shape cannot say goes in the record's `check` method.
 """
@@ -85,8 +85,10 @@ def _check_value(what: str, value: Any, annotation: Any, sizes: Sizes) -> None:
         axes = axes or ["inputs", "*"]
         _match(what, (sizes[axes[0]], value.output_width(sizes[axes[0]])), axes, sizes)
     elif isinstance(value, Record):
-        names = zip(("inputs", "outputs"), axes or ("inputs", "outputs"), strict=True)
-        check_record(value, {role: sizes[name] for role, name in names if name in sizes})
+        roles = dict(zip(("inputs", "outputs"), axes or ("inputs", "outputs"), strict=True))
+        found = check_record(value, {role: sizes[name] for role, name in roles.items() if name in sizes})
+        for role in roles.keys() & found.keys() if axes else ():
+            _match(what, (found[role],), [roles[role]], sizes)
     elif axes and isinstance(value, np.ndarray):
         _check_array(what, value, axes, dtype, sizes)
     elif axes and isinstance(value, int):

@@ -1,6 +1,7 @@
 """Categories as a few numbers each, for the models that cannot ask whether two levels are the same."""
 
 from functools import cached_property
+from typing import Annotated
 
 import numpy as np
 
@@ -28,8 +29,8 @@ def _fixed_table(n_levels: int) -> Array:
 class Embedding(Record):
     """A category's code picks a row of its table. The row's first number replaces the code; the rest are appended."""
 
-    columns: Indices
-    tables: tuple[Array, ...]  # each (levels + 1, width): the last row is for an unknown level
+    columns: Annotated[Indices, "categories?"]
+    tables: tuple[Annotated[Array, "* *"], ...]  # each (levels + 1, width): the last row is for an unknown level
 
     @classmethod
     def fixed(cls, levels: Array) -> "Embedding":
@@ -43,11 +44,10 @@ class Embedding(Record):
         return np.repeat(self.columns, [table.shape[1] - 1 for table in self.tables])
 
     def fits(self, levels: Array) -> bool:
-        """Whether it has a finite point for each of these levels."""
-        if self.columns.dtype != np.intp or not np.array_equal(self.columns, np.flatnonzero(levels)):
-            return False
-        lengths = [len(table) - 1 for table in self.tables if table.ndim == 2 and table.size and table.dtype == float]
-        return lengths == levels[self.columns].tolist() and all(np.isfinite(table).all() for table in self.tables)
+        """Whether it has a point for each of these levels."""
+        lengths = [len(table) - 1 for table in self.tables if table.size]
+        columns_fit = np.array_equal(self.columns, np.flatnonzero(levels)) and len(self.columns) == len(self.tables)
+        return columns_fit and lengths == levels[self.columns].tolist()
 
     def __call__(self, X: Array) -> Array:
         end = X.shape[1]

@@ -7,20 +7,22 @@ comes a 0/1 flag for each numeric column that had gaps in training, and then the
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
+from typing import Annotated
 
 import numpy as np
 
 from elmfast._data.cells import Cells
 from elmfast._data.embedding import Embedding
 from elmfast._data.vocabulary import UNKNOWN, Vocabulary
-from elmfast._records import Record
+from elmfast._invariants import require
+from elmfast._records import Record, Sizes
 from elmfast._types import Array, Indices
 
 
 class Schema(Record):
     vocabulary: Vocabulary
-    fills: Array  # (columns,) what stands in for a gap; NaN refuses one
-    flagged: Indices  # the columns that have a flag
+    fills: Annotated[Array, "inputs", np.float64]  # what stands in for a gap; NaN refuses one
+    flagged: Annotated[Indices, "flags?"]  # the columns that have a flag
     embedding: Embedding | None = None  # None leaves the categories as codes
 
     @classmethod
@@ -55,15 +57,12 @@ class Schema(Record):
         """Whether finite numbers pass through unchanged."""
         return self.vocabulary.is_numeric and not len(self.flagged)
 
-    def is_sound(self) -> bool:
-        """Whether the parts fit each other, which those from a file may not."""
-        vocabulary, embedding = self.vocabulary, self.embedding
-        if len(vocabulary.kinds) != self.n_columns or not vocabulary.is_sound() or np.isinf(self.fills).any():
-            return False
-        flags_fit = self.flagged.dtype == np.intp and self.flagged.ndim == 1
-        flags_fit = flags_fit and set(self.flagged) <= set(np.flatnonzero(vocabulary.levels == 0))
-        codes_fit = (self.fills[vocabulary.levels > 0] == UNKNOWN).all()
-        return bool(flags_fit and codes_fit and (embedding is None or embedding.fits(vocabulary.levels)))
+    def check(self, sizes: Sizes) -> None:
+        levels = self.vocabulary.levels
+        require(not np.isinf(self.fills).any() and (self.fills[levels > 0] == UNKNOWN).all(), "Schema.fills is unsound")
+        require(set(self.flagged.tolist()) <= set(np.flatnonzero(levels == 0).tolist()), "Schema.flagged is unsound")
+        require(self.embedding is None or self.embedding.fits(levels), "Schema.embedding is of other levels")
+        sizes["outputs"] = self.n_encoded
 
     def by_column(self, values: Array) -> Array:
         """One value for each encoded column, summed over each of the user's columns."""

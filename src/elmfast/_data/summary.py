@@ -1,5 +1,7 @@
 """Each column's weighted mean, deviation and range, mergeable across blocks."""
 
+from typing import Annotated
+
 import numpy as np
 
 from elmfast._data.rows import Block, Rows
@@ -12,10 +14,10 @@ _LEAST_RANGE = 1e-150
 
 class Summary(Record):
     weight: float
-    mean: Array
-    squares: Array  # Σw(x - mean)²
-    low: Array
-    high: Array
+    mean: Annotated[Array, "columns"]
+    squares: Annotated[Array, "columns"]  # Σw(x - mean)²
+    low: Annotated[Array, "columns"]
+    high: Annotated[Array, "columns"]
 
     @classmethod
     def of(cls, X: Array, weights: Array | None = None) -> "Summary":

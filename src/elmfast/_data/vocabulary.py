@@ -5,14 +5,15 @@ import warnings
 from collections.abc import Iterable
 from functools import cached_property
 from math import nan
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
 from elmfast._data.cells import Cells, SideBySide
 from elmfast._data.columns import CATEGORY, EMPTY, GAP_LABEL, KINDS, NUMBER, Column, interpret, label_of
 from elmfast._data.tables import Numbers
-from elmfast._records import Record
+from elmfast._invariants import require
+from elmfast._records import Record, Sizes
 from elmfast._types import Array
 
 UNKNOWN = -1.0  # the code of a level that training did not have
@@ -81,7 +82,9 @@ def _sorted(labels: Iterable[str]) -> Array:
 
 class Vocabulary(Record):
     kinds: tuple[str, ...]
-    labels: tuple[Array, ...] = ()  # of each category in turn; a level's code is its position
+    labels: tuple[
+        Annotated[Array, "*", np.object_], ...
+    ] = ()  # of each category in turn; a level's code is its position
 
     @classmethod
     def of_numbers(cls, n_columns: int) -> "Vocabulary":
@@ -117,10 +120,10 @@ class Vocabulary(Record):
     def is_numeric(self) -> bool:
         return set(self.kinds) <= {NUMBER, EMPTY}
 
-    def is_sound(self) -> bool:
-        if not all(kind in KINDS for kind in self.kinds) or self.kinds.count(CATEGORY) != len(self.labels):
-            return False
-        return all(np.ndim(each) == 1 and set(map(type, each)) == {str} for each in self.labels)
+    def check(self, sizes: Sizes) -> None:
+        require(len(self.kinds) == sizes["inputs"] and set(self.kinds) <= set(KINDS), "Vocabulary.kinds is unsound")
+        require(self.kinds.count(CATEGORY) == len(self.labels), "Vocabulary.labels is of other columns")
+        require(all(set(map(type, each)) == {str} for each in self.labels), "a category's labels are not text")
 
     def _column(self, cells: Cells, column: int) -> Array:
         kind, found = self.kinds[column], cells.columns[column]

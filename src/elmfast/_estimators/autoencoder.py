@@ -26,6 +26,8 @@ from elmfast._estimators.parameters import (
 )
 from elmfast._ext.training import ACTIVATIONS
 from elmfast._families.autoencoder import held_back, stack_attributes
+from elmfast._invariants import require
+from elmfast._records import Sizes
 from elmfast._types import Array, Seed, given
 from elmfast._uncertainty.intervals import Domain, landmark_count
 
@@ -203,6 +205,9 @@ class StackedAutoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Stac
     def transform(self, X: Any) -> Array:
         """The top layer's codes: (rows, nodes)."""
         return self._outputs(X)
+
+    def _check_fitted(self, sizes: Sizes) -> None:
+        require(self.hidden_layer_sizes_[-1] == sizes["outputs"], "hidden_layer_sizes_ does not fit the model")
 
     @property
     def _n_features_out(self) -> int:

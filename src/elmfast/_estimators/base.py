@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import fields
 from functools import cache, partial
 from inspect import signature
-from typing import Any, ClassVar, Self, TypeVar
+from typing import Annotated, Any, ClassVar, Self, TypeVar
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -21,7 +21,9 @@ from elmfast._data.schema import Schema
 from elmfast._data.tables import BLOCK_BYTES, Table
 from elmfast._estimators.parameters import RULES, Rule, check_parameter
 from elmfast._ext.columns import all_finite
+from elmfast._invariants import require
 from elmfast._progress import show_progress
+from elmfast._records import Sizes
 from elmfast._report.importances import importances
 from elmfast._stages.core import Stage
 from elmfast._threads import use_threads
@@ -58,7 +60,10 @@ def keeps_rows(model: "Estimator") -> bool:
 
 
 class Estimator(BaseEstimator):
-    """Fitted attributes end in an underscore, and hold only arrays, numbers, strings, tuples and records."""
+    """Fitted attributes end in an underscore, and hold only arrays, numbers, strings, tuples and records.
+
+    Loading checks them against their annotations, as it does a record's fields.
+    """
 
     # For parameters that only this estimator has, or that it restricts.
     _own_rules: ClassVar[dict[str, Rule]] = {}
@@ -69,9 +74,11 @@ class Estimator(BaseEstimator):
 
     n_threads: int | None
     verbose: bool
-    n_features_in_: int
-    schema_: Schema  # the user's columns to encoded rows
-    model_: Stage  # encoded rows to (rows, outputs)
+    n_features_in_: Annotated[int, "columns"]
+    feature_names_in_: Annotated[Array, "columns", np.object_]
+    target_is_1d_: bool
+    schema_: Annotated[Schema, "columns inputs"]  # the user's columns to encoded rows
+    model_: Annotated[Stage, "inputs outputs"]  # encoded rows to (rows, outputs)
     domain_: Domain
 
     def _store_parameters(self, arguments: dict[str, Any]) -> None:
@@ -100,6 +107,10 @@ class Estimator(BaseEstimator):
             # A subclass may add parameters that have no rule.
             if (value := getattr(self, name)) is not default and (rule := self._own_rules.get(name) or RULES.get(name)):
                 check_parameter(name, value, rule)
+
+    def _check_fitted(self, sizes: Sizes) -> None:
+        """As `Record.check`, for the fitted attributes of a model from a file."""
+        require(not vars(self).get("target_is_1d_") or sizes["outputs"] == 1, "target_is_1d_ does not fit the model")
 
     @contextmanager
     def _refit(self) -> Iterator[Self]:

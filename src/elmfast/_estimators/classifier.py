@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from functools import partial
-from typing import Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import ClassifierMixin
@@ -20,7 +20,9 @@ from elmfast._estimators.holdout import holdout_of
 from elmfast._estimators.parameters import NON_NEGATIVE, NONE, Rule, one_of, seed_from
 from elmfast._families.base import Family
 from elmfast._fit import Fit, fit
+from elmfast._invariants import require
 from elmfast._memory import require_memory
+from elmfast._records import Sizes
 from elmfast._report.summary import FitSummary
 from elmfast._robust.correntropy import Loss
 from elmfast._stages.core import Stage
@@ -79,9 +81,14 @@ class Classifier(ClassifierMixin, Estimator):
     alpha: float | str
     cv: Any
     random_state: Seed
-    classes_: Array
-    class_weight_: Array
+    classes_: Annotated[Array, "classes", np.generic]
+    class_weight_: Annotated[Array, "classes"]
     probability_slope_: float
+
+    def _check_fitted(self, sizes: Sizes) -> None:
+        n_scores = 1 if sizes["classes"] == 2 else sizes["classes"]
+        require(sizes["outputs"] == n_scores, "classes_ does not fit the model")
+        require(0 < self.probability_slope_ < np.inf, "probability_slope_ is not positive")
 
     @abstractmethod
     def _family(self, seed: int) -> Family: ...

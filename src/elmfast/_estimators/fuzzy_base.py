@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from functools import partial
 from math import inf
-from typing import Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
 from scipy.special import softmax
@@ -27,7 +27,9 @@ from elmfast._fuzzy.loop import SQUARED, FuzzyLoop, Solution
 from elmfast._fuzzy.problem import Problem
 from elmfast._fuzzy.search import MOST_MODELS, Settings
 from elmfast._fuzzy.space import Space, followed_by
+from elmfast._invariants import require
 from elmfast._memory import require_memory
+from elmfast._records import Sizes
 from elmfast._robust.correntropy import gaussian_weights
 from elmfast._stages.core import Dense, Scale, Stage, chain
 from elmfast._stages.mixture import Mixture, Proximity, in_strips
@@ -57,7 +59,17 @@ class FuzzyModel(Regressor):
     tol: float
     standardize: bool
     random_state: Seed
-    model_: Mixture
+    model_: Annotated[Mixture, "inputs outputs"]
+    n_models_: Annotated[int, "models"]
+    memberships_: Annotated[Array, "rows? models"]
+    target_scale_: Annotated[Array, "outputs"]
+    fuzziness_: float
+    gate_: str
+
+    def _check_fitted(self, sizes: Sizes) -> None:
+        super()._check_fitted(sizes)
+        require(self.model_.gate.output_width(sizes["inputs"]) == self.n_models_, "n_models_ does not fit the model")
+        require(1 < self.fuzziness_ < inf, "fuzziness_ is not above 1")
 
     @abstractmethod
     def _make_space(self, problem: Problem, scale: Scale) -> Space:

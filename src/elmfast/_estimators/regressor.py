@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from functools import partial
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 import numpy as np
 from sklearn.base import RegressorMixin
@@ -37,8 +37,9 @@ class Regressor(RegressorMixin, Estimator):
     calibrate: bool | str
     random_state: Seed
     calibration_: Calibration | None
-    row_weights_: Array | None
-    n_samples_fit_: int
+    row_weights_: Annotated[Array, "rows?"] | None
+    n_samples_fit_: Annotated[int, "rows?"]
+    loss_: str
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -11,7 +11,6 @@ from elmfast._estimators.regressor import Regressor
 from elmfast._onnx.graph import Graph, Value, integers
 from elmfast._onnx.schema import encoded_inputs
 from elmfast._onnx.stages import translate
-from elmfast._saving.stages import Widths
 from elmfast._types import Array
 
 if TYPE_CHECKING:
@@ -61,7 +60,7 @@ def to_onnx(model: Any) -> "ModelProto":
     if not isinstance(model, Estimator):
         raise TypeError(f"to_onnx takes an elmfast estimator, not a {type(model).__name__}.")
     model._require_fitted()
-    graph, n_outputs = Graph(), Widths().after(model.model_, model.schema_.n_encoded)
+    graph, n_outputs = Graph(), model.model_.output_width(model.schema_.n_encoded)
     names = getattr(model, "feature_names_in_", None)
     columns = [f"x{column}" for column in range(model.n_features_in_)] if names is None else names.tolist()
     outputs = translate(model.model_, graph, encoded_inputs(graph, model.schema_, columns))

@@ -2,35 +2,19 @@
 
 import json
 import os
-import struct
-import zipfile
 from typing import Any
 
-import numpy as np
-
-from elmfast._data.schema import Schema
 from elmfast._estimators.base import Estimator
+from elmfast._invariants import check_attributes, require
+from elmfast._records import Sizes
+from elmfast._saving import format_1
 from elmfast._saving.archive import MOST_HEADER_BYTES, read_archive, write_archive
-from elmfast._saving.attributes import check_estimator_state
 from elmfast._saving.parameters import storable
 from elmfast._saving.registry import estimator_types
-from elmfast._saving.stages import Widths
-from elmfast._saving.values import Decoder, Encoder, checksum
+from elmfast._saving.values import Decoder, Encoder
 from elmfast._types import Array
 
-FORMAT = 1
-
-# What Python raises when the header is valid JSON of the wrong structure, or the zip directory is damaged.
-_MALFORMED = (
-    TypeError,
-    LookupError,
-    AttributeError,
-    ArithmeticError,
-    RecursionError,
-    NotImplementedError,
-    struct.error,
-    zipfile.BadZipFile,
-)
+FORMAT = 2
 
 
 def _is_fitted_name(name: str) -> bool:
@@ -47,42 +31,32 @@ def _describe(model: Estimator) -> tuple[bytes, Array]:
         "parameters": encoder.encode_each(parameters),
         "fitted": encoder.encode_each({name: value for name, value in vars(model).items() if _is_fitted_name(name)}),
     }
-    data = encoder.data()
-    return json.dumps(header | {"checksum": checksum(data)}, allow_nan=False, separators=(",", ":")).encode(), data
-
-
-def _schema_of_numbers(fitted: dict[str, Any]) -> Schema:
-    """A gap is refused if the model kept no means to fill it with."""
-    if "domain_" in fitted:
-        return Schema.of_numbers(fitted["domain_"].summary.mean)
-    Widths().after(fitted["model_"], fitted["n_features_in_"])  # a damaged count must not size an array
-    return Schema.of_numbers(np.full(fitted["n_features_in_"], np.nan))
+    return json.dumps(header, allow_nan=False, separators=(",", ":")).encode(), encoder.data()
 
 
 def _rebuild(text: bytes, data: Array) -> Any:
     header = json.loads(text.decode())
-    if header["format"] != FORMAT:
+    if (version := header["format"]) not in (1, FORMAT):
         raise ValueError(
-            f"it has format version {header['format']!r}, and this elmfast reads version {FORMAT}; "
-            "a file from a newer version needs a newer elmfast"
+            f"it has format version {version!r}, and this elmfast reads up to {FORMAT}: use a newer elmfast"
         )
-    if header["estimator"] not in estimator_types():
-        raise ValueError(f"it holds a {header['estimator']!r}, which this version of elmfast does not know")
-    if header["checksum"] != checksum(data):
-        raise ValueError("its data is damaged: the checksum does not match")
-    decoder = Decoder(data)
-    model = estimator_types()[header["estimator"]](**decoder.decode_each(header["parameters"]))
-    fitted = decoder.decode_each(header["fitted"])
-    decoder.finish()
-    for name in fitted:
-        if not _is_fitted_name(name):
-            raise ValueError(f"{name!r} is not the name of a fitted attribute")
-    if "schema_" not in fitted:  # it was saved before there were schemas
-        fitted["schema_"] = _schema_of_numbers(fitted)
+    name = header["estimator"]
+    require(name in estimator_types(), f"it holds a {name!r}, which this version of elmfast does not know")
+    decoder = Decoder(data, format_1.upgrade_record if version == 1 else None)
+    parameters, fitted = decoder.decode_each(header["parameters"]), decoder.decode_each(header["fitted"])
+    if version == 1:
+        parameters, fitted = format_1.upgrade_estimator(parameters, fitted)
+    for attribute in fitted:
+        require(_is_fitted_name(attribute), f"{attribute!r} is not the name of a fitted attribute")
+    model = estimator_types()[name](**parameters)
     model.__dict__.update(fitted)
     if header["output"] is not None:
         model.set_output(transform=header["output"])
-    check_estimator_state(model)
+    require(model.__sklearn_is_fitted__(), "it holds no fitted model")
+    model._check_parameters()
+    sizes: Sizes = {}
+    check_attributes(type(model), fitted, sizes)
+    model._check_fitted(sizes)
     return model
 
 
@@ -124,5 +98,7 @@ def load(path: str | os.PathLike[str]) -> Any:
         return _rebuild(*read_archive(path))
     except ValueError as error:
         raise ValueError(f"Cannot load {name!r}: {str(error).rstrip('.')}.") from error
-    except _MALFORMED as error:
+    except (OSError, MemoryError):
+        raise
+    except Exception as error:  # zipfile, NumPy and the records raise errors of many kinds on a malformed file
         raise ValueError(f"Cannot load {name!r}: it is damaged, or not an elmfast model ({error!r}).") from error

@@ -1,39 +1,54 @@
-"""The container: an uncompressed .npz of two byte arrays. Each further member would cost as much as a prediction."""
+"""The container: an uncompressed .npz of two byte arrays, the header and the data.
+
+Every format has these two members, so every release can read a file's version.
+"""
 
 import os
 import secrets
 import shutil
-import struct
 import zipfile
-import zlib
-from io import BufferedReader
+from contextlib import suppress
+from io import BufferedReader, FileIO
 from pathlib import Path
 
 import numpy as np
+from numpy.lib import format as npy
 
+from elmfast._invariants import require
 from elmfast._memory import fits_in_memory
 from elmfast._types import Array
 
 MOST_HEADER_BYTES = 1 << 24
+_MOST_DIRECTORY_BYTES = 1 << 17
 
-# A zip member's own header: the signature, then the lengths of the name and the extra field that precede its bytes.
-_MEMBER_START = struct.Struct("<4s22xHH")
-_NPY_START = struct.Struct("<8sH")
-_END_RECORD = struct.Struct("<4s8xI6x")  # the signature and the directory's size
-_MOST_DIRECTORY_BYTES = 1 << 12
+
+def _copy_access(source: Path, draft: Path) -> None:
+    """The owner, the group, the mode and any access list, as far as this user may set them."""
+    status = source.stat()
+    if hasattr(os, "chown"):
+        for owner, group in ((-1, status.st_gid), (status.st_uid, -1)):
+            with suppress(OSError):
+                os.chown(draft, owner, group)
+    with suppress(PermissionError):  # some network drives have no modes
+        shutil.copystat(source, draft)
+        os.utime(draft)
+        if draft.stat().st_gid != status.st_gid:  # then the new group gets only what everybody has
+            draft.chmod(status.st_mode & 0o707 | (status.st_mode & 0o007) << 3)
 
 
 def write_archive(path: str | os.PathLike[str], header: bytes, data: Array) -> None:
     """A reader sees the old file or the new one, also after a crash."""
     target = Path(path).resolve()
     draft = target.with_name(f".elmfast-{secrets.token_hex(8)}.tmp")
+    # A model holds training rows, so the draft is never open to more people than the file that it becomes.
+    mode = 0o600 if (replaces := target.exists()) else 0o666
     try:
-        with open(draft, "xb") as file:
+        with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
             np.savez(file, header=np.frombuffer(header, np.uint8), data=data)
             file.flush()
             os.fsync(file.fileno())
-        if target.exists():
-            shutil.copymode(target, draft)
+        if replaces:
+            _copy_access(target, draft)
         os.replace(draft, target)
     except OSError as error:
         raise OSError(error.errno, error.strerror, os.fspath(path)) from error
@@ -41,45 +56,37 @@ def write_archive(path: str | os.PathLike[str], header: bytes, data: Array) -> N
         draft.unlink(missing_ok=True)
 
 
-def _read_member(file: BufferedReader, member: zipfile.ZipInfo, file_size: int) -> Array:
-    name, size = member.filename, member.file_size
-    if member.compress_type != zipfile.ZIP_STORED:
-        raise ValueError(f"{name} is compressed, which the format does not allow")
-    if not 0 <= member.header_offset <= file_size - size - _MEMBER_START.size:
-        raise ValueError(f"{name} claims more bytes than the file has")
-    if not fits_in_memory(size):
-        raise ValueError(f"{name} takes {size / 1e9:,.1f} GB, more than this process may use")
-    file.seek(member.header_offset)
-    signature, name_length, extra_length = _MEMBER_START.unpack(file.read(_MEMBER_START.size))
-    file.seek(name_length + extra_length, os.SEEK_CUR)
-    content = np.empty(size, np.uint8)
-    if signature != b"PK\3\4" or file.readinto(content.data) != size:
-        raise ValueError(f"{name} is damaged")
-    # The header holds the data's checksum.
-    if name == "header.npy" and zlib.crc32(content.data) != member.CRC:
-        raise ValueError(f"{name} is damaged: its checksum does not match")
-    magic, length = _NPY_START.unpack_from(content.data)
-    start = _NPY_START.size + length
-    description = b"{'descr': '|u1', 'fortran_order': False, 'shape': (%d,), }" % (size - start)
-    if magic != b"\x93NUMPY\1\0" or start % 16 or content[_NPY_START.size : start].tobytes().rstrip() != description:
-        raise ValueError(f"{name} is not an array of bytes")
-    return content[start:]
+class _Reader(BufferedReader):
+    """zipfile reads its whole directory at once and makes an object of each entry, so that read must be limited."""
+
+    limit: float = _MOST_DIRECTORY_BYTES
+
+    def read(self, size: int | None = -1) -> bytes:
+        require((size or 0) <= self.limit, "it is not an elmfast model: it has too many members")
+        return super().read(size)
+
+
+def _read_member(archive: zipfile.ZipFile, name: str, file_size: int) -> Array:
+    """zipfile checks the member's CRC as its last byte is read."""
+    size = (entry := archive.getinfo(name)).file_size
+    require(entry.compress_type == zipfile.ZIP_STORED, f"{name} is compressed, which the format does not allow")
+    require(0 <= entry.header_offset <= file_size - size, f"{name} claims more bytes than the file has")
+    require(fits_in_memory(size), f"{name} takes {size / 1e9:,.1f} GB, more than this process may use")
+    with archive.open(name) as member:
+        # NumPy allocates the shape that an array claims, so the claim is checked first.
+        version, (shape, _, dtype) = npy.read_magic(member), npy.read_array_header_1_0(member)
+        require((version, shape, dtype) == ((1, 0), (size - member.tell(),), "u1"), f"{name} is not an array of bytes")
+        member.seek(0)
+        return npy.read_array(member, allow_pickle=False)
 
 
 def read_archive(path: str | os.PathLike[str]) -> tuple[bytes, Array]:
     """The header and the data. Nothing is allocated beyond the file's own size."""
-    with open(os.fspath(path), "rb") as file:
-        file_size = file.seek(0, os.SEEK_END)
-        file.seek(max(0, file_size - _END_RECORD.size))
-        signature, directory_size = _END_RECORD.unpack(file.read().ljust(_END_RECORD.size))
-        if signature != b"PK\5\6":
-            raise ValueError("it is not an .npz archive, or it was cut short")
-        if directory_size > _MOST_DIRECTORY_BYTES:
-            raise ValueError("it is not an elmfast model: it has too many members")
-        members = {member.filename: member for member in zipfile.ZipFile(file).infolist()}
-        if members.keys() != {"header.npy", "data.npy"}:
-            raise ValueError(f"it is not an elmfast model: its members are {sorted(members)}")
-        if members["header.npy"].file_size > MOST_HEADER_BYTES:
-            raise ValueError(f"its header is larger than {MOST_HEADER_BYTES:,} bytes")
-        header = _read_member(file, members["header.npy"], file_size)
-        return header.tobytes(), _read_member(file, members["data.npy"], file_size)
+    with _Reader(FileIO(os.fspath(path))) as file:
+        require(zipfile.is_zipfile(file), "it is not an .npz archive, or it was cut short")
+        archive, file.limit = zipfile.ZipFile(file), np.inf
+        names, file_size = sorted(archive.namelist()), os.fstat(file.fileno()).st_size
+        require(names == ["data.npy", "header.npy"], f"it is not an elmfast model: its members are {names[:10]}")
+        too_large = f"its header is larger than {MOST_HEADER_BYTES:,} bytes"
+        require(archive.getinfo("header.npy").file_size <= MOST_HEADER_BYTES, too_large)
+        return _read_member(archive, "header.npy", file_size).tobytes(), _read_member(archive, "data.npy", file_size)

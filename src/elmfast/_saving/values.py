@@ -2,32 +2,23 @@
 
 import math
 import re
-import zlib
-from functools import cache
+from collections.abc import Callable
+from datetime import timedelta
 from typing import Any
 
 import numpy as np
 
+from elmfast._invariants import require
 from elmfast._records import Record
-from elmfast._saving.registry import make_record, record_types
+from elmfast._saving.registry import record_types
 from elmfast._types import Array
 
 _ALIGNMENT = 64
-_PAGE = 2048
 _NUMERIC = re.compile(r"\|[biu]1|<[iuf][248]|<[mM]8\[\w{1,2}\]")
 _PRECISIONS = {"float32": np.float32, "float64": np.float64}
 _SCALARS = (type(None), bool, int, float, str)
-
-
-def checksum(data: Array) -> int:
-    """The CRC-32 of the column and row sums of the data's 64-bit words, a page to a row.
-
-    It notices any damage to three words or fewer, at several times the speed of a CRC of all the bytes.
-    """
-    if len(data) % _PAGE:
-        raise ValueError("its data is not a whole number of pages")
-    words = data.view("<u8").reshape(-1, _PAGE // 8)
-    return zlib.crc32(np.add.reduce(words, 1), zlib.crc32(np.add.reduce(words, 0)))
+# Records may be shared, so a few lines of header could stand for billions of steps.
+_MOST_REPEATED_VALUES = 200_000
 
 
 class Encoder:
@@ -39,7 +30,7 @@ class Encoder:
         self.written: list[Any] = []  # keeps their ids unique
 
     def data(self) -> Array:
-        return np.concatenate([*self.pieces, np.zeros(-sum(map(len, self.pieces)) % _PAGE, np.uint8)])
+        return np.concatenate([np.empty(0, np.uint8), *self.pieces])
 
     def encode_each(self, values: dict[str, Any]) -> dict[str, Any]:
         encoded = {}
@@ -51,6 +42,10 @@ class Encoder:
         return encoded
 
     def encode(self, value: Any) -> Any:
+        if isinstance(value, np.timedelta64 | np.datetime64):
+            return {"scalar": self.encode(np.asarray(value))}
+        if isinstance(value, timedelta):
+            return {"timedelta": [value.days, value.seconds, value.microseconds]}
         if isinstance(value, np.number | np.bool_ | np.str_):
             value = value.item()
         if isinstance(value, float) and not math.isfinite(value):
@@ -90,40 +85,37 @@ class Encoder:
         return {"array": [array.dtype.str, array.shape, order]}
 
 
-@cache
-def _numeric_type(code: str) -> np.dtype:
-    if not _NUMERIC.fullmatch(code):
-        raise ValueError(f"arrays of type {code!r} are not allowed")
-    return np.dtype(code)
-
-
 class Decoder:
-    def __init__(self, data: Array) -> None:
-        self.data, self.position = data, 0
-        self.read: list[Array | Record] = []
+    """`upgrade` takes the name and the fields of a record in an older format to today's."""
 
-    def finish(self) -> None:
-        if self.position + -self.position % _PAGE != len(self.data):
-            raise ValueError("its data has another size than its header describes")
+    def __init__(self, data: Array, upgrade: Callable[..., tuple[str, dict[str, Any]]] | None = None) -> None:
+        self.data, self.position, self.upgrade = data, 0, upgrade
+        self.read: list[tuple[Array | Record, int]] = []  # each with the number of values in it
+        self.n_values = self.n_repeated = 0
 
     def decode_each(self, encoded: dict[str, Any]) -> dict[str, Any]:
-        return {name: value if type(value) in _SCALARS else self.decode(value) for name, value in encoded.items()}
+        return {name: self.decode(value) for name, value in encoded.items()}
 
     def decode(self, encoded: Any) -> Any:
+        self.n_values += 1
         if type(encoded) is not dict:
             return [self.decode(item) for item in encoded] if type(encoded) is list else encoded
         ((kind, content),) = encoded.items()
-        if kind == "array":
-            return self._numbered(self._array(*content))
-        if kind == "record":
-            name, state = content
-            return self._numbered(make_record(name, self.decode_each(state)))
+        if kind in ("array", "labels", "record"):
+            before, value = self.n_values, getattr(self, f"_{kind}")(*content)
+            self.read.append((value, self.n_values - before))
+            return value
         if kind == "same":
-            return self.read[content]
+            value, size = self.read[content]
+            self.n_values, self.n_repeated = self.n_values + size, self.n_repeated + size
+            require(self.n_repeated <= _MOST_REPEATED_VALUES, "it repeats its records too often")
+            return value
         if kind == "tuple":
             return tuple(self.decode(content))
-        if kind == "labels":
-            return self._numbered(self._labels(*content))
+        if kind == "scalar":
+            return self.decode(content)[()]
+        if kind == "timedelta":
+            return timedelta(*content)
         if kind == "dict":
             return dict(self.decode(content))
         if kind == "float":
@@ -132,18 +124,21 @@ class Decoder:
             return _PRECISIONS[content]
         raise ValueError(f"it holds a value of the unknown kind {kind!r}")
 
-    def _numbered(self, value: Array | Record) -> Array | Record:
-        self.read.append(value)
-        return value
+    def _record(self, name: str, encoded: dict[str, Any]) -> Record:
+        """A field that the file lacks takes its default."""
+        fields = self.decode_each(encoded)
+        if self.upgrade:
+            name, fields = self.upgrade(name, fields)
+        require(name in record_types(), f"it holds a {name!r}, which this version of elmfast does not know")
+        return record_types()[name](**fields)
 
     def _array(self, code: str, shape: list[int], order: Any) -> Array:
-        dtype = _numeric_type(code)
+        require(_NUMERIC.fullmatch(code), f"arrays of type {code!r} are not allowed")
         if len(shape) > 4 or not all(type(length) is int and length >= 0 for length in shape):
             raise ValueError(f"{shape} is not the shape of an array")
-        start, size = self.position, math.prod(shape) * dtype.itemsize
+        start, size = self.position, math.prod(shape) * (dtype := np.dtype(code)).itemsize
         self.position += size + -size % _ALIGNMENT
-        if self.position > len(self.data):
-            raise ValueError(f"an array of shape {tuple(shape)} needs more bytes than the file has")
+        require(self.position <= len(self.data), f"an array of shape {tuple(shape)} needs more bytes than the file has")
         return np.ndarray(shape, dtype, self.data, start, order=order)
 
     def _labels(self, kind: str, encoded: list[Any]) -> Array:
