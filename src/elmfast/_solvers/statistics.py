@@ -1,7 +1,7 @@
 """The weighted mean and scatter of some columns: all that a ridge fit needs of its rows, and mergeable."""
 
 from collections.abc import Iterable
-from typing import Literal, TypeAlias
+from typing import Annotated, Literal, TypeAlias
 
 import numpy as np
 
@@ -28,9 +28,9 @@ _LEAST_LANE_WORK = 5e5
 class Statistics(Record):
     count: int  # rows of positive weight
     weight: float
-    mean: Array
-    scatter: Array  # Σw(z - mean)(z - mean)ᵀ, lower triangle
-    root: Array | None = None  # an upper triangle R with RᵀR = scatter, good to twice as many digits
+    mean: Annotated[Array, "columns"]
+    scatter: Annotated[Array, "columns columns"]  # Σw(z - mean)(z - mean)ᵀ, lower triangle
+    root: Annotated[Array, "columns columns"] | None = None  # upper R with RᵀR = scatter, good to twice the digits
 
     def merge(self, other: "Statistics") -> "Statistics":
         if not (self.weight and other.weight):
