@@ -32,7 +32,7 @@ def _add_classes(graph: Graph, scores: Value, model: Classifier) -> None:
     graph.add_output("label", graph("Gather", labels, graph("ArgMax", per_class, axis=1, keepdims=0)), (), labels.dtype)
     probabilities = graph("Softmax", graph("Mul", per_class, model.probability_slope_), axis=1)
     graph.add_output("probabilities", probabilities, (len(labels),))
-    _add_columns(graph, "scores", scores, None if is_binary else len(labels))
+    _add_columns(graph, "scores", scores, None if len(labels) <= 2 else len(labels))
 
 
 def _add_columns(graph: Graph, name: str, value: Value, n_columns: int | None) -> None:

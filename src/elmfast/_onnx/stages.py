@@ -25,7 +25,8 @@ def translate(stage: Stage, graph: Graph, x: Value) -> Value:
 
 
 def _affine(graph: Graph, x: Value, weights: Array, bias: Array) -> Value:
-    return graph("Gemm", x, weights, bias)
+    # Before version 1.18, onnxruntime fuses a Gemm with an activation right after it, into a float32-only operator.
+    return graph("Add", graph("Gemm", x, weights), bias)
 
 
 def _row_squares(graph: Graph, x: Value) -> Value:
@@ -124,7 +125,9 @@ def _proximity(stage: Proximity, graph: Graph, x: Value) -> Value:
 
 @translate.register
 def _mixture(stage: Mixture, graph: Graph, x: Value) -> Value:
-    shares = graph("Softmax", translate(stage.gate, graph, x), axis=1)
-    shape = graph("Concat", graph("Shape", shares), integers(-1), axis=0)
-    outputs = graph("Reshape", translate(stage.models, graph, x), shape)  # (rows, models, outputs)
-    return graph("ReduceSum", graph("Mul", graph("Unsqueeze", shares, integers(2)), outputs), integers(1), keepdims=0)
+    shares, columns = graph("Softmax", translate(stage.gate, graph, x), axis=1), translate(stage.models, graph, x)
+    # Reshape cannot infer a length from no rows.
+    n_outputs = graph("Div", graph("Shape", columns, start=1), graph("Shape", shares, start=1))
+    outputs = graph("Reshape", columns, graph("Concat", graph("Shape", shares), n_outputs, axis=0))
+    mixed = graph("ReduceSum", graph("Mul", graph("Unsqueeze", shares, integers(2)), outputs), integers(1))
+    return graph("Squeeze", mixed, integers(1))
