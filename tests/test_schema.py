@@ -20,7 +20,8 @@ from elmfast import ELMRegressor, KernelELMRegressor
 from elmfast._data import rows as blocks
 from elmfast._data import tables
 from elmfast._data.encoded import EncodedTable
-from elmfast._data.inputs import read_training
+from elmfast._data.inputs import encode_training, read_raw
+from elmfast._data.survey import Reading
 
 GRADES = {"dry": 0.0, "lean": 3.0, "rich": -2.0, None: 1.0}
 
@@ -28,7 +29,7 @@ GRADES = {"dry": 0.0, "lean": 3.0, "rich": -2.0, None: 1.0}
 def plant(n_rows, seed=0):
     rng = np.random.default_rng(seed)
     flow, heat = rng.normal(size=(2, n_rows))
-    grade, batch = rng.choice(list(GRADES), n_rows), rng.integers(30, size=n_rows)
+    grade, batch = rng.choice(list(GRADES), n_rows), rng.integers(40, size=n_rows)
     frame = pd.DataFrame({"flow": flow, "heat": np.where(rng.random(n_rows) < 0.1, np.nan, heat), "grade": grade})
     frame["batch"], frame["on"] = pd.Categorical([f"b{number}" for number in batch]), rng.random(n_rows) < 0.5
     frame["at"] = pd.Timestamp("2024-03-30", tz="Europe/Oslo") + pd.to_timedelta(rng.integers(9999, size=n_rows), "min")
@@ -40,8 +41,13 @@ X, y = plant(400)
 NEW, Y_NEW = plant(200, seed=1)
 
 
+def read(frame, sample_weight=None):
+    raw, vocabulary, _ = read_raw(frame, np.zeros(len(frame)), sample_weight)
+    return encode_training(raw, vocabulary, Reading(keeps_codes=True))
+
+
 def encoded(frame, later=None, sample_weight=None):
-    schema = read_training(frame, np.zeros(len(frame)), sample_weight, keeps_codes=True).schema
+    schema = read(frame, sample_weight)[1]
     return EncodedTable.of(frame if later is None else later, schema).read(slice(None))
 
 
@@ -52,7 +58,7 @@ def fitted(kind):
 
 def test_the_encoded_rows():
     frame = pd.DataFrame({"a": [1, None, 3, 9], "b": ["z", "y", None, "z"], "c": pd.array([True, None, False, True])})
-    rows, schema, _ = read_training(frame, np.zeros(4), None, keeps_codes=True)
+    rows, schema = read(frame)
     assert_array_equal(rows.load().X, [[1, 2, 1, 0, 0], [3, 1, 1, 1, 1], [3, 0, 0, 0, 0], [9, 2, 1, 0, 0]])
     assert rows.levels.tolist() == [0, 3, 0, 0, 0]
     assert schema.origins.tolist() == [0, 1, 2, 0, 2]
@@ -64,7 +70,8 @@ def test_every_kind_of_frame_gives_the_same_rows(n_rows):
     expected, new = encoded(X, NEW)[:n_rows], NEW[:n_rows]
     backwards = new.assign(batch=new.batch.cat.reorder_categories(new.batch.cat.categories[::-1]))
     frames = pl.from_pandas(new), pa.table(new), new.convert_dtypes(), new.astype(object), new.to_numpy(), backwards
-    for frame in frames:
+    pieces = pd.concat([new[:100], new[100:]]), pa.concat_tables([pa.table(new[:100]), pa.table(backwards[100:])])
+    for frame in frames + pieces * (n_rows > 100):
         assert_array_equal(encoded(X, frame), expected)
     for training in (pl.from_pandas(X), pa.table(X), X.to_numpy()):
         assert_array_equal(encoded(training, new), expected)

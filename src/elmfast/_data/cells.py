@@ -98,7 +98,7 @@ class Cells:
         self.name, self.first_row, self._frame = name, first_row, as_frame(data)
         self.labels: list[Any] | None = self._frame.columns if isinstance(self._frame, nw.DataFrame) else None
         self._array: Any = _as_grid(data, name) if self._frame is None else None
-        shape = (self._array if self._frame is None else self._frame).shape
+        shape = self._frame.shape if self._array is None else self._array.shape
         check_shape(shape, name, allow_1d)
         self.is_1d = len(shape) == 1
         self.shape: tuple[int, int] = (shape[0], 1) if self.is_1d else shape

@@ -107,6 +107,7 @@ def _of_text(series: nw.Series[Any], kind: str | None) -> Column:
         coded = series.to_arrow().dictionary_encode()
     except (TypeError, ValueError, NotImplementedError):  # objects of several types
         return _of_objects(series.to_list(), kind)
+    coded = coded.combine_chunks() if hasattr(coded, "chunks") else coded
     distinct = [*coded.dictionary.to_pylist(), None]
     return Column(kind, coded.indices.cast("int32").fill_null(len(distinct) - 1).to_numpy(), distinct)
 

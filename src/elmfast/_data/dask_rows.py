@@ -16,7 +16,7 @@ from dask.delayed import Delayed, delayed
 
 from elmfast._data.cells import Cells, check_shape, in_memory, is_dask
 from elmfast._data.dask_order import warn_of_changing_order
-from elmfast._data.encoded import EncodedTable, RawTable
+from elmfast._data.encoded import EncodedTable, RawTable, Told
 from elmfast._data.rows import Block, Result, Rows, TableRows
 from elmfast._data.schema import Schema
 from elmfast._data.tables import Table, read_sample_weight
@@ -102,20 +102,20 @@ def _sight_chunk(chunk: Any, weights: Array | None) -> list[Sighting]:
     return sight(Cells(chunk, "X"), weights)
 
 
-def _raw_table(vocabulary: Vocabulary, cells: Cells) -> Table:
+def _raw_table(vocabulary: Vocabulary, cells: Cells, _told: None) -> Table:
     return RawTable(vocabulary.read(cells))
 
 
-def _encoded_table(schema: Schema, cells: Cells) -> Table:
-    return EncodedTable(schema.vocabulary.read(cells), schema, warns=False)
+def _encoded_table(schema: Schema, cells: Cells, told: Told | None) -> Table:
+    return EncodedTable(schema.vocabulary.read(cells), schema, False, told)
 
 
 def _visit(
-    function: Callable[..., Result], table_of: Callable[[Cells], Table], chunk: tuple[Any, ...], *rest: Any
+    function: Callable[..., Result], table_of: Callable[..., Table], chunk: tuple[Any, ...], *rest: Any
 ) -> Result:
-    X, first_row, Y, weights = chunk
+    X, first_row, told, Y, weights = chunk
     weights = None if weights is None else np.require(weights, requirements=["C", "A"])  # unpickled in place
-    return function(TableRows(table_of(Cells(X, "X", first_row=first_row)), Table(Y, "y"), weights), *rest)
+    return function(TableRows(table_of(Cells(X, "X", first_row=first_row), told), Table(Y, "y"), weights), *rest)
 
 
 def _gather(parts: Sequence[Delayed]) -> Sequence[Delayed]:
@@ -154,6 +154,7 @@ class DaskRows(Rows):
         self.target_is_1d = targets.is_1d
         self.weights = read_sample_weight(in_memory(sample_weight), self.n_rows)
         self.vocabulary, self.levels = self._read_vocabulary(X), np.zeros(self.n_inputs, np.intp)
+        self._told: Told | None = None
         self._table_of = _shared(partial(_raw_table, self.vocabulary))
 
     def _weights_of(self, chunk: int) -> Array | None:
@@ -167,15 +168,17 @@ class DaskRows(Rows):
         merged = [reduce(Sighting.merge, column) for column in zip(*by_chunk, strict=True)]
         return Vocabulary.of(merged, None if isinstance(X, da.Array) else list(X.columns))
 
-    def through(self, schema: Schema) -> "DaskRows":
+    def through(self, schema: Schema, told: Told | None = None) -> "DaskRows":
         rows = copy(self)
-        rows.n_inputs, rows.levels = schema.n_encoded, schema.levels
+        rows.n_inputs, rows._told = schema.n_encoded, told
         rows._table_of = _shared(partial(_encoded_table, schema))
         return rows
 
     def _task(self, function: Delayed, chunk: int, *arguments: Any) -> Delayed:
         """`function(rows, *arguments)`, with the chunk as the rows."""
-        parts = self.X[chunk], self.spans[chunk].start, self.Y[chunk], self._weights_of(chunk)
+        span = self.spans[chunk]
+        told = self._told and Told(self._told.columns, self._told.values[span])
+        parts = self.X[chunk], span.start, told, self.Y[chunk], self._weights_of(chunk)
         return delayed(_call)(_visit, function, self._table_of, parts, *arguments)
 
     def map_merge(self, function: Callable[[Block], Result], merge: Callable[[Result, Result], Result]) -> Result:

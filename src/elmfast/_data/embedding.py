@@ -1,6 +1,11 @@
-"""Categories as a few numbers each, for the models that cannot ask whether two levels are the same."""
+"""Categories as a few numbers each, for the models that cannot ask whether two levels are the same.
+
+A small category is one-hot. A large one gets a fixed point for each level, which tells the levels apart, and in a
+schema also each level's effect on the target (see `effects`). Either way a row costs one look-up.
+"""
 
 from functools import cached_property
+from itertools import count, islice
 from typing import Annotated
 
 import numpy as np
@@ -8,22 +13,29 @@ import numpy as np
 from elmfast._records import Record
 from elmfast._types import Array, Indices
 
-_EXACT_LEVELS = 8
-_CODE_WIDTH = 4
-_PRIMES = 2, 3, 5, 7, 11, 13, 17, 19
+EXACT_LEVELS = 32  # up to so many are one-hot
+_CODE_WIDTH = 8
 
 
 def _scattered(codes: Array, width: int) -> Array:
     """Points that fill [0, 1]^width evenly, however many are taken: multiples of square roots of primes, modulo 1."""
-    return np.outer(codes + 1, np.sqrt(_PRIMES[:width])) % 1
+    primes = islice((n for n in count(2) if all(n % factor for factor in range(2, n))), width)
+    return np.outer(codes + 1, np.sqrt(list(primes))) % 1
 
 
 def _fixed_table(n_levels: int) -> Array:
-    if n_levels <= _EXACT_LEVELS:
+    if n_levels <= EXACT_LEVELS:
         points = np.eye(n_levels)[:, int(n_levels == 2) :]
     else:
         points = _scattered(np.arange(n_levels), _CODE_WIDTH)
     return np.vstack([points, points.mean(axis=0)])
+
+
+def _grown(table: Array, n_levels: int) -> Array:
+    """New levels are scattered about the unknown one, as widely as the old ones are. Their effects start at 0."""
+    offsets = _scattered(np.arange(len(table) - 1, n_levels), table.shape[1]) - 0.5
+    spread = np.where(table[-1] == 0, 0, np.sqrt(12) * table.std(axis=0))
+    return np.vstack([table[:-1], table[-1] + offsets * spread, table[-1]])
 
 
 class Embedding(Record):
@@ -59,10 +71,16 @@ class Embedding(Record):
             rows[:, column], rows[:, start:end] = points[:, 0], points[:, 1:]
         return rows
 
+    def with_effects(self, columns: Indices, effects: list[Array]) -> tuple["Embedding", Indices]:
+        """With more numbers at the end of these categories' tables. Also gives their places among the appended."""
+        added = dict(zip(columns, effects, strict=True))
+        tables = [
+            np.hstack([table, added.get(k, table[:, :0])]) for k, table in zip(self.columns, self.tables, strict=True)
+        ]
+        embedding = Embedding(self.columns, tuple(tables))
+        return embedding, np.concatenate([np.flatnonzero(embedding.origins == k)[_CODE_WIDTH - 1 :] for k in columns])
+
     def extended(self, levels: Array) -> "Embedding":
         """With a point of its own for each new level, so that a stream can learn it."""
-        tables = []
-        for table, count in zip(self.tables, levels[self.columns], strict=True):
-            new = _scattered(np.arange(len(table) - 1, count), table.shape[1])
-            tables.append(np.vstack([table[:-1], new, table[-1]]))
-        return Embedding(self.columns, tuple(tables))
+        known, columns = dict(zip(self.columns, self.tables, strict=True)), np.flatnonzero(levels)
+        return Embedding(columns, tuple(_grown(known.get(k, np.zeros((1, 1))), levels[k]) for k in columns))

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,10 +23,17 @@ class RawTable(Table):
         return block
 
 
+class Told(NamedTuple):
+    """What the training rows hold in some encoded columns, in the place of the schema's values. See `effects`."""
+
+    columns: Indices
+    values: Array  # (rows, columns)
+
+
 class EncodedTable(Table):
-    def __init__(self, numbers: Numbers, schema: Schema, warns: bool = True) -> None:
+    def __init__(self, numbers: Numbers, schema: Schema, warns: bool = True, told: Told | None = None) -> None:
         """`warns`: of a gap in a column that had none in training, once."""
-        self.schema, self._warns = schema, warns
+        self.schema, self._warns, self._told = schema, warns, told
         self._open(numbers, schema.n_encoded)
 
     @classmethod
@@ -34,15 +41,22 @@ class EncodedTable(Table):
         return cls(schema.vocabulary.read(Cells(data, name)), schema)
 
     def _finish(self, block: Array, which: slice | Indices) -> Array:
-        if self._is_finite(block, which):
-            return block if self.schema.is_plain else self.schema.encode(block)
+        if not self._is_finite(block, which):
+            self._check_gaps(block, which)
+        elif self.schema.is_plain:
+            return block
+        rows = self.schema.encode(block)
+        if self._told is not None:
+            rows[:, self._told.columns] = self._told.values[which]
+        return rows
+
+    def _check_gaps(self, block: Array, which: slice | Indices) -> None:
         new_gaps = self.schema.new_gaps(block)
         if (wrong := np.isinf(block) | (new_gaps & np.isnan(self.schema.fills))).any():
             self.numbers.refuse(block, wrong, which)
         if self._warns and new_gaps.any():
             self._warns, place = False, self.numbers.first(new_gaps, which)
             warnings.warn(f"A gap (NaN) in {place}, where training had none: a typical value stands in.", stacklevel=2)
-        return self.schema.encode(block)
 
     def _read_with_unseen(self, which: slice) -> tuple[Array, Array | None]:
         block = self.numbers.read(which)

@@ -1,19 +1,23 @@
 """From the arguments of `fit` to its rows, and the schema that they are read through."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from elmfast._data.cells import Cells, in_memory, is_dask
-from elmfast._data.encoded import EncodedTable, RawTable
+from elmfast._data.encoded import EncodedTable, RawTable, Told
 from elmfast._data.rows import Rows, TableRows
 from elmfast._data.schema import Schema
-from elmfast._data.survey import survey
+from elmfast._data.survey import Reading, survey
 from elmfast._data.tables import Table, read_sample_weight
 from elmfast._data.vocabulary import Vocabulary, sight
+from elmfast._types import Indices
 
 
-class Training(NamedTuple):
-    rows: Rows
-    schema: Schema
+class Raw(NamedTuple):
+    rows: Rows  # of the vocabulary's numbers, gaps and all
+    vocabulary: Vocabulary
     target_is_1d: bool
 
 
@@ -26,25 +30,41 @@ def in_one_order(X: Any, *partners: Any) -> tuple[Any, ...]:
     return dask_order.in_one_order(X, *partners)
 
 
-def read_training(X: Any, y: Any, sample_weight: Any, keeps_codes: bool = False) -> Training:
-    """`keeps_codes`: the model reads categories as codes, by `Rows.levels`. Otherwise they are embedded."""
+def read_groups(groups: Any, n_rows: int) -> Indices | None:
+    """A number for each group, from 0."""
+    if groups is None:
+        return None
+    labels = np.asarray(in_memory(groups))
+    if labels.shape != (n_rows,):
+        raise ValueError(f"groups must have one label for each of the {n_rows} rows, but its shape is {labels.shape}.")
+    return np.unique(labels.astype(str) if labels.dtype == object else labels, return_inverse=True)[1]
+
+
+def _encoded(raw: TableRows, schema: Schema, told: Told | None = None) -> Rows:
+    return TableRows(EncodedTable(raw.X.numbers, schema, False, told), raw.Y, raw.weights)
+
+
+def encode_training(raw: Rows, vocabulary: Vocabulary, reading: Reading, groups: Any = None) -> tuple[Rows, Schema]:
+    """From rows of the vocabulary's numbers, gaps and all."""
+    through = partial(_encoded, raw) if isinstance(raw, TableRows) else raw.through  # type: ignore[attr-defined]
+    codes = read_groups(groups, raw.n_rows) if vocabulary.labels else None
+    schema, summary, told = survey(raw, vocabulary, through, reading, codes)
+    rows = through(schema, told)
+    rows.levels, rows.summary = schema.levels, summary
+    rows.origins = schema.origins if schema.n_encoded > schema.n_columns else None
+    return rows, schema
+
+
+def read_raw(X: Any, y: Any, sample_weight: Any) -> Raw:
     X, y, sample_weight = in_one_order(X, y, sample_weight)
-    rows: Rows
     if is_dask(X):
         from elmfast._data.dask_rows import DaskRows
 
         lazy = DaskRows(X, y, sample_weight)
-        schema, summary = survey(lazy, lazy.vocabulary, keeps_codes)
-        rows, target_is_1d = lazy.through(schema), lazy.target_is_1d
-    else:
-        cells, targets = Cells(X, "X"), Table(in_memory(y), "y", allow_1d=True)
-        weights = read_sample_weight(in_memory(sample_weight), cells.shape[0])
-        vocabulary = Vocabulary.of_numbers(cells.shape[1])
-        if cells.grid is None:
-            vocabulary = Vocabulary.of(sight(cells, weights), cells.labels)
-        numbers = vocabulary.read(cells)
-        schema, summary = survey(TableRows(RawTable(numbers), targets, weights), vocabulary, keeps_codes)
-        rows = TableRows(EncodedTable(numbers, schema, warns=False), targets, weights, schema.levels)
-        target_is_1d = targets.is_1d
-    rows.summary = summary
-    return Training(rows, schema, target_is_1d)
+        return Raw(lazy, lazy.vocabulary, lazy.target_is_1d)
+    cells, targets = Cells(X, "X"), Table(in_memory(y), "y", allow_1d=True)
+    weights = read_sample_weight(in_memory(sample_weight), cells.shape[0])
+    vocabulary = Vocabulary.of_numbers(cells.shape[1])
+    if cells.grid is None:
+        vocabulary = Vocabulary.of(sight(cells, weights), cells.labels)
+    return Raw(TableRows(RawTable(vocabulary.read(cells)), targets, weights), vocabulary, targets.is_1d)

@@ -2,6 +2,7 @@
 
 The encoded row starts with one number for each of the user's columns, in their order. A gap there is filled. Then
 comes a 0/1 flag for each numeric column that had gaps in training, and then the rest of the categories' embedding.
+A wild cell (see `wild`) counts as a gap.
 """
 
 from collections.abc import Sequence
@@ -24,6 +25,8 @@ class Schema(Record):
     fills: Annotated[Array, "inputs", np.float64]  # what stands in for a gap; NaN refuses one
     flagged: Annotated[Indices, "flags?"]  # the columns that have a flag
     embedding: Embedding | None = None  # None leaves the categories as codes
+    fences: Annotated[Array, "2 inputs", np.float64] | None = None  # a cell beyond them is wild
+    n_wild: Annotated[Indices, "inputs"] | None = None  # in training
 
     @classmethod
     def of_numbers(cls, fills: Array) -> "Schema":
@@ -60,7 +63,7 @@ class Schema(Record):
     def check(self, sizes: Sizes) -> None:
         levels = self.vocabulary.levels
         require(not np.isinf(self.fills).any() and (self.fills[levels > 0] == UNKNOWN).all(), "Schema.fills is unsound")
-        require(set(self.flagged.tolist()) <= set(np.flatnonzero(levels == 0).tolist()), "Schema.flagged is unsound")
+        require(set(self.flagged.tolist()) <= set(range(self.n_columns)), "Schema.flagged is unsound")
         require(self.embedding is None or self.embedding.fits(levels), "Schema.embedding is of other levels")
         sizes["outputs"] = self.n_encoded
 
@@ -69,16 +72,34 @@ class Schema(Record):
         return np.bincount(self.origins, values, self.n_columns)
 
     def encoded_names(self, names: Sequence[str]) -> list[str]:
-        """From the names of the user's columns."""
-        appended = [f"{names[column]} (gap)" for column in self.flagged]
-        if self.embedding is not None:
-            for column, table in zip(self.embedding.columns, self.embedding.tables, strict=True):
-                appended += [f"{names[column]} ({part + 1})" for part in range(1, table.shape[1])]
-        return [*names, *appended]
+        """From the names of the user's columns: "heat", "heat (gap)", "grade=B", or "batch (2)" of a code."""
+        own, appended = list(names), [f"{names[column]} (gap)" for column in self.flagged]
+        categories = () if self.embedding is None else zip(self.embedding.columns, self.embedding.tables, strict=True)
+        for (column, table), labels in zip(categories, self.vocabulary.labels, strict=False):
+            own[column], *rest = [
+                f"{names[column]}={labels[part.argmax()]}" if (part == 1).sum() == 1 else f"{names[column]} ({number})"
+                for number, part in enumerate(table[:-1].T, 1)
+            ]
+            appended += rest
+        return own + appended
+
+    def findings(self, names: Sequence[str] | None) -> tuple[str, ...]:
+        """For a fit's summary."""
+        counts = () if self.n_wild is None else self.n_wild.tolist()
+        return tuple(
+            f"X, column {column if names is None else names[column]!r}: {count:,} of its cells lie far beyond all the "
+            "others, and were read as gaps."
+            for column, count in enumerate(counts)
+            if count
+        )
+
+    def _wild(self, block: Array) -> Array | bool:
+        return self.fences is not None and (block < self.fences[0]) | (block > self.fences[1])
 
     def encode(self, block: Array) -> Array:
         """From the vocabulary's numbers."""
-        gaps, rows = np.isnan(block), np.empty((len(block), self.n_columns + len(self.flagged)))
+        gaps = np.isnan(block) | self._wild(block)
+        rows = np.empty((len(block), self.n_columns + len(self.flagged)))
         rows[:, : self.n_columns], rows[:, self.n_columns :] = np.where(gaps, self.fills, block), gaps[:, self.flagged]
         return rows if self.embedding is None else self.embedding(rows)
 
@@ -90,14 +111,14 @@ class Schema(Record):
 
     def unseen(self, block: Array) -> Array | None:
         """(rows, encoded columns): True where a cell is like none in training, so that its value is a guess."""
-        cells = self.new_gaps(block) | ((block == UNKNOWN) & (self.vocabulary.levels > 0))
+        cells = self.new_gaps(block) | self._wild(block) | ((block == UNKNOWN) & (self.vocabulary.levels > 0))
         return cells[:, self.origins] if cells.any() else None
 
     def extended(self, cells: Cells, weights: Array | None) -> "Schema":
-        """With the new levels of these rows. The encoded columns stay as they are."""
+        """With the new levels of these rows. The encoded columns stay as they are, and categories embedded."""
         vocabulary = self.vocabulary.extended(cells, weights)
         if vocabulary is self.vocabulary:
             return self
-        return replace(
-            self, vocabulary=vocabulary, embedding=self.embedding and self.embedding.extended(vocabulary.levels)
-        )
+        embedding, levels = self.embedding or Embedding.fixed(self.levels), vocabulary.levels
+        fills = np.where(levels, UNKNOWN, self.fills)
+        return replace(self, vocabulary=vocabulary, fills=fills, embedding=embedding.extended(levels))

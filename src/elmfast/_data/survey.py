@@ -1,28 +1,49 @@
 """Choose the schema from the training rows."""
 
+from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
-from operator import add
+from typing import NamedTuple
 
 import numpy as np
 
 from elmfast._data.columns import EMPTY
-from elmfast._data.embedding import Embedding
+from elmfast._data.effects import level_effects
+from elmfast._data.embedding import EXACT_LEVELS, Embedding
+from elmfast._data.encoded import Told
 from elmfast._data.rows import Block, Rows, evenly
 from elmfast._data.schema import Schema
 from elmfast._data.summary import Summary, summarise_block
 from elmfast._data.vocabulary import UNKNOWN, Vocabulary
+from elmfast._data.wild import find_fences
 from elmfast._types import Array, Indices
 
-_MEDIAN_VALUES = 1 << 22  # up to so many cells, a median is of all the rows
+_SAMPLE_VALUES = 1 << 21  # up to so many cells, medians and slopes are of all the rows
+_GLIMPSE_ROWS = 256
 
 
-def _count_gaps(columns: Indices, block: Block) -> Array:
-    gaps = np.isnan(block.X[:, columns])
-    return np.count_nonzero(gaps if block.weights is None else gaps[block.weights > 0], axis=0)
+class Reading(NamedTuple):
+    """What a model asks of its schema."""
+
+    keeps_codes: bool = False  # it reads categories by `Rows.levels`; otherwise they are embedded
+    screens: bool = False  # wild cells are to be gaps
 
 
-def _counted_rows(rows: Rows) -> Indices:
-    return np.arange(rows.n_rows) if rows.weights is None else np.flatnonzero(rows.weights)
+class Survey(NamedTuple):
+    schema: Schema
+    summary: Summary | None = None  # of the encoded rows, if they are the user's numbers unchanged
+    told: Told | None = None
+
+
+def _sample(rows: Rows, count: int | None = None) -> Block:
+    counted = np.arange(rows.n_rows) if rows.weights is None else np.flatnonzero(rows.weights)
+    return rows.take(counted[evenly(len(counted), count or max(_SAMPLE_VALUES // rows.n_inputs, 1000))])
+
+
+def _extents(columns: Indices, block: Block) -> Array:
+    """Of each column: its largest value, minus its smallest, and 1 if it has a gap. All merge by a maximum."""
+    X = block.X[:, columns] if block.weights is None else block.X[np.ix_(block.weights > 0, columns)]
+    return np.fmax.reduce([X, -X, np.isnan(X)], axis=1, initial=-np.inf)
 
 
 def _median(values: Array, weights: Array | None) -> float:
@@ -38,22 +59,45 @@ def _median(values: Array, weights: Array | None) -> float:
     return float(lower - negated_upper) / 2
 
 
-def survey(raw: Rows, vocabulary: Vocabulary, keeps_codes: bool) -> tuple[Schema, Summary | None]:
-    """`raw` holds the vocabulary's numbers. Also gives their summary, if the schema leaves them as they are.
-
-    A column without gaps needs no median, which would cost a sort. Its mean stands in if a gap comes later.
-    """
-    summary = raw.map_merge(summarise_block, Summary.merge)
-    fills, flagged = summary.mean.copy(), np.flatnonzero(~np.isfinite(summary.mean))
+def _fill_gaps(raw: Rows, summary: Summary, vocabulary: Vocabulary, screens: bool) -> Schema:
+    """A column without gaps needs no median, which would cost a sort. Its mean stands in if a gap comes later."""
+    low, high, fills = summary.low.copy(), summary.high.copy(), summary.mean.copy()
+    flagged = np.flatnonzero(~np.isfinite(fills))
     if len(flagged):
-        counted = _counted_rows(raw)
-        X, _, weights = raw.take(counted[evenly(len(counted), max(_MEDIAN_VALUES // raw.n_inputs, 1000))])
+        extents: Array = raw.map_merge(partial(_extents, flagged), np.maximum)
+        highest, minus_lowest, has_gaps = extents
+        low[flagged], high[flagged], flagged = -minus_lowest, highest, flagged[has_gaps > 0]
+        kinds = np.where(low > high, EMPTY, np.array(vocabulary.kinds, object))
+        vocabulary = Vocabulary(tuple(np.where(vocabulary.levels, vocabulary.kinds, kinds)), vocabulary.labels)
+    fences = n_wild = None
+    if screens:
+        fences, n_wild = find_fences(raw, _sample(raw, _GLIMPSE_ROWS).X, low, np.where(vocabulary.levels, low, high))
+        flagged = np.union1d(flagged, np.flatnonzero(n_wild))
+    if len(flagged):
+        X, _, weights = _sample(raw)
+        X = X if fences is None else np.where((fences[0] > X) | (fences[1] < X), np.nan, X)
         fills[flagged] = [_median(X[:, column], weights) for column in flagged]
-        n_gaps = raw.map_merge(partial(_count_gaps, flagged), add)
-        empty, flagged = set(flagged[n_gaps == len(counted)]), flagged[n_gaps > 0]
-        kinds = tuple(EMPTY if column in empty else kind for column, kind in enumerate(vocabulary.kinds))
-        vocabulary = Vocabulary(kinds, vocabulary.labels)
-    if not vocabulary.labels:
-        return Schema(vocabulary, fills, flagged), summary if np.isfinite(summary.mean).all() else None
     fills[vocabulary.levels > 0] = UNKNOWN
-    return Schema(vocabulary, fills, flagged, None if keeps_codes else Embedding.fixed(vocabulary.levels)), None
+    return Schema(vocabulary, fills, flagged, None, fences, None if fences is None else n_wild)
+
+
+def _embed(schema: Schema, through: Callable[[Schema], Rows], groups: Indices | None) -> Survey:
+    levels = schema.vocabulary.levels
+    fixed, large = Embedding.fixed(levels), np.flatnonzero(levels > EXACT_LEVELS)
+    if not len(large):
+        return Survey(replace(schema, embedding=fixed))
+    rows = through(replace(schema, embedding=Embedding.fixed(np.where(levels > EXACT_LEVELS, 0, levels))))
+    effects = level_effects(rows, _sample(rows), large, levels[large], groups)
+    embedding, places = fixed.with_effects(large, effects.of_levels)
+    return Survey(replace(schema, embedding=embedding), told=Told(schema.n_encoded + places, effects.of_rows))
+
+
+def survey(
+    raw: Rows, vocabulary: Vocabulary, through: Callable[[Schema], Rows], reading: Reading, groups: Indices | None
+) -> Survey:
+    """`raw` holds the vocabulary's numbers, and `through` gives those rows as a schema encodes them."""
+    summary = raw.map_merge(summarise_block, Summary.merge)
+    schema = _fill_gaps(raw, summary, vocabulary, reading.screens)
+    if vocabulary.labels and not reading.keeps_codes:
+        return _embed(schema, through, groups)
+    return Survey(schema, None if len(schema.flagged) or not np.isfinite(summary.mean).all() else summary)

@@ -82,9 +82,8 @@ def _sorted(labels: Iterable[str]) -> Array:
 
 class Vocabulary(Record):
     kinds: tuple[str, ...]
-    labels: tuple[
-        Annotated[Array, "*", np.object_], ...
-    ] = ()  # of each category in turn; a level's code is its position
+    # Of each category in turn. A level's code is its position.
+    labels: tuple[Annotated[Array, "*", np.object_], ...] = ()
 
     @classmethod
     def of_numbers(cls, n_columns: int) -> "Vocabulary":
@@ -140,11 +139,16 @@ class Vocabulary(Record):
         return Numbers(cells, SideBySide([self._column(cells, column) for column in range(len(self.kinds))]))
 
     def extended(self, cells: Cells, weights: Array | None) -> "Vocabulary":
-        """With the new levels of these rows after the old ones, which keep their codes."""
-        labels = []
-        for (column, codes), known in zip(self.codes.items(), self.labels, strict=True):
-            seen = _sight(cells.columns[column], weights, True).labels
-            new = [label for label in seen if not codes.get(label, nan) >= 0]
-            labels.append(np.concatenate([known, _sorted(new)]) if new else known)
-        grew = any(new is not old for new, old in zip(labels, self.labels, strict=True))
-        return Vocabulary(self.kinds, tuple(labels)) if grew else self
+        """With the new levels of these rows after the old ones. A column that was empty takes the kind they have."""
+        if cells.grid is not None and self.is_numeric:
+            return self
+        kinds, labels, grew = list(self.kinds), dict(zip(self.codes, self.labels, strict=True)), False
+        for column in (column for column, kind in enumerate(self.kinds) if kind in (CATEGORY, EMPTY)):
+            seen, codes = _sight(cells.columns[column], weights, column in labels), self.codes.get(column, {})
+            kinds[column] = CATEGORY if column in labels else seen.kind
+            new = [label for label in seen.labels if not codes.get(label, nan) >= 0]
+            if new and kinds[column] == CATEGORY:
+                labels[column], grew = np.concatenate([labels.get(column, []), _sorted(new)]), True
+        if not grew and tuple(kinds) == self.kinds:
+            return self
+        return Vocabulary(tuple(kinds), tuple(labels[column] for column in sorted(labels)))

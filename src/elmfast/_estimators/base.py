@@ -15,9 +15,10 @@ from sklearn.utils.validation import validate_data
 
 from elmfast._data.cells import Cells, as_frame, in_memory, is_dask
 from elmfast._data.encoded import EncodedTable
-from elmfast._data.inputs import in_one_order, read_training
+from elmfast._data.inputs import encode_training, in_one_order, read_raw
 from elmfast._data.rows import Rows, TableRows
 from elmfast._data.schema import Schema
+from elmfast._data.survey import Reading
 from elmfast._data.tables import BLOCK_BYTES, Table
 from elmfast._estimators.parameters import RULES, Rule, check_parameter
 from elmfast._ext.columns import all_finite
@@ -27,7 +28,7 @@ from elmfast._records import Sizes
 from elmfast._report.importances import importances
 from elmfast._stages.core import Stage
 from elmfast._threads import use_threads
-from elmfast._types import Array
+from elmfast._types import Array, is_auto
 from elmfast._uncertainty.intervals import Domain
 from elmfast._uncertainty.unseen import seen_and_inside
 
@@ -35,6 +36,7 @@ Kind = TypeVar("Kind")
 
 # One tile of rows runs on one thread, so there are no threads to arrange.
 _FEW_ROWS = 48
+_TUNED = "alpha", "gamma", "gamma_max", "input_scale", "n_hidden", "n_models", "hidden_layer_sizes"
 
 
 @cache
@@ -133,12 +135,19 @@ class Estimator(BaseEstimator):
             )
         return True
 
-    def _training_rows(self, X: Any, y: Any, sample_weight: Any) -> Rows:
+    def _reading(self, n_columns: int) -> Reading:
+        """With nothing to tune, every cell is taken at its word. But a tuned model's weights must rebuild it."""
+        parameters = self.__dict__
+        rebuilds = np.size(parameters.get("variable_weights", 0)) > n_columns
+        return Reading(self._takes_codes, rebuilds or any(is_auto(parameters.get(name)) for name in _TUNED))
+
+    def _training_rows(self, X: Any, y: Any, sample_weight: Any, groups: Any = None) -> Rows:
         if y is None:
             raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
         for data in (X, y, sample_weight):
             self._accepts_dask(data)
-        rows, self.schema_, self.target_is_1d_ = read_training(X, y, sample_weight, self._takes_codes)
+        raw, vocabulary, self.target_is_1d_ = read_raw(X, y, sample_weight)
+        rows, self.schema_ = encode_training(raw, vocabulary, self._reading(raw.n_inputs), groups)
         if as_frame(header := _header_of(X)) is not None:
             validate_data(self, header, skip_check_array=True)
         self.n_features_in_ = self.schema_.n_columns

@@ -6,24 +6,15 @@ from typing import Any
 import numpy as np
 from sklearn.model_selection import GroupKFold, check_cv
 
+from elmfast._data.inputs import read_groups
 from elmfast._data.rows import Rows
-from elmfast._data.tables import in_memory
 from elmfast._diagnosis.folds import Holdout
-from elmfast._types import Indices
-
-
-def _group_codes(groups: Any, n_rows: int) -> Indices:
-    labels = np.asarray(in_memory(groups))
-    if labels.shape != (n_rows,):
-        raise ValueError(f"groups must have one label for each of the {n_rows} rows, but its shape is {labels.shape}.")
-    names, codes = np.unique(labels.astype(str) if labels.dtype == object else labels, return_inverse=True)
-    if len(names) < 2:
-        raise ValueError("groups must hold at least two labels, so that one can be held out.")
-    return codes
 
 
 def holdout_of(rows: Rows, cv: Any, groups: Any, of_classes: bool = False) -> Holdout:
-    codes = None if groups is None else _group_codes(groups, rows.n_rows)
+    codes = read_groups(groups, rows.n_rows)
+    if codes is not None and not codes.any():
+        raise ValueError("groups must hold at least two labels, so that one can be held out.")
     if cv is None:
         return Holdout(groups=codes)
     positions, target = np.arange(rows.n_rows), rows.map_rows(attrgetter("Y"))

@@ -39,6 +39,8 @@ def _embedded(graph: Graph, x: Value, embedding: Embedding, width: int) -> Value
 def encoded_inputs(graph: Graph, schema: Schema, names: list[str]) -> Value:
     x = _numbers(graph, schema.vocabulary, names)
     gaps = graph("Not", graph("Equal", x, x))  # older runtimes have no float64 IsNaN
+    if schema.fences is not None:
+        gaps = graph("Or", gaps, graph("Or", graph("Less", x, schema.fences[0]), graph("Greater", x, schema.fences[1])))
     x = graph("Where", gaps, schema.fills, x)
     if len(schema.flagged):
         flags = graph(

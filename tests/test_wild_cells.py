@@ -1,0 +1,84 @@
+"""A sensor's error code steers no tuned fit, and honest extremes are kept."""
+
+import numpy as np
+import onnxruntime
+import pytest
+from catalogue import X_TEST, X, assert_same, each, error, fit, fitted, make_quick, y
+from numpy.testing import assert_allclose
+
+import elmfast
+from elmfast._data.inputs import encode_training, read_raw
+from elmfast._data.survey import Reading
+
+
+def n_wild(column, target=None):
+    target = np.random.default_rng(1).normal(size=len(column)) if target is None else target
+    raw, vocabulary, _ = read_raw(column[:, None], target, None)
+    counts = encode_training(raw, vocabulary, Reading(screens=True))[1].n_wild
+    return 0 if counts is None else counts[0]
+
+
+def spoilt(array, where, value):
+    array = array.copy()
+    array[where] = value
+    return array
+
+
+HONEST = {
+    "normal": lambda rng, n: rng.normal(500, 50, n),
+    "lognormal": lambda rng, n: np.exp(2 * rng.normal(size=n)),
+    "Cauchy": lambda rng, n: rng.standard_cauchy(n),
+    "counts": lambda rng, n: rng.zipf(2.0, n).astype(float),
+    "rare flag": lambda rng, n: 1.0 * (np.arange(n) == 7),
+    "mostly zero": lambda rng, n: (rng.random(n) < 0.05) * rng.normal(100, 1, n),
+    "sometimes idle": lambda rng, n: (rng.random(n) < 0.9) * rng.normal(100, 1, n),
+    "two regimes": lambda rng, n: rng.normal(size=n) + 300 * (rng.random(n) < 0.1),
+    "doses": lambda rng, n: rng.choice([0, 0.1, 1, 10, 100], n),
+}
+
+
+@pytest.mark.parametrize("draw", HONEST.values(), ids=HONEST)
+def test_honest_columns_are_kept(draw):
+    assert sum(n_wild(draw(np.random.default_rng(seed), 300)) > 0 for seed in range(50)) <= 1
+
+
+@pytest.mark.parametrize("count", [1, 10, 150, 200])
+@pytest.mark.parametrize("value", [-9999, 1e30, 1e300])
+def test_wild_cells_are_counted(count, value):
+    rng = np.random.default_rng(0)
+    for column in (rng.normal(size=300), rng.integers(2, size=300), spoilt(rng.random(300), -1, np.nan)):
+        assert n_wild(spoilt(1.0 * column, slice(count), value)) == count
+
+
+def test_several_error_codes_beside_a_regime():
+    column = HONEST["two regimes"](np.random.default_rng(0), 5000)
+    assert n_wild(spoilt(column, [11, 2345, 4001], [1e30, -1e9, 3e38])) == 3
+
+
+def test_far_cells_that_the_target_follows_are_kept():
+    rng = np.random.default_rng(0)
+    column = spoilt(rng.normal(size=1000), slice(5), [200, 260, 310, 400, 450])
+    assert n_wild(column, column + rng.normal(size=1000)) == 0
+    assert n_wild(column) == 5
+
+
+@each(["KernelELMRegressor", "ELMRegressor", "FuzzyCRegressor", "ELMClassifier"])
+def test_the_fit_is_not_steered(name):
+    assert error(fit(name, spoilt(X, (5, 1), 1e30))) < 1.25 * error(fitted(name))
+
+
+def test_the_model_knows_of_its_wild_cells(tmp_path):
+    rows, new = spoilt(X, np.s_[::10, 1], -9999), spoilt(X_TEST, np.s_[:9, 1], -9999)
+    model = fit("KernelELMRegressor", rows)
+    assert not model.in_domain(X_TEST + np.array([0, 12, 0, 0])).any()
+    assert not model.in_domain(new)[:9].any()
+    expected = model.predict(new)
+    assert_allclose(model.predict(spoilt(new, np.s_[:9, 1], np.nan)), expected)
+    elmfast.save(model, tmp_path / "model.npz")
+    assert_allclose(elmfast.load(tmp_path / "model.npz").predict(new), expected)
+    session = onnxruntime.InferenceSession(elmfast.to_onnx(model).SerializeToString())
+    assert_same(session.run(None, {"X": new})[0], expected, 1e-4)
+
+
+def test_with_parameters_given_every_cell_counts():
+    assert make_quick("KernelELMRegressor").fit(spoilt(X, (5, 1), -9999), y).schema_.is_plain
