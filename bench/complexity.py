@@ -18,6 +18,7 @@ from elmfast._data.rows import Block, TableRows
 from elmfast._solvers.features import FeatureSolver
 from elmfast._stages.basis import Basis
 from elmfast._stages.core import Chain, Radial
+from elmfast._stages.kernel import Kernel
 from elmfast._threads import use_threads
 
 FACTORS = 10 ** np.linspace(0, 1, 5)
@@ -89,7 +90,7 @@ def random_scale_solve(count):
 
     def solve():
         with use_threads(None):
-            nodes = Radial(X, np.ones(1), np.ones(1), center_gammas=gammas)
+            nodes = Radial(X, Kernel.gaussian(), center_gammas=gammas)
             FeatureSolver(TableRows.of(Block(X, Y)), Basis(Chain(), nodes), 0.5, True).solve(None)
 
     return solve
@@ -100,7 +101,7 @@ def gram(count, lower_only=False):
 
     def fill():
         with use_threads(None):
-            Radial(X, scales(count), np.ones(count)).layer.columns(X, out, lower_only=lower_only)
+            Radial(X, Kernel.gaussian(scales(count), np.ones(count))).layer.columns(X, out, lower_only=lower_only)
 
     return fill
 

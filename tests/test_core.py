@@ -22,6 +22,7 @@ from elmfast._ext import linalg, runtime
 from elmfast._ext.columns import all_finite, summarise
 from elmfast._ext.layers import dense_layer, evaluate, radial_layer, rescale
 from elmfast._stages.core import Dense, Expansion, Radial, Scale, Squash, chain
+from elmfast._stages.kernel import Kernel, Term
 from elmfast._threads import blas_libraries, use_threads
 
 # (rows, inputs, nodes), on both sides of the edges of vectors, panels and tiles.
@@ -97,7 +98,7 @@ def test_radial_layers_match_the_reference(isa, rng, kernel, gammas):
         X, Z = rng.normal(size=(n_rows, n_inputs)), rng.normal(size=(n_nodes, n_inputs))
         gamma, weights = np.array(gammas) / n_inputs, rng.uniform(0.1, 1, len(gammas))
         expected = getattr(reference, f"{kernel}_gram")(X, Z, gamma=gamma, weights=weights)
-        assert_allclose(radial_layer(Z, kernel, gamma, weights).columns(X), expected, atol=1e-12)
+        assert_allclose(Kernel((Term(kernel, gamma, weights),)).gram(X, Z), expected, atol=1e-12)
 
 
 @pytest.mark.parametrize("n_targets", [1, 3, 5, 19])
@@ -105,7 +106,7 @@ def test_the_fused_product_equals_the_matrix_product(isa, rng, n_targets):
     for n_rows, n_inputs, n_nodes in SHAPES:
         X, Z = rng.normal(size=(n_rows, n_inputs)), rng.normal(size=(n_nodes, n_inputs))
         gammas, bias = rng.uniform(0, 1 / n_inputs, n_nodes), rng.normal(size=n_targets)
-        layer, beta = radial_layer(Z, "gaussian", center_gammas=gammas), rng.normal(size=(n_nodes, n_targets))
+        layer, beta = radial_layer(Z, Kernel.gaussian(), center_gammas=gammas), rng.normal(size=(n_nodes, n_targets))
         H = np.exp(-gammas * cdist(X, Z, "sqeuclidean"))
         assert_allclose(layer.apply(X, layer.pack_coefficients(beta), -bias), H @ beta + bias, atol=1e-12)
         assert_allclose(layer.largest(X), H.max(axis=1), atol=1e-14)
@@ -117,7 +118,7 @@ def test_columns_are_scaled_and_stay_inside_their_output(isa, rng):
     for lower_only, counted in ((False, np.asarray), (True, np.tril)):
         frame = np.full((141, 150), 7.0)
         inside = frame[1:-1, 4:143]
-        radial_layer(X, "gaussian").columns(
+        radial_layer(X, Kernel.gaussian()).columns(
             X, inside, shift=shift, row_scale=rows, column_scale=columns, lower_only=lower_only
         )
         assert_allclose(counted(inside), counted(expected), atol=1e-12)
@@ -133,7 +134,7 @@ def test_a_chain_equals_its_stages_one_by_one(isa, rng, n_rows):
         for kind in rng.integers(5, size=rng.integers(1, 7)):
             n_nodes = int(rng.choice([1, 7, 33, 150]))
             dense = Dense(rng.normal(size=(width, n_nodes)) / width, rng.normal(size=n_nodes), "tanh")
-            radial = Radial(rng.normal(size=(n_nodes, width)), np.array([1 / width]), np.ones(1))
+            radial = Radial(rng.normal(size=(n_nodes, width)), Kernel.gaussian(1 / width))
             expansion = Expansion(dense, rng.normal(size=(n_nodes, 2)), np.ones(2))
             choices = Scale(*rng.normal(size=(2, width))), Squash(np.ones(width, bool)), dense, radial, expansion
             stages.append(choices[kind])
@@ -162,7 +163,7 @@ def test_a_value_that_is_not_finite_is_found_anywhere(bad):
 
 
 def test_the_core_refuses_arrays_that_it_would_overrun(rng):
-    layer, X = radial_layer(rng.normal(size=(70, 3)), "gaussian"), rng.normal(size=(5, 3))
+    layer, X = radial_layer(rng.normal(size=(70, 3)), Kernel.gaussian()), rng.normal(size=(5, 3))
     for call in (
         lambda: layer.columns(np.ones((5, 2))),
         lambda: layer.columns(np.asfortranarray(X)),
@@ -244,7 +245,7 @@ def test_products_match_numpy(rng, shape, orders):
 def factored_gram(n_threads, seed=0):
     X = np.random.default_rng(seed).normal(size=(403, 5))
     with use_threads(n_threads):
-        gram = radial_layer(X, "gaussian").columns(X) + np.eye(len(X))
+        gram = radial_layer(X, Kernel.gaussian()).columns(X) + np.eye(len(X))
         assert linalg.cholesky(gram)
     return np.tril(gram)
 
@@ -309,7 +310,7 @@ def test_a_forked_child_gets_a_pool_of_its_own():
 @pytest.mark.skipif(sys.platform == "win32", reason="sends a signal")
 @pytest.mark.parametrize("n_threads", [1, 2])
 def test_ctrl_c_stops_a_compiled_pass_midway(n_threads):
-    layer, X = radial_layer(np.zeros((60_000, 1)), "gaussian"), np.zeros((5_000_000, 1))
+    layer, X = radial_layer(np.zeros((60_000, 1)), Kernel.gaussian()), np.zeros((5_000_000, 1))
     with pytest.raises(KeyboardInterrupt), use_threads(n_threads):
         threading.Timer(0.05, os.kill, (os.getpid(), signal.SIGINT)).start()
         layer.largest(X)  # minutes of work, if it were to run to its end

@@ -23,6 +23,7 @@ from elmfast._solvers.pivots import PivotedCholesky
 from elmfast._stages.basis import Basis
 from elmfast._stages.core import Radial, Scale
 from elmfast._stages.inputs import InputMap
+from elmfast._stages.kernel import Kernel, Term
 from elmfast._threads import use_threads
 
 
@@ -40,7 +41,7 @@ def make_rows(n, n_inputs=4, n_targets=1, seed=0):
 
 def problem(X, gammas, alpha, *, kernel="gaussian", linear=0.0, intercept=True, n_centers=None):
     gammas, d = np.array(gammas, float), X.shape[1]
-    nodes_at = partial(Radial, gammas=gammas, weights=np.full(len(gammas), 1 / len(gammas)), kernel=kernel)
+    nodes_at = partial(Radial, kernel=Kernel((Term(kernel, gammas, np.full(len(gammas), 1 / len(gammas))),)))
     inputs = InputMap(Scale(np.zeros(d), np.ones(d)), linear_weight=linear)
     return plan.KernelProblem(inputs, nodes_at, alpha, intercept, n_centers, 0, False)
 
@@ -73,7 +74,7 @@ def test_fused_products(isa, n, n_vectors):
     X, Z, V = rng.normal(size=(n, 3)), rng.normal(size=(101, 3)), rng.normal(size=(n_vectors, n))
     K, H = (reference.gaussian_gram(A, X, gamma=[0.1, 0.8]) for A in (X, Z))
     for dtype, tolerance in (("float32", 1e-3), ("float64", 1e-11)):
-        layer = layers.radial_layer(X, "gaussian", [0.1, 0.8], [0.5, 0.5], dtype=dtype)
+        layer = layers.radial_layer(X, Kernel.gaussian([0.1, 0.8], [0.5, 0.5]), dtype=dtype)
         np.testing.assert_allclose(layer.apply_symmetric(X, V), V @ K, atol=tolerance)
     errors, weights = rng.normal(size=(101, n_vectors)), rng.random(101)
     expected = (H @ V.T + errors) * weights[:, None]
@@ -91,7 +92,7 @@ def test_neighborhoods_and_their_whitener(isa, kernel, dtype):
     for row in (0, 7, 31, 202):
         assert members[row, -1] == row
         assert set(members[row]) - {row} == set(np.argsort(distances[row, :row])[:31])
-    nodes, root = Radial(X, np.array([0.4]), np.ones(1), kernel), np.linspace(0.5, 2, 203)
+    nodes, root = Radial(X, Kernel((Term(kernel, np.array([0.4]), np.ones(1)),))), np.linspace(0.5, 2, 203)
     pivots = PivotedCholesky(nodes, X, None, 21, dtype, 0)
     pivots.grow()
     entries, whitened = layers.whiten_locally(nodes.layer, X, members, pivots.factor, 4, root, 0.1)
@@ -258,7 +259,7 @@ def test_a_wide_layer_reuses_its_factor():
     X, Y = make_rows(1100)
     rng = np.random.default_rng(0)
     inputs = problem(X, [1], 0.5, linear=0.2).inputs
-    nodes = Radial(X, np.ones(1), np.ones(1), center_gammas=rng.uniform(0, 0.05, 1100))
+    nodes = Radial(X, Kernel.gaussian(), center_gammas=rng.uniform(0, 0.05, 1100))
     direct = FeatureSolver(TableRows.of(Block(X, Y)), Basis(inputs.stage, nodes, inputs.links), 0.5, True)
     solver = NormalSolver(direct, 40, 40)
     first = assert_same_model(solver, direct, tolerance=1e-9)

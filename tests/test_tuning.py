@@ -1,4 +1,4 @@
-"""The automatic choices: the likelihood and its gradient, the ridge path, folds, and what is reported back."""
+"""The automatic choices: the ridge path, folds, and what is reported back."""
 
 import numpy as np
 import pytest
@@ -19,9 +19,7 @@ from elmfast._diagnosis.folds import is_time_ordered
 from elmfast._solvers.statistics import measure_basis
 from elmfast._stages.basis import Basis
 from elmfast._stages.core import Chain, Dense
-from elmfast._tuning.evidence import Evidence, Family
 from elmfast._tuning.ridge import RidgePath
-from elmfast._tuning.squashing import Squashing
 
 TUNED = [
     KernelELMRegressor,
@@ -60,40 +58,6 @@ def plant_record(seed, n=1500):
     return X, X @ [1, -0.5, 0.3, 0, 0] + 0.5 * drifting(rng, n, 1, 0.97)[:, 0]
 
 
-def small_evidence(freedom="each", fit_intercept=True):
-    rng = np.random.default_rng(0)
-    X = np.column_stack([rng.normal(size=(75, 2)), rng.lognormal(size=75)])
-    Y = np.column_stack([signal(X), np.log(X[:, 2])]) + 0.1 * rng.normal(size=(75, 2))
-    family = Family(np.array([1.0, 8, 20]), None, np.full(3, 0.1), freedom, Squashing.propose(X), True, fit_intercept)
-    assert list(family.squashing.columns) == [2]
-    return Evidence(X, X, Y, [slice(0, 34), slice(34, 75)], family)
-
-
-@pytest.mark.parametrize(("freedom", "fit_intercept"), [("each", True), ("size", False)])
-def test_the_gradient_matches_finite_differences(isa, freedom, fit_intercept):
-    evidence, accepted = small_evidence(freedom, fit_intercept), np.arange(75) % 11 > 0
-    at = evidence.start + np.random.default_rng(1).normal(0, 0.3, len(evidence.start))
-    costs = [
-        [evidence.evaluate(at + sign * step, accepted).cost for sign in (1, -1)] for step in 1e-5 * np.eye(len(at))
-    ]
-    assert_allclose(evidence.evaluate(at, accepted).gradient, -np.diff(costs)[:, 0] / 2e-5, rtol=1e-5, atol=1e-6)
-
-
-def test_the_likelihood_gives_leave_one_out_residuals_also_for_rejected_rows():
-    evidence, accepted = small_evidence(), np.arange(75) != 3
-    kernel = evidence.kernel(evidence.start)
-    V = evidence.curved.copy()
-    V[:, [2]] = kernel.squashing.apply(V)[0]
-    distances = ((V[:, None] - V) ** 2) @ kernel.metric
-    K = np.exp(-distances[..., None] * kernel.ratios) @ kernel.amplitudes + 1e7
-    K += kernel.linear * evidence.straight @ evidence.straight.T
-    residuals = evidence.evaluate(evidence.start, accepted).held_out.residuals
-    for row in (3, 20):
-        others = np.setdiff1d(np.arange(34), [3, row])
-        refit = KernelRidge(kernel="precomputed").fit(K[np.ix_(others, others)], evidence.Y[others])
-        assert_allclose(residuals[row], evidence.Y[row] - refit.predict(K[[row]][:, others])[0], atol=1e-5)
-
-
 def test_the_ridge_path_equals_scikit_learns_leave_one_out():
     X, y = rows(60)
     rng = np.random.default_rng(2)
@@ -118,7 +82,9 @@ def test_irrelevant_inputs_get_small_weights():
 
 def test_a_heavy_tailed_input_needs_no_transform():
     (X, y), (X_test, y_test) = rows(200), rows(1000, 1)
-    squashed, raw = (KernelELMRegressor(input_transform=how).fit(np.exp(2 * X), y) for how in ("auto", False))
+    squashed, raw = (
+        KernelELMRegressor(input_transform=how, rough_term=False).fit(np.exp(2 * X), y) for how in ("auto", False)
+    )
     assert raw.input_transform_ is None
     assert rmse(squashed, np.exp(2 * X_test), y_test) < min(0.25, 0.7 * rmse(raw, np.exp(2 * X_test), y_test))
 

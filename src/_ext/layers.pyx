@@ -2,16 +2,17 @@
 
 cimport numpy as cnp
 from cpython.pycapsule cimport PyCapsule_New
-from libc.math cimport INFINITY, frexp, sqrt
+from libc.float cimport DBL_MIN
+from libc.math cimport INFINITY, sqrt
 from libc.stddef cimport ptrdiff_t
 from libc.string cimport memcpy, memset
 
 cimport blas
 from common cimport (SOURCE_ROWS, count_blocks, doubles_of, import_runtime, matrix, matrix_of, new_matrix,
                      numbers_of, part, round_up, row_source, run, runtime, threads_for, vector_of)
-from tiles cimport (ELM_ASINH, ELM_DECAY, ELM_IDENTITY, ELM_LOG, ELM_RELU, ELM_SIGMOID, ELM_SINE, ELM_SLACK, ELM_TANH,
-                    ELM_WAVELET_FREQUENCY, elm_destination, elm_inputs, elm_product, elm_scale, elm_tiles,
-                    tiles_tables)
+from tiles cimport (ELM_ABSOLUTES, ELM_ASINH, ELM_DECAY, ELM_IDENTITY, ELM_LOG, ELM_PRODUCTS, ELM_RELU, ELM_SIGMOID,
+                    ELM_SINE, ELM_SLACK, ELM_SQUARES, ELM_TANH, ELM_WAVELET_FREQUENCY, chain_scales, elm_destination,
+                    elm_inputs, elm_metric, elm_scale, elm_tiles, tiles_tables)
 
 import numpy as np
 
@@ -28,31 +29,38 @@ cdef enum:
     BAND_ROWS = 192  # a whole number of tiles down, and of panels across
     MOST_BANDS = 16
     MOST_LANES = 32
-    MOST_SQUARINGS = 10  # each one doubles the rounding error
-    GAUSSIANS = -1
+    DECAYS = -1
     WAVELETS = -2
 
 cdef dict FUNCTIONS = {"identity": ELM_IDENTITY, "sigmoid": ELM_SIGMOID, "tanh": ELM_TANH, "relu": ELM_RELU,
                        "sine": ELM_SINE, "decay": ELM_DECAY, "log": ELM_LOG, "asinh": ELM_ASINH}
 
 
-cdef struct layer:
-    const elm_tiles *tiles
-    elm_product product
+# A dense layer is one term, and a kernel is the sum of several. Each has its own stretch of a prepared row and of
+# a panel.
+cdef struct term:
+    elm_metric metric
     int function
-    ptrdiff_t n_inputs, n_nodes, depth, row_stride, panel_stride
-    const double *origin
-    char *panels
+    elm_inputs numbers, codes
+    ptrdiff_t row_offset, panel_row
     elm_scale *scales
     int n_scales
 
 
-# One pass over some rows. Each worker's scratch holds its prepared rows, a tile, its partial sums, and the earlier
-# layer's columns.
+cdef struct layer:
+    const elm_tiles *tiles
+    term *terms
+    ptrdiff_t n_terms, n_inputs, n_nodes, row_stride, panel_stride
+    char *panels
+
+
+# One pass over some rows. Each worker's scratch holds its prepared rows, a tile, a later term's distances, its partial
+# sums, and the earlier layer's columns.
 cdef struct sweep:
     layer *nodes
     sweep *earlier  # of the layer that makes this one's inputs from x, or NULL
-    elm_inputs inputs
+    const double *shift
+    const double *factor
     matrix x, out, coefficients
     elm_destination to
     bint lower_only
@@ -61,7 +69,7 @@ cdef struct sweep:
     const double *row_weights
     ptrdiff_t task_rows, strip_rows
     char *scratch
-    ptrdiff_t scratch_stride, tile_offset, sums_offset, codes_offset
+    ptrdiff_t scratch_stride, tile_offset, spare_offset, sums_offset, codes_offset
 
 
 cdef inline elm_destination into(matrix out, ptrdiff_t panel_stride=0) noexcept nogil:
@@ -74,16 +82,26 @@ cdef char *aligned(cnp.ndarray buffer) noexcept:
 
 cdef char *prepare_into(sweep *s, matrix x, char *prepared) noexcept nogil:
     cdef layer *nodes = s.nodes
-    cdef ptrdiff_t i, row_bytes = nodes.row_stride * nodes.tiles.item_size
-    nodes.tiles.prepare(<double *>x.data, x.stride, x.rows, s.inputs, prepared, nodes.row_stride)
-    for i in range(x.rows if nodes.function == WAVELETS else 0):
-        nodes.tiles.prepare_waves(prepared + i * row_bytes, nodes.n_inputs, nodes.scales, nodes.n_scales)
+    cdef ptrdiff_t item_size = nodes.tiles.item_size, index, i
+    cdef term t
+    cdef char *start
+    for index in range(nodes.n_terms):
+        t = nodes.terms[index]
+        start = prepared + t.row_offset * item_size
+        t.numbers.shift = t.codes.shift = s.shift
+        t.numbers.factor = t.codes.factor = s.factor
+        nodes.tiles.prepare(<double *>x.data, x.stride, x.rows, t.numbers, start, nodes.row_stride)
+        if t.codes.count:
+            nodes.tiles.prepare(<double *>x.data, x.stride, x.rows, t.codes, start - t.codes.count * item_size,
+                                nodes.row_stride)
+        for i in range(x.rows if t.function == WAVELETS else 0):
+            nodes.tiles.prepare_waves(start + i * nodes.row_stride * item_size, t.numbers.count, t.scales, t.n_scales)
     return prepared
 
 
 cdef char *prepare_rows(sweep *s, matrix x, int worker) noexcept nogil:
     cdef char *prepared = s.scratch + worker * s.scratch_stride
-    cdef ptrdiff_t d = s.inputs.count
+    cdef ptrdiff_t d = s.nodes.n_inputs
     cdef matrix codes = matrix(prepared + s.codes_offset, x.rows, d, d, 8)
     if s.earlier:
         store_tiles(s.earlier, x, d, into(codes), worker)
@@ -102,17 +120,24 @@ cdef matrix make_tile(sweep *s, char *prepared, ptrdiff_t rows, ptrdiff_t column
     cdef layer *nodes = s.nodes
     cdef const elm_tiles *tiles = nodes.tiles
     cdef matrix made = tile_at(s, prepared, rows, column, end)
-    cdef ptrdiff_t width = made.stride
+    cdef ptrdiff_t width = made.stride, index
     cdef char *panels = nodes.panels + column // tiles.panel_width * nodes.panel_stride * tiles.item_size
-    cdef char *tile = made.data
-    nodes.product(prepared, nodes.row_stride, rows, nodes.depth, panels, nodes.panel_stride, width, tile)
-    if nodes.function == GAUSSIANS:
-        tiles.gaussians(tile, rows * width, nodes.scales, nodes.n_scales)
-    elif nodes.function == WAVELETS:
-        tiles.wavelets(tile, prepared, nodes.row_stride, rows, nodes.n_inputs, panels, nodes.panel_stride, width,
-                       nodes.scales, nodes.n_scales)
-    else:
-        tiles.activate(nodes.function, tile, rows * width)
+    cdef char *x
+    cdef char *c
+    cdef char *z
+    cdef term *t
+    for index in range(nodes.n_terms):
+        t = nodes.terms + index
+        x, c = prepared + t.row_offset * tiles.item_size, panels + t.panel_row * tiles.panel_width * tiles.item_size
+        z = prepared + s.spare_offset if index else made.data
+        tiles.measure(t.metric, x, nodes.row_stride, rows, c, nodes.panel_stride, width, z)
+        if t.function == DECAYS:
+            tiles.decays(z, made.data, rows * width, t.scales, t.n_scales)
+        elif t.function == WAVELETS:
+            tiles.wavelets(z, made.data, x, nodes.row_stride, rows, t.numbers.count, c, nodes.panel_stride, width,
+                           t.scales, t.n_scales)
+        else:
+            tiles.activate(t.function, z, rows * width)
     return made
 
 
@@ -278,7 +303,7 @@ cdef void largest_in_rows(void *context, ptrdiff_t index, int worker) noexcept n
 
 cdef class Layer:
     cdef layer nodes
-    cdef cnp.ndarray origin, panels, scales
+    cdef list held  # the arrays that `nodes` points into
 
     def __init__(self):
         raise TypeError("use dense_layer or radial_layer")
@@ -291,36 +316,25 @@ cdef class Layer:
     def dtype(self):
         return np.dtype(np.float32 if self.nodes.tiles.item_size == 4 else np.float64)
 
-    cdef pack(self, ptrdiff_t n_inputs, cnp.ndarray weights, dtype):
+    cdef char *allocate(self, ptrdiff_t size) except NULL:
+        """Zeros that last as long as the layer."""
+        self.held.append(np.zeros(size + 64, np.uint8))
+        return aligned(self.held[len(self.held) - 1])
+
+    cdef void *copy_of(self, cnp.ndarray vector) except NULL:
+        """With slack."""
+        cdef ptrdiff_t size = cnp.PyArray_NBYTES(vector)
+        return memcpy(self.allocate(size + ELM_SLACK), cnp.PyArray_DATA(vector), size)
+
+    cdef pack(self, cnp.ndarray weights):
         """`weights` has the rows of a panel, and one column per node."""
         cdef layer *nodes = &self.nodes
         cdef matrix w = doubles_of(weights)
-        nodes.tiles = tiles_tables[runtime.isa][<bint>(np.dtype(dtype) == np.float32)]
         cdef ptrdiff_t panel = nodes.tiles.panel_width, item_size = nodes.tiles.item_size
-        nodes.product = nodes.tiles.product
-        nodes.n_inputs = nodes.depth = n_inputs
-        nodes.n_nodes = w.columns
-        nodes.panel_stride = w.rows * panel
-        # Room for the norm and the waves, and for the slack that the waves' sines run into.
-        nodes.row_stride = w.rows + (ELM_SLACK // item_size if nodes.function == WAVELETS else 0)
-        self.panels = np.zeros(round_up(w.columns, panel) * w.rows * item_size + 64, np.uint8)
-        nodes.panels = aligned(self.panels)
+        nodes.n_nodes, nodes.panel_stride = w.columns, w.rows * panel
+        nodes.panels = self.allocate(round_up(w.columns, panel) * w.rows * item_size)
         cdef elm_destination to = into(matrix(nodes.panels, w.rows, panel, panel, item_size), nodes.panel_stride)
         tiles_tables[runtime.isa][0].store(w.data, w.rows, w.stride, w.columns, &to)
-
-    cdef set_scales(self, gammas, weights):
-        self.nodes.n_scales = len(gammas)
-        self.scales = np.empty(len(gammas) * sizeof(elm_scale), np.uint8)
-        self.nodes.scales = <elm_scale *>cnp.PyArray_DATA(self.scales)
-        cdef double previous = 0, gamma
-        cdef int exponent = 0, chained = 0, r
-        for r, (gamma, weight) in enumerate(sorted(zip(gammas, weights, strict=True))):
-            if previous > 0 and frexp(gamma / previous, &exponent) == 0.5 and chained + exponent <= MOST_SQUARINGS + 1:
-                chained += exponent - 1
-            else:
-                chained = exponent = 0
-            self.nodes.scales[r] = elm_scale(gamma, weight, exponent - 1)
-            previous = gamma
 
     cdef tuple begin(self, sweep *s, cnp.ndarray X, ptrdiff_t n_targets, int *threads, tuple before=(),
                      ptrdiff_t strip_rows=0, int n_workers=0):
@@ -341,8 +355,9 @@ cdef class Layer:
         threads[0] = n_workers or min(threads_for(s.x.rows * work), max(1, count_blocks(s.x.rows, TILE_ROWS)))
         s.tile_offset = round_up(rows * nodes.row_stride * item_size, 64)
         s.strip_rows = strip_rows
-        s.sums_offset = s.tile_offset + ELM_SLACK + max(rows * TILE_BYTES,
-                                                        strip_rows * round_up(nodes.n_nodes, 64) * item_size)
+        s.spare_offset = s.tile_offset + ELM_SLACK + max(rows * TILE_BYTES,
+                                                         strip_rows * round_up(nodes.n_nodes, 64) * item_size)
+        s.sums_offset = s.spare_offset + (rows * TILE_BYTES + ELM_SLACK if nodes.n_terms > 1 else 0)
         s.codes_offset = s.sums_offset + round_up(rows * n_targets * item_size, 64)
         s.scratch_stride = s.codes_offset + round_up(rows * d * 8 if left else 0, 64) + GAP_BYTES
         # In front of the workers' scratch lie the scale, with slack, and the earlier layer's sweep.
@@ -350,10 +365,10 @@ cdef class Layer:
         cdef ptrdiff_t head = scale_size + round_up(sizeof(sweep), 64) // 8
         cdef cnp.ndarray scratch = new_matrix(1, head + (threads[0] * s.scratch_stride - GAP_BYTES) // 8 + 8)
         cdef double *front = <double *>memset(aligned(scratch), 0, 8 * scale_size)
-        s.inputs, s.scratch = elm_inputs(d, NULL, NULL, nodes.origin), <char *>(front + head)
+        s.shift, s.factor, s.scratch = NULL, NULL, <char *>(front + head)
         if scale is not None:
-            s.inputs.shift = <double *>memcpy(front, numbers_of(scale.shift, d), 8 * d)
-            s.inputs.factor = <double *>memcpy(front + d, numbers_of(scale.factor, d), 8 * d)
+            s.shift = <double *>memcpy(front, numbers_of(scale.shift, d), 8 * d)
+            s.factor = <double *>memcpy(front + d, numbers_of(scale.factor, d), 8 * d)
         if not left:
             return self, scratch
         s.earlier = <sweep *>(front + scale_size)
@@ -437,47 +452,7 @@ cdef class Layer:
         return out
 
 
-def dense_layer(weights, bias, activation, dtype=np.float64):
-    cdef Layer made = Layer.__new__(Layer)
-    made.nodes.function = FUNCTIONS[activation]
-    made.pack(len(weights), np.ascontiguousarray(np.concatenate((bias[None], weights)), np.float64), dtype)
-    return made
-
-
-def radial_layer(centers, kernel, gammas=(1.0,), weights=(1.0,), center_gammas=None, dtype=np.float64):
-    cdef Layer made = Layer.__new__(Layer)
-    cdef ptrdiff_t n_nodes = centers.shape[0], n_inputs = centers.shape[1]
-    made.nodes.function = {"gaussian": GAUSSIANS, "wavelet": WAVELETS, "distance": ELM_IDENTITY}[kernel]
-    made.set_scales(gammas, weights)
-    factors = 1.0 if center_gammas is None else center_gammas
-    # The expanded square loses digits away from the origin: a median stays among the rows when one is far out.
-    sample = np.sort(centers[::max(1, n_nodes // 32)], axis=0)
-    made.origin = np.zeros(n_inputs + ELM_SLACK // 8)
-    made.origin[:n_inputs] = origin = sample[len(sample) // 2]
-    made.nodes.origin = <double *>cnp.PyArray_DATA(made.origin)
-    rows = np.empty((2 + n_inputs * (1 + 2 * len(gammas) * (kernel == "wavelet")), n_nodes))
-    offsets = np.subtract(centers.T, origin[:, None], out=rows[1:n_inputs + 1])
-    if kernel == "wavelet":
-        phases = ELM_WAVELET_FREQUENCY * np.sqrt(2 * np.sort(gammas))[:, None, None, None] * offsets
-        rows[n_inputs + 2:] = evaluate("sine", np.concatenate([phases + np.pi / 2, phases], 1)).reshape(-1, n_nodes)
-    norms = np.einsum("kj,kj->j", offsets, offsets)
-    cdef double reach = norms.max() * max(gammas) * (1 if center_gammas is None else center_gammas.max())
-    cdef bint cancels = not reach < (1e3 if np.dtype(dtype) == np.float32 else 1e5)
-    if kernel == "gaussian" and len(gammas) == 1 and weights[0] == 1:
-        factors = factors * gammas[0]
-        made.nodes.function = ELM_DECAY
-    rows[n_inputs + 1] = -factors
-    rows[0] = -factors if cancels else -factors * norms
-    if not cancels:
-        offsets *= 2 * factors
-    made.pack(n_inputs, rows, dtype)
-    if cancels:
-        made.nodes.product = made.nodes.tiles.distances
-    else:
-        made.nodes.depth += 1
-    return made
-
-
+include "packing.pxi"
 include "elementwise.pxi"
 include "neighbors.pxi"
 include "row_source.pxi"

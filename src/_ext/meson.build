@@ -7,7 +7,7 @@ modules = {
   'linalg': ['triangles.c'],
   'layers': ['tiles.c'],
   'columns': ['scans.c'],
-  'evidence': ['sensitivity.c'],
+  'evidence': ['likelihood.c', 'triangles.c'],
   'fuzzy': ['memberships.c'],
   'training': ['network.c'],
   'updates': ['rank_updates.c'],

@@ -42,7 +42,7 @@ cdef void search_rows(void *context, ptrdiff_t index, int worker) noexcept nogil
 
 
 def neighborhoods(cnp.ndarray points not None):
-    cdef Layer distances = radial_layer(points, "distance")
+    cdef Layer distances = distance_layer(points)
     cdef searching search
     cdef int threads
     _scratch = distances.begin(&search.sweep, points, NEIGHBORHOOD, &threads)

@@ -1,6 +1,6 @@
 #include "tiles.h"
 
-#include "vector.h"
+#include "profiles.h"
 
 /* The product's accumulators fill the register file: 32 registers with AVX-512 and NEON, else 16. */
 #if VECTOR_BYTES == 64 || defined(__aarch64__)
@@ -22,18 +22,38 @@ INLINE doubles squarable(doubles x) {
     return (doubles)(((mask)x & (small | sign)) | (limit & ~small));
 }
 
-static void prepare(const double *x, ptrdiff_t x_stride, ptrdiff_t rows, elm_inputs inputs, void *prepared,
-                    ptrdiff_t row_stride) {
-    const ptrdiff_t n_inputs = inputs.count;
-    const double *end = x + (rows - 1) * x_stride + n_inputs;
+INLINE void prepare_all(const double *x, ptrdiff_t x_stride, ptrdiff_t rows, elm_inputs inputs, real *prepared,
+                        ptrdiff_t row_stride) {
+    const double *end = x + (rows - 1) * x_stride + inputs.count;
     for (ptrdiff_t i = 0; i < rows; i++)
-        for (ptrdiff_t k = 0; k < n_inputs; k += DOUBLES) {
+        for (ptrdiff_t k = 0; k < inputs.count; k += DOUBLES) {
             doubles offsets = load_before(x + i * x_stride + k, end);
             if (inputs.shift) offsets = (offsets - load_doubles(inputs.shift + k)) * load_doubles(inputs.factor + k);
             if (inputs.origin) offsets -= load_doubles(inputs.origin + k);
             as_many_reals converted = __builtin_convertvector(squarable(offsets), as_many_reals);
-            memcpy((real *)prepared + i * row_stride + k, &converted, sizeof converted);
+            memcpy(prepared + i * row_stride + k, &converted, sizeof converted);
         }
+}
+
+INLINE void prepare_some(const double *x, ptrdiff_t x_stride, ptrdiff_t rows, elm_inputs inputs, real *prepared,
+                         ptrdiff_t row_stride) {
+    for (ptrdiff_t k = 0; k < inputs.count; k++) {
+        const ptrdiff_t column = inputs.columns[k];
+        const double shift = inputs.shift ? inputs.shift[column] : 0, factor = inputs.shift ? inputs.factor[column] : 1;
+        const double origin = inputs.origin ? inputs.origin[k] : 0, stretch = inputs.origin ? inputs.stretch[k] : 1;
+        for (ptrdiff_t i = 0; i < rows; i++) {
+            double offset = ((x[i * x_stride + column] - shift) * factor - origin) * stretch;
+            offset = offset < SQUARABLE ? offset : SQUARABLE;
+            prepared[i * row_stride + k] = (real)(offset > -SQUARABLE ? offset : -SQUARABLE);
+        }
+    }
+}
+
+static void prepare(const double *x, ptrdiff_t x_stride, ptrdiff_t rows, elm_inputs inputs, void *prepared,
+                    ptrdiff_t row_stride) {
+    const ptrdiff_t n_inputs = inputs.count;
+    if (inputs.columns) prepare_some(x, x_stride, rows, inputs, prepared, row_stride);
+    else prepare_all(x, x_stride, rows, inputs, prepared, row_stride);
     for (ptrdiff_t i = 0; inputs.origin && i < rows; i++) {
         real *row = (real *)prepared + i * row_stride;
         vec squares = {0};
@@ -48,49 +68,48 @@ static void prepare(const double *x, ptrdiff_t x_stride, ptrdiff_t rows, elm_inp
 typedef struct {
     const real *x, *panel;
     real *tile;
-    ptrdiff_t row_stride, depth, width;
+    ptrdiff_t row_stride, depth, n_codes, width;
 } operands;
 
-INLINE void multiply_block(int by_differences, int rows, int vectors, ptrdiff_t first_row, operands o) {
+INLINE void measure_block(int gap, int rows, int vectors, ptrdiff_t first_row, operands o) {
     const real *x = o.x + first_row * o.row_stride;
     vec sum[TILE_ROWS][PANEL_VECTORS];
-    EACH(i, rows) EACH(v, vectors) sum[i][v] = by_differences ? splat(0) : load(o.panel + v * LANES);
+    EACH(i, rows) EACH(v, vectors) sum[i][v] = gap == ELM_PRODUCTS ? load(o.panel + v * LANES) : splat(0);
     _Pragma("GCC unroll 2") for (ptrdiff_t k = 0; k < o.depth; k++) {
-        vec weights[PANEL_VECTORS];
-        EACH(v, vectors) weights[v] = load(o.panel + (k + 1) * PANEL + v * LANES);
-        EACH(i, rows) EACH(v, vectors) {
-            vec input = splat(x[i * o.row_stride + k]), difference = input - weights[v];
-            sum[i][v] += by_differences ? difference * difference : input * weights[v];
-        }
+        vec nodes[PANEL_VECTORS];
+        EACH(v, vectors) nodes[v] = load(o.panel + (k + 1) * PANEL + v * LANES);
+        EACH(i, rows) EACH(v, vectors) sum[i][v] += gap_between(gap, splat(x[i * o.row_stride + k]), nodes[v]);
     }
-    EACH(i, rows) EACH(v, vectors)
-        store(o.tile + (first_row + i) * o.width + v * LANES,
-              by_differences ? sum[i][v] * load(o.panel + v * LANES) : sum[i][v]);
+    if (gap != ELM_PRODUCTS) EACH(i, rows) EACH(v, vectors) sum[i][v] *= load(o.panel + v * LANES);
+    for (ptrdiff_t k = -o.n_codes; k < 0; k++) EACH(v, vectors) {
+        const real *codes = o.panel + 2 * k * PANEL + v * LANES;
+        EACH(i, rows)
+            sum[i][v] += gap_between(ELM_MISMATCHES, splat(x[i * o.row_stride + k]), load(codes)) * load(codes + PANEL);
+    }
+    EACH(i, rows) EACH(v, vectors) store(o.tile + (first_row + i) * o.width + v * LANES, sum[i][v]);
 }
 
-INLINE void multiply_panel(int by_differences, ptrdiff_t rows, int vectors, operands o) {
+INLINE void measure_panel(int gap, ptrdiff_t rows, int vectors, operands o) {
     ptrdiff_t i = 0;
-    for (; i + TILE_ROWS <= rows; i += TILE_ROWS) multiply_block(by_differences, TILE_ROWS, vectors, i, o);
-    for (; i < rows; i++) multiply_block(by_differences, 1, vectors, i, o);
+    for (; i + TILE_ROWS <= rows; i += TILE_ROWS) measure_block(gap, TILE_ROWS, vectors, i, o);
+    for (; i < rows; i++) measure_block(gap, 1, vectors, i, o);
 }
 
-INLINE void multiply(int by_differences, const real *x, ptrdiff_t row_stride, ptrdiff_t rows, ptrdiff_t depth,
-                     const real *panels, ptrdiff_t panel_stride, ptrdiff_t width, real *tile) {
-    for (ptrdiff_t j = 0; j < width; j += PANEL, panels += panel_stride) {
-        operands o = {x, panels, tile + j, row_stride, depth, width};
-        if (width - j >= PANEL) multiply_panel(by_differences, rows, PANEL_VECTORS, o);
-        else EACH(v, PANEL_VECTORS - 1) if (width - j == (v + 1) * LANES) multiply_panel(by_differences, rows, v + 1, o);
+INLINE void measure_as(int gap, ptrdiff_t rows, ptrdiff_t panel_stride, operands o) {
+    for (ptrdiff_t left = o.width; left > 0; left -= PANEL, o.panel += panel_stride, o.tile += PANEL) {
+        if (left >= PANEL) measure_panel(gap, rows, PANEL_VECTORS, o);
+        else EACH(v, PANEL_VECTORS - 1) if (left == (v + 1) * LANES) measure_panel(gap, rows, v + 1, o);
     }
 }
 
-static void product(const void *prepared, ptrdiff_t row_stride, ptrdiff_t rows, ptrdiff_t depth, const void *panels,
+static void measure(elm_metric metric, const void *prepared, ptrdiff_t row_stride, ptrdiff_t rows, const void *panels,
                     ptrdiff_t panel_stride, ptrdiff_t width, void *tile) {
-    multiply(0, prepared, row_stride, rows, depth, panels, panel_stride, width, tile);
-}
-
-static void distances(const void *prepared, ptrdiff_t row_stride, ptrdiff_t rows, ptrdiff_t depth, const void *panels,
-                      ptrdiff_t panel_stride, ptrdiff_t width, void *tile) {
-    multiply(1, prepared, row_stride, rows, depth, panels, panel_stride, width, tile);
+    operands o = {prepared, panels, tile, row_stride, metric.depth, metric.n_codes, width};
+    switch (metric.gap) {
+    case ELM_PRODUCTS: measure_as(ELM_PRODUCTS, rows, panel_stride, o); break;
+    case ELM_SQUARES: measure_as(ELM_SQUARES, rows, panel_stride, o); break;
+    case ELM_ABSOLUTES: measure_as(ELM_ABSOLUTES, rows, panel_stride, o); break;
+    }
 }
 
 INLINE void activate_as(int function, real *values, ptrdiff_t count) {
@@ -124,19 +143,8 @@ static void activate(int function, void *values, ptrdiff_t count) {
     }
 }
 
-static void gaussians(void *tile, ptrdiff_t count, const elm_scale *scales, int n_scales) {
-    for (real *at = tile, *end = at + count; at < end; at += BATCH * LANES) {
-        vec term[BATCH] = {0}, sum[BATCH] = {0};
-        for (int r = 0; r < n_scales; r++) {
-            if (scales[r].squarings < 0) {
-                EACH(i, BATCH) term[i] = vmin(splat(0), load(at + i * LANES)) * (real)scales[r].gamma;
-                vexp(term, BATCH);
-            }
-            for (int s = 0; s < scales[r].squarings; s++) EACH(i, BATCH) term[i] *= term[i];
-            EACH(i, BATCH) sum[i] += term[i] * (real)scales[r].weight;
-        }
-        EACH(i, BATCH) store(at + i * LANES, sum[i]);
-    }
+static void decays(const void *z, void *tile, ptrdiff_t count, const elm_scale *scales, int n_scales) {
+    add_decays(z != tile, z, count, scales, n_scales, tile);
 }
 
 static void prepare_waves(void *prepared, ptrdiff_t n_inputs, const elm_scale *scales, int n_scales) {
@@ -152,11 +160,13 @@ static void prepare_waves(void *prepared, ptrdiff_t n_inputs, const elm_scale *s
 }
 
 /* cos(a - b) = cos a cos b + sin a sin b, so no entry needs a cosine of its own. */
-INLINE void wavelet_vectors(int rows, real *tile, ptrdiff_t width, const real *row_waves, ptrdiff_t row_stride,
-                            const real *waves, ptrdiff_t n_inputs, const elm_scale *scales, int n_scales) {
-    vec term[BATCH], sum[BATCH] = {0};
+INLINE void wavelet_vectors(int rows, const real *z, real *tile, ptrdiff_t width, const real *row_waves,
+                            ptrdiff_t row_stride, const real *waves, ptrdiff_t n_inputs, const elm_scale *scales,
+                            int n_scales) {
+    vec term[BATCH], sum[BATCH];
+    EACH(i, rows) sum[i] = z == tile ? splat(0) : load(tile + i * width);
     for (int r = 0; r < n_scales; r++, row_waves += 2 * n_inputs, waves += 2 * n_inputs * PANEL) {
-        EACH(i, rows) term[i] = vmin(splat(0), load(tile + i * width)) * (real)scales[r].gamma;
+        EACH(i, rows) term[i] = vmin(splat(0), load(z + i * width)) * (real)scales[r].gamma;
         vexp(term, rows);
         for (ptrdiff_t k = 0; k < n_inputs; k++) {
             vec cosine = load(waves + k * PANEL), sine = load(waves + (n_inputs + k) * PANEL);
@@ -170,19 +180,21 @@ INLINE void wavelet_vectors(int rows, real *tile, ptrdiff_t width, const real *r
     EACH(i, rows) store(tile + i * width, sum[i]);
 }
 
-static void wavelets(void *tile, const void *prepared, ptrdiff_t row_stride, ptrdiff_t rows, ptrdiff_t n_inputs,
-                     const void *panels, ptrdiff_t panel_stride, ptrdiff_t width, const elm_scale *scales, int n_scales) {
+static void wavelets(const void *z, void *tile, const void *prepared, ptrdiff_t row_stride, ptrdiff_t rows,
+                     ptrdiff_t n_inputs, const void *panels, ptrdiff_t panel_stride, ptrdiff_t width,
+                     const elm_scale *scales, int n_scales) {
     const real *row_waves = (const real *)prepared + n_inputs + 1;
     for (ptrdiff_t j = 0; j < width; j += LANES) {
         const real *waves = (const real *)panels + j / PANEL * panel_stride + (n_inputs + 2) * PANEL + j % PANEL;
+        const real *in = (const real *)z + j;
         real *out = (real *)tile + j;
         ptrdiff_t i = 0;
         for (; i + BATCH <= rows; i += BATCH)
-            wavelet_vectors(BATCH, out + i * width, width, row_waves + i * row_stride, row_stride, waves, n_inputs,
-                            scales, n_scales);
+            wavelet_vectors(BATCH, in + i * width, out + i * width, width, row_waves + i * row_stride, row_stride,
+                            waves, n_inputs, scales, n_scales);
         for (; i < rows; i++)
-            wavelet_vectors(1, out + i * width, width, row_waves + i * row_stride, row_stride, waves, n_inputs, scales,
-                            n_scales);
+            wavelet_vectors(1, in + i * width, out + i * width, width, row_waves + i * row_stride, row_stride, waves,
+                            n_inputs, scales, n_scales);
     }
 }
 
@@ -317,10 +329,9 @@ const elm_tiles TABLE(tiles) = {
     .panel_width = PANEL,
     .prepare = prepare,
     .prepare_waves = prepare_waves,
-    .product = product,
-    .distances = distances,
+    .measure = measure,
     .activate = activate,
-    .gaussians = gaussians,
+    .decays = decays,
     .wavelets = wavelets,
     .reduce = reduce,
     .spread = spread,

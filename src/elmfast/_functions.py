@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from elmfast._data.tables import Table
-from elmfast._ext.layers import radial_layer
 from elmfast._memory import require_memory
 from elmfast._robust.correntropy import gaussian_weights
 from elmfast._robust.deviation import robust_deviation
+from elmfast._stages.kernel import Kernel
 from elmfast._threads import use_threads
 from elmfast._types import Array
 
@@ -56,7 +56,7 @@ def gaussian_gram(X: Any, Z: Any = None, *, gamma: Any, weights: Any = None) -> 
     rows = left.read(slice(None))
     centers = rows if right is left else right.read(slice(None))
     with use_threads(None):
-        gram = radial_layer(centers, "gaussian", gammas, amplitudes).columns(rows)
+        gram = Kernel.gaussian(gammas, amplitudes).gram(rows, centers)
     if right is left:
         np.fill_diagonal(gram, amplitudes.sum())  # a row's distance to itself comes out near 0, not at it
     return gram

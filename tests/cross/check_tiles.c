@@ -72,8 +72,8 @@ static void make_distances(int by_differences) {
     }
     tiles->prepare(x[0], INPUTS, ROWS, (elm_inputs){.count = INPUTS, .origin = origin}, prepared, ROW_STRIDE);
     for (int i = 0; i < ROWS; i++) tiles->prepare_waves(prepared[i], INPUTS, scales, SCALES);
-    elm_product step = by_differences ? tiles->distances : tiles->product;
-    step(prepared, ROW_STRIDE, ROWS, INPUTS + !by_differences, panels, DEPTH * PANEL, NODES, tile);
+    elm_metric metric = {by_differences ? ELM_SQUARES : ELM_PRODUCTS, INPUTS + !by_differences};
+    tiles->measure(metric, prepared, ROW_STRIDE, ROWS, panels, DEPTH * PANEL, NODES, tile);
 }
 
 static void check_distances(const char *name, int by_differences) {
@@ -86,9 +86,9 @@ static void check_distances(const char *name, int by_differences) {
 static void check_kernel(const char *name, int waves) {
     make_distances(0);
     if (waves)
-        tiles->wavelets(tile, prepared, ROW_STRIDE, ROWS, INPUTS, panels, DEPTH * PANEL, NODES, scales, SCALES);
+        tiles->wavelets(tile, tile, prepared, ROW_STRIDE, ROWS, INPUTS, panels, DEPTH * PANEL, NODES, scales, SCALES);
     else
-        tiles->gaussians(tile, ROWS * NODES, scales, SCALES);
+        tiles->decays(tile, tile, ROWS * NODES, scales, SCALES);
     for (int i = 0; i < ROWS; i++)
         for (int j = 0; j < NODES; j++) {
             double sum = 0;

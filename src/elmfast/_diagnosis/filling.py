@@ -4,8 +4,8 @@ import numpy as np
 
 from elmfast._data.rows import evenly
 from elmfast._diagnosis.diagnosis import Diagnosis
-from elmfast._ext.layers import radial_layer
 from elmfast._stages.inputs import standard_scale
+from elmfast._stages.kernel import Kernel
 from elmfast._types import Array, Indices
 
 _PROBED_RUNS = 256
@@ -33,7 +33,7 @@ def _error_sizes(U: Array, Y: Array) -> Array:
     ranks = np.argsort(np.argsort(Y, axis=0), axis=0)
     ranks = (ranks - ranks.mean(axis=0)) / ranks.std(axis=0)
     U = U / np.sqrt(U.var(axis=0).sum() or 1)
-    values, vectors = np.linalg.eigh(radial_layer(U, "gaussian", (0.25, 1), (1, 0.25)).columns(U) + U @ U.T)
+    values, vectors = np.linalg.eigh(Kernel.gaussian((0.25, 1), (1, 0.25)).gram(U) + U @ U.T)
     candidates = []
     for alpha in np.logspace(-3, 1, 9):
         scaled = vectors / (values + alpha)

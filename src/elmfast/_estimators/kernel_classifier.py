@@ -25,7 +25,9 @@ class KernelELMClassifier(Classifier):
     linear_weight : float or "auto"
         The weight of a linear term on the scaled inputs. "auto" is 0 when `gamma` is given.
     input_transform : "auto", bool, None or a fitted `input_transform_`
-        Squashes skewed and heavy-tailed inputs. "auto" is off when `gamma` is given.
+        Squashes skewed and heavy-tailed inputs, or whitens correlated ones. "auto" is off when `gamma` is given.
+    rough_term : "auto", bool, None or a fitted `rough_term_`
+        A term on the inputs' ranks that can follow steps. "auto" is off when `gamma` or `scale_weights` is given.
     n_centers : int, "auto" or None
         How many rows are kernel centres. None is all; "auto" is all while that is affordable.
     class_weight : dict, "balanced" or None
@@ -45,7 +47,7 @@ class KernelELMClassifier(Classifier):
 
     Attributes
     ----------
-    alpha_, gamma_, scale_weights_, variable_weights_, linear_weight_, input_transform_
+    alpha_, gamma_, scale_weights_, variable_weights_, linear_weight_, input_transform_, rough_term_
         The values used. Passed back as parameters, they rebuild the model.
     classes_, class_weight_ : (classes,) arrays
     probability_slope_ : float
@@ -66,6 +68,7 @@ class KernelELMClassifier(Classifier):
         variable_weights: Any = "auto",
         linear_weight: float | str = "auto",
         input_transform: Any = "auto",
+        rough_term: Any = "auto",
         n_centers: int | str | None = "auto",
         class_weight: dict[Any, float] | str | None = None,
         cv: Any = None,

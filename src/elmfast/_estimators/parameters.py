@@ -86,6 +86,7 @@ RULES: dict[str, Rule] = {
     "n_hidden": AUTO | whole_number(1),
     "n_threads": NONE | whole_number(1),
     "random_state": NONE | whole_number(0) | GENERATOR,
+    "rough_term": AUTO | NONE | FLAG | numbers("a fitted rough_term_", 1, lambda array: array >= 0),
     "scale_weights": NONE | AUTO | WEIGHTS,
     "standardize": FLAG,
     "tol": NON_NEGATIVE,

@@ -1,7 +1,6 @@
 """Inputs are float64 with contiguous rows. A layer's dtype is the precision that it computes in."""
 
-from collections.abc import Sequence
-from typing import Protocol, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -70,18 +69,14 @@ class Columns:
 def dense_layer(weights: Array, bias: Array, activation: str, dtype: DTypeLike = ...) -> Layer:
     """H = activation(X·weights + bias)."""
 
-def radial_layer(
-    centers: Array,
-    kernel: str,
-    gammas: Sequence[float] | Array = ...,
-    weights: Sequence[float] | Array = ...,
-    center_gammas: Array | None = None,
-    dtype: DTypeLike = ...,
-) -> Layer:
-    """Hᵢⱼ = Σ_r weights[r]·k(gammas[r]·center_gammas[j]·‖xᵢ-cⱼ‖²) for "gaussian" and "wavelet".
+def radial_layer(centers: Array, kernel: Any, center_gammas: Array | None = None, dtype: DTypeLike = ...) -> Layer:
+    """Hᵢⱼ = k(xᵢ, cⱼ) for a `Kernel`, with every distance to centre j multiplied by center_gammas[j]."""
 
-    For "distance" it is -‖xᵢ-cⱼ‖².
-    """
+def distance_layer(centers: Array) -> Layer:
+    """Hᵢⱼ = -‖xᵢ-cⱼ‖²."""
+
+def interpolate(X: Array, columns: Array, knots: Array, heights: Array) -> Array:
+    """`np.interp` of each of these columns of X, between its own row of ascending knots."""
 
 def evaluate(function: str, values: Array) -> Array:
     """Apply an activation, "log", "asinh" or "decay" (exp(min(x, 0))) to contiguous float64 values, in place."""

@@ -23,7 +23,7 @@ from elmfast._stages.basis import Basis
 from elmfast._stages.core import chain
 from elmfast._stages.inputs import standard_scale
 from elmfast._tuning.choose_kernel import choose_kernel
-from elmfast._tuning.kernel_search import KernelChoice, KernelRequest
+from elmfast._tuning.kernel_choice import KernelChoice, KernelRequest
 from elmfast._tuning.patches import PATCH_ROWS
 from elmfast._types import Array, Indices
 

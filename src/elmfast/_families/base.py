@@ -7,7 +7,7 @@ from typing import Any, ClassVar, NamedTuple, dataclass_transform
 
 from elmfast._diagnosis.diagnosis import Diagnosis
 from elmfast._solvers.base import HeldOut, Solution, Solver
-from elmfast._tuning.kernel_search import KernelChoice, KernelRequest
+from elmfast._tuning.kernel_choice import KernelChoice, KernelRequest
 from elmfast._types import is_auto
 
 

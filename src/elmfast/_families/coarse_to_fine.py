@@ -10,11 +10,16 @@ from elmfast._families.base import Design
 from elmfast._families.kernel import KernelFamily
 from elmfast._solvers.cascade import ResidualSolver
 from elmfast._solvers.plan import kernel_solver
-from elmfast._tuning.kernel_search import KernelChoice
-from elmfast._types import is_auto
+from elmfast._tuning.kernel_choice import KernelChoice, KernelRequest
+from elmfast._types import Array, is_auto
 
 
 class CoarseToFineFamily(KernelFamily):
+    def _rough_request(self, request: KernelRequest, n_inputs: int) -> Array | str:
+        if np.ndim(self.rough_term) or self.rough_term is True:
+            raise ValueError("rough_term is for KernelELMRegressor: each step here has one smooth scale.")
+        return "none"
+
     def _stepwise(self, choice: KernelChoice, row_weight: float) -> KernelChoice:
         """From the weights of a sum of kernels, with the scales ascending."""
         if self.scale_weights is None and not is_auto(self.gamma):
@@ -37,7 +42,7 @@ class CoarseToFineFamily(KernelFamily):
         choice = self._stepwise(choice, usual_weight(diagnosis.rows.weights))
         steps, inputs = [], choice.inputs
         for scale in np.flatnonzero(choice.shares):
-            step = KernelChoice(inputs, choice.gammas[[scale]], choice.shares[[scale]], choice.alpha)
+            step = choice._replace(inputs=inputs, gammas=choice.gammas[[scale]], shares=choice.shares[[scale]])
             steps.append(partial(kernel_solver, problem=self.kernel_problem(step, needs_held_out)))
             inputs = replace(inputs, linear_weight=0.0)
         return Design(ResidualSolver(diagnosis.rows, steps), self.attributes(choice))

@@ -6,7 +6,7 @@ import numpy as np
 
 from elmfast._families.base import Family
 from elmfast._stages.inputs import InputMap
-from elmfast._tuning.kernel_search import KernelRequest
+from elmfast._tuning.kernel_choice import KernelRequest
 from elmfast._types import Array, is_auto
 
 
@@ -14,7 +14,7 @@ def given_array(value: Any) -> Array | None:
     return None if value is None or is_auto(value) else np.array(value, np.float64, ndmin=1)
 
 
-def _sized(name: str, value: Any, shape: tuple[int, ...]) -> Array:
+def sized(name: str, value: Any, shape: tuple[int, ...]) -> Array:
     array = np.array(value, np.float64)
     if array.shape != shape:
         raise ValueError(f"{name} must have shape {shape}, to match the columns of X; got {array.shape}.")
@@ -44,11 +44,11 @@ class MappedFamily(Family):
         if weights is None or isinstance(weights, str):
             weights = default if weights == "auto" else weights or "none"
         else:
-            weights = _sized("variable_weights", weights, (n_inputs,))
+            weights = sized("variable_weights", weights, (n_inputs,))
         if transform is None or isinstance(transform, str | bool | np.bool_):
             transform = default if transform == "auto" else "learned" if transform else "none"
         else:
-            transform = _sized("input_transform", transform, (4, n_inputs))
+            transform = sized("input_transform", transform, (max(4, len(transform)), n_inputs))
             if not (transform[3, transform[1] > 0] > 0).all():
                 raise ValueError("input_transform must have a positive spread wherever it has a knee.")
         return KernelRequest(variable_weights=weights, transform=transform, fit_intercept=self.fit_intercept)

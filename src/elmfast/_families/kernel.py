@@ -8,16 +8,15 @@ import numpy as np
 
 from elmfast._diagnosis.diagnosis import Diagnosis
 from elmfast._families.base import Design
-from elmfast._families.inputs import MappedFamily, given_array, input_attributes
+from elmfast._families.inputs import MappedFamily, given_array, input_attributes, sized
 from elmfast._solvers.base import Solution
 from elmfast._solvers.plan import KernelProblem, kernel_solver
 from elmfast._stages.core import Radial
+from elmfast._stages.kernel import PROFILES
 from elmfast._tuning.class_search import choose_for_classes
-from elmfast._tuning.kernel_search import KernelChoice, KernelRequest, fallback_choice
+from elmfast._tuning.kernel_choice import ROUGH_RATIOS, KernelChoice, KernelRequest, fallback_choice
 from elmfast._types import Array, given, is_auto
 
-# A wavelet falls from its peak as fast as a Gaussian with this many times its gamma. The tuning works on Gaussians.
-_STEEPNESS = {"gaussian": 1.0, "wavelet": 1 + 1.75**2}
 _SPREAD_ROWS = 1000
 
 
@@ -48,10 +47,22 @@ class KernelFamily(CenteredFamily):
     gamma: Any
     scale_weights: Any
     kernel: str
+    rough_term: Any
 
     @property
     def tunes(self) -> bool:
-        return is_auto(self.alpha) or is_auto(self.gamma) or is_auto(self.scale_weights) or self.learns_inputs
+        is_open = is_auto(self.alpha) or is_auto(self.gamma) or is_auto(self.scale_weights)
+        return is_open or self.learns_inputs or self.rough_term is True
+
+    def _rough_request(self, request: KernelRequest, n_inputs: int) -> Array | str:
+        """By default it is learned only where all of the Gaussians' shape is."""
+        if np.ndim(self.rough_term):
+            rough = sized("rough_term", self.rough_term, (n_inputs + len(ROUGH_RATIOS),))
+            if not rough[n_inputs:].any():
+                raise ValueError("rough_term must end with the weights of its two scales, which cannot both be 0.")
+            return rough
+        is_open = request.gammas is None and request.shares is None and self.kernel == "gaussian"
+        return "learned" if (is_open if is_auto(self.rough_term) else self.rough_term) else "none"
 
     def _request(self, n_inputs: int) -> KernelRequest:
         gammas, shares = given_array(self.gamma), given_array(self.scale_weights)
@@ -59,28 +70,34 @@ class KernelFamily(CenteredFamily):
             shares = np.full(len(gammas), 1 / len(gammas))
         if gammas is not None and shares is not None and len(gammas) != len(shares):
             raise ValueError(f"scale_weights must have one weight for each of the {len(gammas)} values of gamma.")
-        return self.centered_request(n_inputs, gammas is None)._replace(gammas=gammas, shares=shares)
+        request = self.centered_request(n_inputs, gammas is None)._replace(gammas=gammas, shares=shares)
+        return request._replace(rough=self._rough_request(request, n_inputs), prunes=True)
 
     def pilot_request(self, n_inputs: int) -> KernelRequest | None:
         if not self.tunes:
             return None
-        request = self._request(n_inputs)
-        return request if request.gammas is None else request._replace(gammas=request.gammas * _STEEPNESS[self.kernel])
+        # The tuning works on Gaussians, and a wavelet takes the place of the one that falls as fast.
+        request, steepness = self._request(n_inputs), PROFILES[self.kernel].steepness
+        return request if request.gammas is None else request._replace(gammas=request.gammas * steepness)
 
     def choose(self, diagnosis: Diagnosis, pilot: KernelChoice | None) -> KernelChoice:
         if pilot is None:
-            return fallback_choice(diagnosis, self._request(diagnosis.rows.n_inputs))
-        gammas = given_array(self.gamma)
-        return pilot._replace(gammas=pilot.gammas / _STEEPNESS[self.kernel] if gammas is None else gammas)
+            return fallback_choice(diagnosis, self._request(diagnosis.rows.n_inputs))._replace(profile=self.kernel)
+        if (gammas := given_array(self.gamma)) is None:
+            gammas = pilot.gammas / PROFILES[self.kernel].steepness
+        return pilot._replace(gammas=gammas, profile=self.kernel)
 
     def attributes(self, choice: KernelChoice) -> dict[str, Any]:
         is_number = not is_auto(self.gamma) and np.ndim(self.gamma) == 0
         gamma = float(choice.gammas[0]) if is_number else choice.gammas
-        return super().attributes(choice) | {"gamma_": gamma, "scale_weights_": choice.shares}
+        return super().attributes(choice) | {
+            "gamma_": gamma,
+            "scale_weights_": choice.shares,
+            "rough_term_": choice.rough,
+        }
 
     def kernel_problem(self, choice: KernelChoice, held_out: bool) -> KernelProblem:
-        nodes_at = partial(Radial, gammas=choice.gammas, weights=choice.shares, kernel=self.kernel)
-        return self.problem(choice, nodes_at, held_out)
+        return self.problem(choice, partial(Radial, kernel=choice.kernel), held_out)
 
     def design(self, diagnosis: Diagnosis, pilot: KernelChoice | None, needs_held_out: bool) -> Design:
         choice = self.choose(diagnosis, pilot)
@@ -101,5 +118,6 @@ class ClassKernelFamily(KernelFamily):
             plain = fallback_choice(diagnosis, request._replace(shares=given_array(self.scale_weights)))
             total_variance = plain.inputs.stage(diagnosis.trusted(_SPREAD_ROWS).block.X).var(axis=0).sum()
             gammas = plain.gammas / plain.gammas[0] / (total_variance or 1)
-            starts.append(plain._replace(gammas=gammas, alpha=0.0 if moves_alpha else float(self.alpha)))
-        return choose_for_classes(diagnosis, starts, self.kernel, moves_gamma, moves_alpha, self.fit_intercept)
+            alpha = 0.0 if moves_alpha else float(self.alpha)
+            starts.append(plain._replace(gammas=gammas, alpha=alpha, profile=self.kernel))
+        return choose_for_classes(diagnosis, starts, moves_gamma, moves_alpha, self.fit_intercept)

@@ -10,8 +10,9 @@ from elmfast._families.base import Design
 from elmfast._families.inputs import MappedFamily, input_attributes
 from elmfast._solvers.features import FeatureSolver
 from elmfast._stages.basis import Basis
+from elmfast._stages.inputs import InputMap
 from elmfast._stages.random_layer import RandomLayer
-from elmfast._tuning.kernel_search import KernelChoice, KernelRequest, given_inputs
+from elmfast._tuning.kernel_choice import KernelChoice, KernelRequest, given_inputs, is_word
 from elmfast._tuning.layer_search import choose_ridge, search_layer, widths_for
 from elmfast._types import given, is_auto
 
@@ -35,6 +36,8 @@ class LayerFamily(MappedFamily):
 
     def pilot_request(self, n_inputs: int) -> KernelRequest | None:
         request = self.input_request(n_inputs, is_auto(self.input_scale))
+        if self.hidden_weights is not None and is_word(request.transform, "learned"):
+            request = request._replace(transform="squashed")  # given weights are for the inputs, not for components
         return request if request.learns_inputs else None
 
     def _given_width(self, n_inputs: int) -> int:
@@ -50,8 +53,9 @@ class LayerFamily(MappedFamily):
             raise ValueError("hidden_bias must be positive with activation='rbf': it holds the nodes' gammas.")
         return int(width)
 
-    def _layer(self, diagnosis: Diagnosis, width: int) -> RandomLayer:
-        layer = RandomLayer.draw(diagnosis.scale.factor != 0, width, self.activation, np.random.default_rng(self.seed))
+    def _layer(self, inputs: InputMap, width: int) -> RandomLayer:
+        used = (inputs.origins < 0) | (inputs.scale.factor[inputs.origins] != 0)
+        layer = RandomLayer.draw(used, width, self.activation, np.random.default_rng(self.seed))
         if self.hidden_weights is not None:
             layer = replace(layer, weights=np.array(self.hidden_weights, np.float64, order="C"))
         return layer if self.hidden_bias is None else replace(layer, bias=np.array(self.hidden_bias, np.float64))
@@ -61,18 +65,20 @@ class LayerFamily(MappedFamily):
         inputs = pilot.inputs if pilot else given_inputs(diagnosis, self.input_request(n_inputs, False))
         inputs = replace(inputs, linear_weight=float(self.direct_links))
 
-        def basis_of(layer: RandomLayer, scale: float) -> Basis:
-            return Basis(inputs.stage, layer.nodes(scale, inputs.variable_weights, dtype), inputs.links)
+        weights = None if inputs.n_directions else inputs.variable_weights
 
-        widths = widths_for(diagnosis) if self._searches_width else [self._given_width(n_inputs)]
+        def basis_of(layer: RandomLayer, scale: float) -> Basis:
+            return Basis(inputs.stage, layer.nodes(scale, weights, dtype), inputs.links)
+
+        widths = widths_for(diagnosis) if self._searches_width else [self._given_width(len(inputs.origins))]
         scale, width = given(self.input_scale), widths[0]
         if scale is None or len(widths) > 1:
             step = 1.0 if scale else 3.0 if self.activation == "rbf" else 1.6
-            start = scale or self._layer(diagnosis, width).unit_scale(inputs.stage(diagnosis.trusted(256).block.X))
+            start = scale or self._layer(inputs, width).unit_scale(inputs.stage(diagnosis.trusted(256).block.X))
             scale, width, _ = search_layer(
-                diagnosis, lambda s, w: basis_of(self._layer(diagnosis, w), s), start, step, widths, self.fit_intercept
+                diagnosis, lambda s, w: basis_of(self._layer(inputs, w), s), start, step, widths, self.fit_intercept
             )
-        layer = self._layer(diagnosis, width)
+        layer = self._layer(inputs, width)
         solver = FeatureSolver(diagnosis.rows, basis_of(layer, scale), given(self.alpha) or 0.0, self.fit_intercept)
         if is_auto(self.alpha):
             solver.alpha = choose_ridge(diagnosis, solver)

@@ -10,7 +10,7 @@ from elmfast._families.base import Design
 from elmfast._families.kernel import CenteredFamily
 from elmfast._solvers.plan import center_layer_solver
 from elmfast._stages.core import Radial
-from elmfast._tuning.kernel_search import KernelChoice, KernelRequest
+from elmfast._tuning.kernel_choice import KernelChoice, KernelRequest
 from elmfast._tuning.random_scales import choose_random_scales, random_scale_nodes
 from elmfast._types import given, is_auto
 

@@ -9,12 +9,13 @@ import numpy as np
 
 from elmfast._onnx.graph import Graph, Value, integers
 from elmfast._stages.core import Chain, Dense, Expansion, Radial, Scale, Squash, Stage, Sum
+from elmfast._stages.kernel import PROFILES, Term
 from elmfast._stages.mixture import Clip, Mixture, Products, Proximity
+from elmfast._stages.ranks import Beside, Ranks
 from elmfast._types import Array
 
 _ACTIVATIONS = {"identity": "Identity", "sigmoid": "Sigmoid", "tanh": "Tanh", "relu": "Relu", "sine": "Sin"}
 _SQUARABLE = 1e140
-_WAVELET_FREQUENCY = 1.75
 # Beyond this gamma·‖centre‖², the expanded square loses too many digits.
 _MOST_REACH = 1e5
 
@@ -33,9 +34,9 @@ def _row_squares(graph: Graph, x: Value) -> Value:
     return graph("ReduceSum", graph("Mul", x, x), integers(1))
 
 
-def _column_offsets(graph: Graph, x: Value, centers: Array) -> list[Value]:
-    """For each input, the (rows, centres) differences."""
-    return [graph("Sub", graph("Gather", x, integers(k), axis=1), column) for k, column in enumerate(centers.T)]
+def _offsets(graph: Graph, x: Value, centers: Array, columns: Array) -> list[Value]:
+    """For each of these columns, the (rows, centres) differences."""
+    return [graph("Sub", graph("Gather", x, integers(k), axis=1), centers[:, k].copy()) for k in columns]
 
 
 def _expanded_distances(graph: Graph, x: Value, centers: Array) -> Value:
@@ -45,9 +46,31 @@ def _expanded_distances(graph: Graph, x: Value, centers: Array) -> Value:
     return graph("Relu", graph("Add", cross, _row_squares(graph, x)))
 
 
-def _wave(graph: Graph, offset: Value, gamma: float) -> Value:
-    phase = graph("Mul", offset, _WAVELET_FREQUENCY * np.sqrt(2 * gamma))
-    return graph("Sin", graph("Add", phase, np.pi / 2))  # older runtimes have no float64 Cos
+def _term(graph: Graph, x: Value, stage: Radial, term: Term) -> Value:
+    (power, frequency), centers = PROFILES[term.profile], stage.centers
+    metric = np.ones(centers.shape[1]) if term.metric is None else term.metric
+    is_code = np.zeros(len(metric), bool) if stage.kernel.categories is None else stage.kernel.categories
+    numbers, codes = np.flatnonzero(metric * ~is_code), np.flatnonzero(metric * is_code)
+    factors = np.ones(1) if stage.center_gammas is None else stage.center_gammas
+    stretch = np.where(is_code, 1, metric ** (1 / power))
+    x, centers = graph("Mul", x, stretch), centers * stretch
+    reach = np.square(centers - np.median(centers, axis=0))[:, numbers].sum(axis=1).max() * term.gammas.max()
+    offsets = []
+    if power == 2 and not frequency and len(numbers) and reach * factors.max() <= _MOST_REACH:
+        gaps = [_expanded_distances(graph, graph("Gather", x, integers(*numbers), axis=1), centers[:, numbers])]
+    else:
+        offsets = _offsets(graph, x, centers, numbers if len(numbers) or len(codes) else np.zeros(1, int))
+        gaps = [graph("Mul", offset, offset) if power == 2 else graph("Abs", offset) for offset in offsets]
+    for k, offset in zip(codes, _offsets(graph, x, centers, codes), strict=True):
+        gaps.append(graph("Mul", graph("Sign", graph("Abs", offset)), metric[k]))
+    distances, scales = reduce(partial(graph, "Add"), gaps), []
+    for gamma, weight in zip(term.gammas, term.weights, strict=True):
+        values = graph("Mul", graph("Exp", graph("Mul", distances, -gamma * factors)), weight)
+        for offset in offsets if frequency else ():
+            phase = graph("Add", graph("Mul", offset, frequency * np.sqrt(2 * gamma)), np.pi / 2)
+            values = graph("Mul", values, graph("Sin", phase))  # older runtimes have no float64 Cos
+        scales.append(values)
+    return reduce(partial(graph, "Add"), scales)
 
 
 @translate.register
@@ -76,21 +99,24 @@ def _dense(stage: Dense, graph: Graph, x: Value) -> Value:
 @translate.register
 def _radial(stage: Radial, graph: Graph, x: Value) -> Value:
     x = graph("Clip", x, -_SQUARABLE, _SQUARABLE)
-    factors = np.ones(1) if stage.center_gammas is None else stage.center_gammas
-    norms = np.square(stage.centers - np.median(stage.centers, axis=0)).sum(axis=1)
-    by_differences = stage.kernel == "wavelet" or norms.max() * stage.gammas.max() * factors.max() > _MOST_REACH
-    if by_differences:
-        offsets = _column_offsets(graph, x, stage.centers)
-        distances = reduce(partial(graph, "Add"), (graph("Mul", offset, offset) for offset in offsets))
-    else:
-        distances = _expanded_distances(graph, x, stage.centers)
-    terms = []
-    for gamma, weight in zip(stage.gammas, stage.weights, strict=True):
-        term = graph("Mul", graph("Exp", graph("Mul", distances, -gamma * factors)), weight)
-        for offset in offsets if stage.kernel == "wavelet" else ():
-            term = graph("Mul", term, _wave(graph, offset, gamma))
-        terms.append(term)
-    return reduce(partial(graph, "Add"), terms)
+    return reduce(partial(graph, "Add"), [_term(graph, x, stage, term) for term in stage.kernel.terms])
+
+
+@translate.register
+def _ranks(stage: Ranks, graph: Graph, x: Value) -> Value:
+    """A broken line is a sum of ramps."""
+    low, high = stage.knots[:, :-1].copy(), stage.knots[:, 1:].copy()
+    slopes = np.divide(np.diff(stage.heights), high - low, out=np.zeros(low.shape), where=high > low)
+    x = graph("Unsqueeze", graph("Gather", x, integers(*stage.columns), axis=1), integers(2))
+    ramps = graph("Mul", graph("Sub", graph("Min", graph("Max", x, low), high), low), slopes)
+    return graph(
+        "Add", graph("Squeeze", graph("ReduceSum", ramps, integers(2)), integers(2)), stage.heights[:, 0].copy()
+    )
+
+
+@translate.register
+def _beside(stage: Beside, graph: Graph, x: Value) -> Value:
+    return graph("Concat", translate(stage.left, graph, x), translate(stage.right, graph, x), axis=1)
 
 
 @translate.register

@@ -8,12 +8,16 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from elmfast._data.schema import Schema
+from elmfast._stages.kernel import Kernel, Term
 
 Fields: TypeAlias = dict[str, Any]
 
 
 def upgrade_record(name: str, fields: Fields) -> tuple[str, Fields]:
     """Today's class and fields. The records among the fields are today's already."""
+    if name == "Radial":
+        term = Term(fields.pop("kernel", "gaussian"), fields.pop("gammas"), fields.pop("weights"))
+        fields["kernel"] = Kernel((term,))
     return name, fields
 
 

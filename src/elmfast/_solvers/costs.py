@@ -10,9 +10,7 @@ from elmfast._stages.core import Radial
 
 def entry_cost(nodes: Radial, n_vectors: int = 1) -> float:
     """Of making one kernel value, and using it in this many products."""
-    n_inputs, n_scales = nodes.centers.shape[1], len(nodes.gammas)
-    waves = n_scales * (30 + 6 * n_inputs) if nodes.kernel == "wavelet" else 0
-    return 25 + 2.5 * n_inputs + 16 * n_scales + waves + 3.5 * n_vectors
+    return nodes.kernel.entry_cost(nodes.centers.shape[1]) + 3.5 * n_vectors
 
 
 def kernel_step_cost(nodes: Radial, n_targets: int, rank: float = 0, in_single: bool = False) -> float:

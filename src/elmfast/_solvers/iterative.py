@@ -58,7 +58,7 @@ class _System:
         self.weights = np.ones(len(solver.Y)) if weights is None else weights
         self.root = np.sqrt(self.weights)
         self.condition = float(self.weights @ self.diagonal / self.alpha)
-        self.round_gain = 2e7 * self.alpha / (np.linalg.norm(self.root * self.root) * self.matrix.nodes.weights.sum())
+        self.round_gain = 2e7 * self.alpha / (np.linalg.norm(self.root * self.root) * self.matrix.nodes.kernel.diagonal)
         self.in_single = self.condition < _SINGLE or self.round_gain > _LEAST_GAIN
         summary = Summary.of(solver.Y, weights)
         self.offset = summary.mean * self.fit_intercept

@@ -5,8 +5,6 @@ no small weight is ever inverted. A row's residual is alpha·aᵢ/wᵢ. Its slac
 times its entry on the diagonal of the inverse (Rasmussen and Williams, Gaussian Processes for Machine Learning, 5.4.2).
 """
 
-from dataclasses import replace
-
 import numpy as np
 
 from elmfast._data.rows import Rows, stack_rows
@@ -34,11 +32,11 @@ class KernelMatrix:
         """Indices ascend."""
         if len(rows) == self.nodes.n_nodes:
             return self
-        nodes = replace(self.nodes, centers=self.nodes.centers[rows])
+        nodes = self.nodes.take(rows)
         return KernelMatrix(nodes, None if self.links is None else self.links[rows])
 
     def diagonal(self) -> Array:
-        curved = np.full(self.nodes.n_nodes, self.nodes.weights.sum())
+        curved = np.full(self.nodes.n_nodes, self.nodes.kernel.diagonal)
         return curved if self.links is None else curved + np.square(self.links).sum(axis=1)
 
     def weighted(self, root: Array | None, out: Array) -> Array:

@@ -54,7 +54,7 @@ class NystromSolver(FeatureSolver):
         for _ in progress(iter(cholesky.grow, False), "centres"):
             pass
         self.center_rows, self.seed = candidates[cholesky.pivots], seed
-        self.nodes = replace(basis.nodes, centers=basis.nodes.centers[cholesky.pivots])
+        self.nodes = basis.nodes.take(cholesky.pivots)
         basis = replace(basis, nodes=self.nodes)
         penalty = np.eye(basis.n_columns(rows.n_inputs))
         penalty[: cholesky.rank, : cholesky.rank] = np.tril(cholesky.factor[cholesky.pivots])
@@ -97,7 +97,7 @@ class SampledNystromSolver(NormalSolver):
         chosen = np.flatnonzero(np.random.default_rng([direct.seed, size]).random(len(chances)) < chances)
         sample = self.rows.take(chosen)._replace(weights=weights[chosen] / np.minimum(chances[chosen], 1))
         # These columns fall steadily in size, which hides much of the condition number.
-        in_single = weights.sum() * direct.nodes.weights.sum() < 10 * SINGLE_CONDITION * direct.alpha
+        in_single = weights.sum() * direct.nodes.kernel.diagonal < 10 * SINGLE_CONDITION * direct.alpha
         precision: Precision = "float32" if in_single else "float64"
         statistics = direct.measure(TableRows.of(sample), precision)
         whitened, intercept, factor = solve_ridge(statistics, self.rows.n_targets, direct.alpha, direct.fit_intercept)

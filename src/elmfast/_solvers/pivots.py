@@ -4,8 +4,6 @@ The diagonal of K - FFᵀ says how much of each row is still unexplained. Rows a
 time, and each drawn row, a pivot, gives F one more column.
 """
 
-from dataclasses import replace
-
 import numpy as np
 from numpy.typing import DTypeLike
 from scipy.linalg.lapack import dpstrf
@@ -31,9 +29,9 @@ class PivotedCholesky:
         self._columns = np.empty((nodes.n_nodes, self.n_links + capacity), dtype)
         self._columns[:, : self.n_links] = links
         self._generator = np.random.default_rng(seed)
-        self._floor = _ROUNDING[np.dtype(dtype)] * nodes.weights.sum()
+        self._floor = _ROUNDING[np.dtype(dtype)] * nodes.kernel.diagonal
         self.pivots: Indices = np.empty(0, np.intp)
-        self.unexplained = np.full(nodes.n_nodes, float(nodes.weights.sum()))  # the diagonal of K - FFᵀ
+        self.unexplained = np.full(nodes.n_nodes, float(nodes.kernel.diagonal))  # the diagonal of K - FFᵀ
         self._gains: list[tuple[int, float]] = []  # after each block: the pivots, and the weighted trace each took
 
     @property
@@ -61,7 +59,7 @@ class PivotedCholesky:
 
     def _unexplained_columns(self, chosen: Indices, rows: slice | Indices, out: Array) -> Array:
         known = self._columns[:, self.n_links : self.rank]
-        nodes = replace(self.nodes, centers=self.nodes.centers[chosen])
+        nodes = self.nodes.take(chosen)
         nodes.layer.columns(self.nodes.centers[rows], out)
         return linalg.matmul(known[rows], known[chosen].T, out, -1) if known.size else out
 

@@ -12,6 +12,7 @@ from elmfast._ext.layers import Layer, dense_layer, evaluate, radial_layer, resc
 from elmfast._invariants import check_record, require
 from elmfast._memory import fits_in_memory
 from elmfast._records import Record, Sizes
+from elmfast._stages.kernel import PROFILES, Kernel
 from elmfast._types import Array
 
 Deferred: TypeAlias = "tuple[Scale | Dense, ...]"
@@ -75,24 +76,27 @@ class Dense(Stage):
 
 
 class Radial(Stage):
-    """One column per centre c: Σ_r weights[r]·k(gammas[r]·center_gammas[c]·‖x - c‖²)."""
+    """One column per centre c: the kernel's k(x, c), with every distance multiplied by center_gammas[c]."""
 
     centers: Annotated[Array, "outputs inputs"]
-    gammas: Annotated[Array, "scales"]
-    weights: Annotated[Array, "scales"]
-    kernel: str = "gaussian"
-    center_gammas: Annotated[Array, "outputs"] | None = None  # Gaussian only
+    kernel: Kernel
+    center_gammas: Annotated[Array, "outputs"] | None = None
     dtype: str = "float64"
 
     def check(self, sizes: Sizes) -> None:
-        kernels = ("gaussian", "wavelet") if self.center_gammas is None else ("gaussian",)
-        require(self.kernel in kernels, f"Radial.kernel cannot be {self.kernel!r}")
         require(self.dtype in _PRECISIONS, f"Radial.dtype cannot be {self.dtype!r}")
-        least = self.gammas.min() if self.center_gammas is None else min(self.gammas.min(), self.center_gammas.min())
-        require(least >= 0, "a Radial stage has a negative gamma")
-        # A wavelet layer keeps a sine and a cosine for each scale, input and centre, in panels of up to 64 centres.
-        waves = 64 * sizes["scales"] * sizes["inputs"] * (self.n_nodes + 64) * (self.kernel == "wavelet")
-        require(fits_in_memory(waves), "its wavelet kernel needs more memory than this process may use")
+        n_waves = sum(len(term.gammas) for term in self.kernel.terms if PROFILES[term.profile].frequency)
+        if self.center_gammas is not None:
+            require(self.center_gammas.min() >= 0, "a Radial stage has a negative gamma")
+            require(not n_waves, "wavelets cannot have a gamma for each centre")
+        # A layer keeps each centre once for each term, and its sines and cosines, in panels of up to 64 centres.
+        size = 64 * (len(self.kernel.terms) // 2 + n_waves) * sizes["inputs"] * (self.n_nodes + 64)
+        require(fits_in_memory(size), "its kernel needs more memory than this process may use")
+
+    def take(self, which: Array | slice) -> "Radial":
+        """With some of the centres."""
+        gammas = None if self.center_gammas is None else self.center_gammas[which]
+        return Radial(self.centers[which], self.kernel, gammas, self.dtype)
 
     @property
     def n_nodes(self) -> int:
@@ -100,7 +104,7 @@ class Radial(Stage):
 
     @cached_property
     def layer(self) -> Layer:
-        return radial_layer(self.centers, self.kernel, self.gammas, self.weights, self.center_gammas, self.dtype)
+        return radial_layer(self.centers, self.kernel, self.center_gammas, self.dtype)
 
     def __call__(self, X: Array, before: Deferred = ()) -> Array:
         return self.layer.columns(X, before=before)

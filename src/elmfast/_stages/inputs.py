@@ -10,8 +10,9 @@ from elmfast._data.summary import Summary, summarise_inputs
 from elmfast._ext.layers import rescale
 from elmfast._ext.linalg import matmul
 from elmfast._records import Record
-from elmfast._stages.core import Scale, Squash, Stage, chain
-from elmfast._types import Array
+from elmfast._stages.core import Dense, Scale, Squash, Stage, chain
+from elmfast._stages.ranks import Beside, Ranks
+from elmfast._types import Array, Indices
 
 
 def standard_scale(summary: Summary, standardize: bool = True) -> Scale:
@@ -21,25 +22,58 @@ def standard_scale(summary: Summary, standardize: bool = True) -> Scale:
 
 
 class InputMap(Record):
-    """Scale each input, squash the heavy-tailed ones, and weigh them.
+    """Scale each input, squash the heavy-tailed ones, weigh them, and perhaps whiten them. Codes pass unchanged.
 
-    Column j of `transform` is (location, knee, center, spread) on the scaled input u, which becomes
-    (asinh((u - location)/knee) - center)/spread. A knee of 0 leaves the input as it is.
+    Column j of `transform` starts with (location, knee, center, spread) on the scaled input u, which becomes
+    (asinh((u - location)/knee) - center)/spread. A knee of 0 leaves the input as it is. Any further rows are
+    directions: the weighed numbers are then replaced by their inner products with these, and the codes follow.
     """
 
     scale: Scale
     variable_weights: Array | None = None
-    transform: Array | None = None  # (4, inputs)
+    transform: Array | None = None  # (4 + directions, inputs)
     linear_weight: float = 0.0
+    categories: Array | None = None  # (inputs,) bool, if any input holds codes
+    ranks: Ranks | None = None  # more columns, for a rough term
+
+    @property
+    def is_code(self) -> Array:
+        return np.zeros(len(self.scale.shift), bool) if self.categories is None else self.categories
+
+    @property
+    def n_directions(self) -> int:
+        return 0 if self.transform is None else len(self.transform) - 4
+
+    @property
+    def origins(self) -> Indices:
+        """The input that each column of `smooth` stands for, or -1 for a direction."""
+        if not self.n_directions:
+            return np.arange(len(self.scale.shift))
+        return np.concatenate([np.full(self.n_directions, -1), np.flatnonzero(self.is_code)])
+
+    @property
+    def smooth(self) -> Stage:
+        scale, weights = self.scale, self.variable_weights
+        if self.categories is not None:
+            scale = Scale(np.where(self.categories, 0, scale.shift), np.where(self.categories, 1, scale.factor))
+            weights = None if weights is None else np.where(self.categories, 1, weights)
+        stage: Stage = scale if weights is None else Scale(scale.shift, scale.factor * weights)
+        if self.transform is None:
+            return stage
+        if (chosen := (self.transform[1] > 0) & ~self.is_code).any():
+            location, knee, center, spread = np.where(chosen, self.transform[:4], [[0.0], [1.0], [0.0], [1.0]])
+            last = Scale(center, (1.0 if weights is None else weights) / spread)
+            stage = chain(scale, Scale(location, 1 / knee), Squash(chosen), last)
+        if not self.n_directions:
+            return stage
+        origins = self.origins
+        turn = 1.0 * (np.arange(len(chosen))[:, None] == origins)
+        turn[:, origins < 0] = (self.transform[4:] * ~self.is_code).T
+        return chain(stage, Dense(turn, np.zeros(len(origins))))
 
     @property
     def stage(self) -> Stage:
-        weights = 1.0 if self.variable_weights is None else self.variable_weights
-        if self.transform is None or not self.transform[1].any():
-            return self.scale if self.variable_weights is None else Scale(self.scale.shift, self.scale.factor * weights)
-        chosen = self.transform[1] > 0
-        location, knee, center, spread = np.where(chosen, self.transform, [[0.0], [1.0], [0.0], [1.0]])
-        return chain(self.scale, Scale(location, 1 / knee), Squash(chosen), Scale(center, weights / spread))
+        return self.smooth if self.ranks is None else Beside(self.smooth, self.ranks)
 
     @property
     def links(self) -> Scale | None:
@@ -47,7 +81,7 @@ class InputMap(Record):
         if not self.linear_weight:
             return None
         # An input that the user has switched off stays off.
-        used = 1.0 if self.variable_weights is None else self.variable_weights != 0
+        used = ~self.is_code if self.variable_weights is None else ~self.is_code & (self.variable_weights != 0)
         return Scale(self.scale.shift, self.scale.factor * used * np.sqrt(self.linear_weight))
 
 

@@ -8,7 +8,7 @@ from typing import Annotated
 import numpy as np
 
 from elmfast._ext.fuzzy import clip, mix
-from elmfast._ext.layers import Layer, evaluate, radial_layer
+from elmfast._ext.layers import Layer, distance_layer, evaluate
 from elmfast._invariants import require
 from elmfast._records import Sizes
 from elmfast._stages.core import Stage, chain
@@ -55,7 +55,7 @@ class Proximity(Stage):
 
     @cached_property
     def _negated_distances(self) -> Layer:
-        return radial_layer(self.centers, "distance")
+        return distance_layer(self.centers)
 
     def __call__(self, X: Array) -> Array:
         return -self.power * evaluate("log", np.minimum(np.maximum(-self._negated_distances.columns(X), 1e-300), 1e300))

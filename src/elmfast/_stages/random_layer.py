@@ -6,6 +6,7 @@ import numpy as np
 
 from elmfast._records import Record
 from elmfast._stages.core import Dense, Radial
+from elmfast._stages.kernel import Kernel
 from elmfast._types import Array
 
 ACTIVATIONS = ("sigmoid", "tanh", "relu", "sine", "rbf")
@@ -34,7 +35,7 @@ class RandomLayer(Record):
         """The stage that takes λu."""
         if self.activation == "rbf":
             centers = self.weights.T * (1.0 if variable_weights is None else variable_weights)
-            return Radial(centers, np.array([input_scale]), np.ones(1), "gaussian", self.bias, dtype)
+            return Radial(centers, Kernel.gaussian(input_scale), self.bias, dtype)
         bias_weight = 1.0
         if variable_weights is not None and (used := self.weights.any(axis=1)).any():
             bias_weight = variable_weights[used].mean()

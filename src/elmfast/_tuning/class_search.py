@@ -7,14 +7,11 @@ steps between them with a vanishing ridge. So its choice is only one start here,
 from collections.abc import Sequence
 from functools import cache, partial
 
-from elmfast._data.rows import Block, TableRows
+from elmfast._data.rows import Block
 from elmfast._diagnosis.diagnosis import Diagnosis
 from elmfast._ext.runtime import parallel_map
 from elmfast._solvers.base import Folds, out_of_fold
-from elmfast._solvers.kernel import KernelSolver
-from elmfast._stages.basis import Basis
-from elmfast._stages.core import Radial
-from elmfast._tuning.kernel_search import KernelChoice
+from elmfast._tuning.kernel_choice import KernelChoice
 from elmfast._uncertainty.probabilities import held_out_log_loss
 
 _SEARCH_ROWS = 1200
@@ -24,10 +21,8 @@ _LEAST_GAIN = 0.003  # as a share of the loss
 _LEAST_START_ALPHA = 1e-2  # per unit of row weight
 
 
-def _loss(choice: KernelChoice, kernel: str, block: Block, folds: Folds | None, fit_intercept: bool) -> float:
-    stage = choice.inputs.stage
-    basis = Basis(stage, Radial(stage(block.X), choice.gammas, choice.shares, kernel), choice.inputs.links)
-    solver = KernelSolver(TableRows.of(block), basis, choice.alpha, fit_intercept)
+def _loss(choice: KernelChoice, block: Block, folds: Folds | None, fit_intercept: bool) -> float:
+    solver = choice.solver(block, fit_intercept)
     held_out = (
         out_of_fold(solver, block.weights, folds) if folds else solver.solve(block.weights, leave_one_out=True).left_out
     )
@@ -38,7 +33,6 @@ def _loss(choice: KernelChoice, kernel: str, block: Block, folds: Folds | None, 
 def choose_for_classes(
     diagnosis: Diagnosis,
     starts: Sequence[KernelChoice],
-    kernel: str,
     moves_gamma: bool,
     moves_alpha: bool,
     fit_intercept: bool,
@@ -48,7 +42,7 @@ def choose_for_classes(
     if len(sample.indices) < 3:
         return starts[0]
     block, folds = sample.block, diagnosis.folds_of(sample)
-    loss_of = partial(_loss, kernel=kernel, block=block, folds=folds, fit_intercept=fit_intercept)
+    loss_of = partial(_loss, block=block, folds=folds, fit_intercept=fit_intercept)
     least_alpha = _LEAST_START_ALPHA * (1.0 if block.weights is None else float(block.weights.mean()))
     directions = [(1, 0), (-1, 0)] * moves_gamma + [(0, 1), (0, -1)] * moves_alpha
 

@@ -1,143 +1,130 @@
-"""The marginal likelihood of one patch of rows under a Gaussian process, with its gradient and curvature.
+"""How probable the targets are under a Gaussian process with a given kernel, and which way to move that kernel.
 
-The covariance is A = Σ_r amplitudes[r]·exp(-ratios[r]·‖v - v'‖²) + linear·uuᵀ + I, in units of the noise.
-P is A⁻¹ with the intercept projected out, and a = Py. For a parameter with derivative Ȧ, the gradient needs
-tr(PȦ) and aᵀȦa, and the average information (Ȧa)ᵀP(Ȧ'a) stands in for the Hessian at almost no further cost.
+In units of the noise, the rows of a patch have the covariance A = K + I. With P = A⁻¹ (less its part along the
+intercept) and a = Py, the cost is half of log det A + n·log(yᵀPy / n): the negated log of the restricted likelihood,
+at the best noise level. For a parameter with derivative Ȧ, the gradient needs tr(PȦ) and aᵀȦa. The "average
+information" (Ȧa)ᵀP(Ȧ'a) of Gilmour, Thompson and Cullis (Biometrics, 1995) stands in for the Hessian at almost no
+further cost. Leaving row i out gives the residual aᵢ/Pᵢᵢ, with variance 1/Pᵢᵢ.
+
+The patches are taken to be independent, so all these terms add up over them.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from elmfast._ext import linalg
-from elmfast._ext.evidence import ROW_PADDING, differentiate_kernel
-from elmfast._ext.layers import radial_layer
+from elmfast._ext.evidence import BENDS, Patches
+from elmfast._solvers.base import HeldOut
+from elmfast._tuning.squashing import Squashing
 from elmfast._types import Array, Indices
 
-_STRIP_ROWS = 96
-# A rejected row stays in the matrix, with this much noise, so that it still gets a leave-one-out prediction.
+# A rejected row gets its leave-one-out prediction by joining its patch with this much noise.
 _REJECTED_NOISE = 1e12
+# While the kernel's diagonal is within this many times the noise, float32 moves the cost by far less than 1.
+_FLOAT32_REACH = 3e3
+
+
+class Part(NamedTuple):
+    """A term of the kernel on the sample: Σ_r amplitudes[r]·exp(-ratios[r]·distance), or the plain sum of the gaps."""
+
+    columns: Array  # (columns, rows)
+    gaps: Indices  # each column's kind of gap
+    metric: Array  # and its weight
+    ratios: Array = np.empty(0)
+    amplitudes: Array = np.empty(0)
+    tied: bool = False  # whether the weights have one parameter between them
+
+    def described(self) -> list[tuple[int, float, Array]]:
+        return list(zip(self.gaps.tolist(), self.metric.tolist(), self.columns, strict=True))
 
 
 class Covariance(NamedTuple):
-    """Over all rows of the sample."""
+    """A kernel in units of the noise. A part without columns is absent."""
 
-    curved: Array  # v: (rows, inputs), squashed and weighed
-    straight: Array | None  # u
-    ratios: Array
-    amplitudes: Array
-    linear: float
-    bent: Indices  # the inputs whose knee is learned
-    bends: Array  # (rows, bent): dv/d log knee
-    metric_is_learned: bool  # one weight per input, or else one for all
+    smooth: Part
+    rough: Part
+    linear: Part
+    squashing: Squashing  # of some of the smooth part's columns
 
+    @property
+    def diagonal(self) -> float:
+        """About; exactly so for standardised inputs."""
+        return float(self.smooth.amplitudes.sum() + self.rough.amplitudes.sum() + self.linear.metric.sum())
 
-class Terms(NamedTuple):
-    """Parameters in order: log metric, log knees, log amplitudes, log linear."""
+    def times(self, factor: float) -> "Covariance":
+        smooth, rough = (part._replace(amplitudes=part.amplitudes * factor) for part in self[:2])
+        return Covariance(smooth, rough, self.linear._replace(metric=self.linear.metric * factor), self.squashing)
 
-    log_determinant: float
-    misfit: Array  # (targets,) yᵀPy
-    traces: Array  # (parameters,) tr(PȦ)
-    slopes: Array  # (targets, parameters) aᵀȦa
-    information: Array  # (targets, parameters, parameters)
-    predictions: Array  # (rows, targets), leave-one-out
-    variance: Array  # (rows,) of the predictions' errors
-
-    @classmethod
-    def joined(cls, patches: list["Terms"]) -> "Terms":
-        *summed, predictions, variances = zip(*patches, strict=True)
-        return cls._make([*map(sum, summed), np.concatenate(predictions), np.concatenate(variances)])
+    def terms(self) -> list[Any]:
+        """For `Patches.evaluate`."""
+        terms = [(part.described(), part.ratios, part.amplitudes, part.tied) for part in self[:3] if len(part.gaps)]
+        if len(bent := self.squashing.columns):
+            columns, (squashed, bends, _) = terms[0][0], self.squashing.apply(self.smooth.columns)
+            for k in reversed(range(len(bent))):
+                gap, weight, _ = columns[bent[k]]
+                columns[bent[k] : bent[k] + 1] = (gap, weight, squashed[k]), (BENDS, weight, bends[k])
+        return terms
 
 
-def _precision(cov: Covariance, rows: slice, noise: Array, fit_intercept: bool) -> tuple[Array, float] | None:
-    """P in padded rows, and the log determinant. None if A is numerically singular."""
-    n, v = len(noise), cov.curved[rows]
-    padded = np.empty((n, -(-n // ROW_PADDING) * ROW_PADDING + 8))[:, :-8]  # an odd stride spreads over the cache
-    padded[:, n:] = 0
-    A = radial_layer(v, "gaussian", cov.ratios, cov.amplitudes).columns(v, padded[:, :n], lower_only=True)
-    if cov.straight is not None:
-        linalg.syrk(cov.straight[rows], A, cov.linear)
-    np.einsum("ii->i", A)[:] += noise
-    if not linalg.cholesky(A):
-        return None
-    log_determinant = 2 * np.log(A.diagonal()).sum() - np.log(noise).sum()
-    if fit_intercept:
-        ones = linalg.solve_rows(A, linalg.solve_rows(A, np.ones((1, n))), transposed=True)
-        linalg.syrk(ones.T, linalg.invert_from_cholesky(A), -1 / ones.sum())
-        log_determinant += np.log(ones.sum())
-    else:
-        linalg.invert_from_cholesky(A)
-    linalg.mirror(A)
-    return padded, log_determinant
+class Score(NamedTuple):
+    cost: float
+    gradient: Array
+    information: Array
+    duals: Array  # (targets, rows): a, for targets in units of their noise
+    held_out: HeldOut  # of the accepted rows only
 
 
-def _kernel_products(cov: Covariance, v: Array, P: Array, duals: Array, probes: Array) -> tuple[Array, Array, Array]:
-    """With D = dK/dz: (P∘D)[1, v], D·probes, and the per-scale sums. Only a strip of D exists at a time."""
-    n, distances = len(v), radial_layer(v, "distance")
-    padded_duals = np.zeros((duals.shape[1], P.shape[1]))
-    padded_duals[:, :n] = duals.T
-    ones_and_v, strip = np.column_stack([np.ones(n), v]), np.zeros((min(n, _STRIP_ROWS), P.shape[1]))
-    parts = []
-    for start in range(0, n, _STRIP_ROWS):
-        which = slice(start, start + _STRIP_ROWS)
-        slope = strip[: len(v[which])]
-        slope[:, n:] = 0
-        distances.columns(v[which], slope[:, :n])
-        weighted, sums = differentiate_kernel(slope, P[which], padded_duals, cov.ratios, cov.amplitudes)
-        parts.append((linalg.matmul(weighted[:, :n], ones_and_v), linalg.matmul(slope[:, :n], probes), sums))
-    weighted_v, slope_probes, sums = map(np.concatenate, zip(*parts, strict=True))
-    return weighted_v, slope_probes, sums
+class Likelihood:
+    """Of the accepted rows of Y. The targets share the kernel, and each has its own noise level."""
 
+    def __init__(self, Y: Array, accepted: Array, patches: list[Indices], fit_intercept: bool) -> None:
+        self.accepted, self.patches, self.fit_intercept = accepted, patches, fit_intercept
+        self.centered = Y - Y[accepted].mean(axis=0) * fit_intercept
+        self.spread = np.abs(self.centered[accepted]).max(axis=0)
+        self.spread[self.spread == 0] = 1
+        self.targets = np.ascontiguousarray(np.where(accepted, (self.centered / self.spread).T, 0))
+        self.noise = np.where(accepted, 1.0, _REJECTED_NOISE)
+        counted = [rows for patch in patches if len(rows := patch[accepted[patch]])]
+        self.counted = Patches(counted)
+        self.freedom = max(1, sum(map(len, counted)) - len(counted) * fit_intercept)
 
-def _derivatives(cov: Covariance, rows: slice, padded: Array, duals: Array) -> tuple[Array, Array]:
-    """tr(PȦ) as (parameters,), and Ȧa as (rows, targets, parameters).
+    def _sums(self, kernel: Covariance, leave_one_out: bool, differentiate: bool) -> tuple[Array, ...] | None:
+        # One patch takes little time anyway, and in float64 a small table's model does not hang on rounding.
+        dtype = np.float32 if len(self.patches) > 1 and kernel.diagonal < _FLOAT32_REACH else np.float64
+        arguments = self.targets, self.noise, self.fit_intercept, leave_one_out, differentiate, dtype
+        return self.counted.evaluate(kernel.terms(), *arguments)
 
-    Moving input k along b changes K by -2D∘(vᵢ-vⱼ)(bᵢ-bⱼ), whose products expand into matrix products with D.
-    """
-    v, bends = cov.curved[rows], cov.bends[rows]
-    v = v - v.mean(axis=0)
-    n, d = v.shape
-    moved = np.concatenate([np.arange(d), cov.bent])
-    along = np.hstack([v / 2, bends])
-    cross = v[:, moved] * along
-    factors = np.hstack([np.ones((n, 1)), along, cross])
-    probes = (duals[:, :, None] * factors[:, None, :]).reshape(n, -1)
-    weighted_v, slope_probes, sums = _kernel_products(cov, v, padded, duals, probes)
-    plain, of_along, of_cross = np.split(slope_probes.reshape(n, duals.shape[1], -1), [1, 1 + len(moved)], axis=2)
-    traces = -4 * (weighted_v[:, 0] @ cross - np.einsum("ik,ik->k", along, weighted_v[:, 1:][:, moved]))
-    pulls = cross[:, None] * plain - v[:, None, moved] * of_along - 2 * along[:, None] * of_along[..., moved] + of_cross
-    pulls *= -2
-    if not cov.metric_is_learned:
-        traces = np.concatenate([[traces[:d].sum()], traces[d:]])
-        pulls = np.concatenate([pulls[..., :d].sum(axis=2, keepdims=True), pulls[..., d:]], axis=2)
-    all_traces = [traces, sums[:, :, 0].sum(axis=0) * cov.amplitudes]
-    all_pulls = [pulls, sums[:, :, 1:].transpose(0, 2, 1) * cov.amplitudes]
-    if cov.straight is not None:
-        u = cov.straight[rows]
-        all_traces.append(np.array([cov.linear * np.vdot(u, linalg.matmul(padded[:, :n], u))]))
-        all_pulls.append(cov.linear * (u @ (u.T @ duals))[:, :, None])
-    return np.concatenate(all_traces), np.concatenate(all_pulls, axis=2)
+    def _cost(self, traces: Array, products: Array) -> tuple[float, Array]:
+        noise = np.maximum(products[:, 0, 0] / self.freedom, 1e-30)
+        return float(self.freedom * np.log(noise).sum() + len(noise) * traces[0]) / 2, noise
 
+    def cost(self, kernel: Covariance) -> float:
+        """A third of the work of `score`."""
+        sums = self._sums(kernel, leave_one_out=False, differentiate=False)
+        return np.inf if sums is None else self._cost(*sums[:2])[0]
 
-def patch_terms(cov: Covariance, Y: Array, accepted: Array, fit_intercept: bool, rows: slice) -> Terms | None:
-    """Y is 0 in the rows that are not accepted."""
-    Y, n = Y[rows], rows.stop - rows.start
-    noise = np.where(accepted[rows], 1.0, _REJECTED_NOISE)
-    if (inverted := _precision(cov, rows, noise, fit_intercept)) is None:
-        return None
-    padded, log_determinant = inverted
-    P = padded[:, :n]
-    duals = linalg.matmul(P, Y)
-    traces, pulls = _derivatives(cov, rows, padded, duals)
-    whitened = linalg.matmul(P, pulls.reshape(n, -1)).reshape(pulls.shape)
-    information = pulls.transpose(1, 2, 0) @ whitened.transpose(1, 0, 2)
-    precision = np.maximum(P.diagonal(), 1e-6 / _REJECTED_NOISE)
-    return Terms(
-        log_determinant,
-        np.einsum("it,it->t", Y, duals),
-        traces,
-        np.einsum("it,itp->tp", duals, pulls),
-        information,
-        Y - duals / precision[:, None],
-        1 + np.maximum(1 / precision - noise, 0),
-    )
+    def score(self, kernel: Covariance) -> Score | None:
+        """None if the covariance is numerically singular."""
+        if (sums := self._sums(kernel, leave_one_out=True, differentiate=True)) is None:
+            return None
+        traces, products, duals, precision = sums
+        cost, noise = self._cost(traces, products)
+        products /= noise[:, None, None]
+        slopes = products[:, 0, 1:]
+        gradient = (len(noise) * traces[1:] - slopes.sum(axis=0)) / 2
+        information = (products[:, 1:, 1:].sum(axis=0) - slopes.T @ slopes / self.freedom) / 2
+        return Score(cost, gradient, information, duals / np.sqrt(noise)[:, None], self._held_out(duals, precision))
+
+    def _held_out(self, duals: Array, precision: Array) -> HeldOut:
+        variance = 1 / np.maximum(precision, 1e-6 / _REJECTED_NOISE)
+        predictions = (self.targets - duals * variance).T * self.spread
+        return HeldOut(self.centered - predictions, np.sqrt(1 + np.maximum(variance - self.noise, 0)))
+
+    def held_out(self, kernel: Covariance, of_rejected: bool = True) -> HeldOut | None:
+        """Leave-one-out residuals."""
+        if of_rejected:
+            arguments = self.targets, self.noise, self.fit_intercept, True, False, np.float64
+            sums: tuple[Array, ...] | None = Patches(self.patches).evaluate(kernel.terms(), *arguments)
+        else:
+            sums = self._sums(kernel, leave_one_out=True, differentiate=False)
+        return None if sums is None else self._held_out(*sums[2:])

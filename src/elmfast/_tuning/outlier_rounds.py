@@ -10,7 +10,8 @@ from elmfast._robust.correntropy import ACCEPTED, WIDE, automatic_weights
 from elmfast._robust.outliers import CONVINCING, NARROW, SUSPICIOUS, first_cut, measure_errors, suspected_cut
 from elmfast._solvers.base import HeldOut, residuals_of
 from elmfast._tuning.evidence import Point
-from elmfast._tuning.kernel_search import KernelChoice, KernelRequest, Search, fallback_choice, open_search
+from elmfast._tuning.kernel_choice import KernelChoice, KernelRequest, fallback_choice
+from elmfast._tuning.kernel_search import Search, open_search
 from elmfast._types import Array
 
 _MOST_ROUNDS = 6
@@ -33,7 +34,7 @@ def tune_without_outliers(search: Search, plain: Point) -> tuple[Point, Array] |
     yet it learns a rare regime that a stiffer start would drop.
     """
     point, accepted, strength = plain, np.ones(len(plain.held_out.residuals), bool), 0.0
-    Y = search.evidence(accepted).Y
+    Y = search.targets(accepted)
     for rounds_left in reversed(range(_MOST_ROUNDS)):
         errors = measure_errors(point.held_out, Y, accepted)
         cut = first_cut(errors) if point is plain else suspected_cut(errors)
@@ -48,7 +49,7 @@ def tune_without_outliers(search: Search, plain: Point) -> tuple[Point, Array] |
             break
         # After a large change, the last optimum is a worse start than the smooth default.
         afresh = Y[kept].var(axis=0).sum() < 0.5 * Y[accepted].var(axis=0).sum()
-        accepted, point, Y = kept, search.maximise(kept, None if afresh else point), search.evidence(kept).Y
+        accepted, point, Y = kept, search.maximise(kept, None if afresh else point), search.targets(kept)
     return (point, weights) if strength >= CONVINCING else None
 
 

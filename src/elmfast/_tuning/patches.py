@@ -22,8 +22,12 @@ def _halve(U: Array, rows: Indices) -> list[Indices]:
     return [np.sort(order[: len(rows) // 2]), np.sort(order[len(rows) // 2 :])]
 
 
-def split_into_patches(U: Array) -> list[Indices]:
+def split_into_patches(X: Array, columns: Indices) -> list[Indices]:
     """Beyond MOST_PATCHES, some patches keep the table's density for the fine scales and two span all of it."""
+    if len(X) <= PATCH_ROWS:
+        return [np.arange(len(X))]
+    U = X[:, columns] - X[0, columns]
+    U /= np.maximum(U.std(axis=0), 1e-300)
     patches = [np.arange(len(U))]
     while len(patches[-1]) > PATCH_ROWS:
         patches = [half for rows in patches for half in _halve(U, rows)]

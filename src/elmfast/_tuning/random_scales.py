@@ -7,7 +7,8 @@ import numpy as np
 from elmfast._diagnosis.diagnosis import Diagnosis
 from elmfast._stages.basis import Basis
 from elmfast._stages.core import Radial
-from elmfast._tuning.kernel_search import KernelChoice, KernelRequest, given_inputs
+from elmfast._stages.kernel import Kernel
+from elmfast._tuning.kernel_choice import KernelChoice, KernelRequest, given_inputs
 from elmfast._tuning.layer_search import search_layer
 from elmfast._types import Array
 
@@ -17,7 +18,7 @@ _USUAL_MOST_CENTERS = 4000
 
 def random_scale_nodes(centers: Array, gamma_max: float, seed: int) -> Radial:
     gammas = gamma_max * (1 - np.random.default_rng(seed).random(len(centers)))
-    return Radial(centers, np.ones(1), np.ones(1), "gaussian", gammas)
+    return Radial(centers, Kernel.gaussian(), gammas)
 
 
 def choose_random_scales(

@@ -21,15 +21,16 @@ class Squashing(NamedTuple):
         return cls(np.empty(0, np.intp), np.empty(0), np.empty(0))
 
     @classmethod
-    def propose(cls, U: Array) -> "Squashing":
+    def propose(cls, columns: Array, is_number: Array) -> "Squashing":
         """A skewed input is squashed from its short end, like a logarithm; a two-tailed one from its median."""
+        U = columns.T
         ordered = np.sort(U, axis=0)
         low, lower, median, upper, high = (ordered[round(share * (len(U) - 1))] for share in (0, 0.1, 0.5, 0.9, 1))
         centered = U - U.mean(axis=0)
         squares = centered**2
         variance = np.maximum(squares.mean(axis=0), 1e-100)
         skewness, kurtosis = (squares * centered).mean(axis=0) / variance**1.5, (squares**2).mean(axis=0) / variance**2
-        many_values = np.count_nonzero(np.diff(ordered, axis=0), axis=0) > 1
+        many_values = is_number & (np.count_nonzero(np.diff(ordered, axis=0), axis=0) > 1)
         chosen = many_values & ((np.abs(skewness) > _SKEWED + 2 * np.sqrt(6 / len(U))) | (kurtosis > _HEAVY_TAILED))
         short_end = np.where(skewness > 0, low, high)
         one_tailed = np.abs(short_end - median) < np.minimum((high - low) / 2.5, 3 * (upper - lower) + 1e-9)
@@ -40,13 +41,18 @@ class Squashing(NamedTuple):
         knees = 2 * np.exp(np.log(offsets, out=np.zeros_like(offsets), where=moved).sum(axis=0) / moved.sum(axis=0))
         return cls(np.flatnonzero(chosen), locations[chosen], knees)
 
-    def apply(self, U: Array) -> tuple[Array, Array, Array]:
-        """The squashed columns at unit deviation, their derivative by the log knee, and the `InputMap` transform."""
-        x = np.ascontiguousarray((U[:, self.columns] - self.locations) / self.knees)
-        slope = -x / np.sqrt(1 + x * x)
-        squashed = evaluate("asinh", x)
-        center, spread = squashed.mean(axis=0), squashed.std(axis=0)
-        squashed = (squashed - center) / spread
-        transform = np.zeros((4, U.shape[1]))
-        transform[:, self.columns] = self.locations, self.knees, center, spread
-        return squashed, (slope - squashed * (squashed * slope).mean(axis=0)) / spread, transform
+    def apply(self, columns: Array) -> tuple[Array, Array, Array]:
+        """From (inputs, rows): the squashed inputs at unit deviation, their derivatives by the log knees, and their
+        columns of an `InputMap`'s transform."""
+        x = columns[self.columns]
+        x -= self.locations[:, None]
+        x *= 1 / self.knees[:, None]
+        slope = x / -np.sqrt(1 + x * x)
+        squashed, n = evaluate("asinh", x), x.shape[1]
+        center = squashed.sum(axis=1) / n
+        squashed -= center[:, None]
+        spread = np.sqrt(np.einsum("ki,ki->k", squashed, squashed) / n)
+        squashed *= 1 / spread[:, None]
+        slope -= squashed * (np.einsum("ki,ki->k", squashed, slope) / n)[:, None]
+        slope *= 1 / spread[:, None]
+        return squashed, slope, np.array([self.locations, self.knees, center, spread])

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from elmfast._data.summary import Summary
-from elmfast._ext.layers import Layer, radial_layer
+from elmfast._ext.layers import Layer, distance_layer
 from elmfast._invariants import require
 from elmfast._records import Record, Sizes
 from elmfast._solvers.base import Folds
@@ -47,7 +47,7 @@ class Domain(Record):
 
     @cached_property
     def _layer(self) -> Layer:
-        return radial_layer(self._whiten(self.landmarks), "distance")
+        return distance_layer(self._whiten(self.landmarks))
 
     def squared_distances(self, X: Array) -> Array:
         """To the nearest landmark."""

@@ -19,6 +19,8 @@ from elmfast.reference.kernel import (
     gaussian_gram,
     kernel_elm,
     random_scale_elm,
+    ranks,
+    term_gram,
     wavelet_gram,
 )
 
@@ -40,7 +42,9 @@ __all__ = [
     "network_gradient",
     "polynomial_columns",
     "random_scale_elm",
+    "ranks",
     "stacked_autoencoder",
+    "term_gram",
     "train_network",
     "wavelet_gram",
 ]

@@ -46,6 +46,28 @@ def wavelet_gram(X: Array, Z: Array | None = None, *, gamma: ArrayLike, weights:
     return gram
 
 
+def term_gram(
+    X: Array, Z: Array, *, power: int, metric: Array, categories: Array, gamma: ArrayLike, weights: ArrayLike | None
+) -> Array:
+    """Σ_r weights[r]·exp(-gamma[r]·Σ_k metric[k]·gap_k). A gap is |x - z|^power, or x ≠ z in a column of categories.
+
+    The tuned kernel adds a smooth term (power 2) on the mapped inputs and a rough one (power 1) on their `ranks`.
+    """
+    differences = np.abs(X[:, None] - Z)
+    distances = np.where(categories, differences != 0, differences**power) @ metric
+    return np.sum([weight * np.exp(-scale * distances) for scale, weight in _scales(gamma, weights)], axis=0)
+
+
+def ranks(X: Array, training: Array) -> Array:
+    """Each column's share of the training values below it, with ties counted half: exact at 33 evenly spaced
+    quantiles, straight between them and flat beyond."""
+    columns = []
+    for x, known in zip(X.T, training.T, strict=True):
+        knots = np.unique(np.quantile(known, np.linspace(0, 1, 33), method="nearest"))
+        columns.append(np.interp(x, knots, [np.mean(known < knot) + np.mean(known == knot) / 2 for knot in knots]))
+    return np.column_stack(columns)
+
+
 def kernel_elm(
     X: Array,
     y: Array,
