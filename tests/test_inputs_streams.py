@@ -67,8 +67,8 @@ def test_forgetting_survives_50000_identical_rows(name, stalls_first):
 def test_a_failed_partial_fit_loses_nothing(name):
     model = update(fit(name), X_MORE[:3], Y_MORE[:3])
     untouched = deepcopy(model)
-    late_gap = np.vstack([X_MORE[:-1], [0, np.nan, 0, 0]])
-    for rows, values in ((late_gap, Y_MORE), (late_gap[-1:], Y_MORE[:1]), (X_MORE[:, :3], Y_MORE), (X_MORE, y)):
+    late_fault = np.vstack([X_MORE[:-1], [0, np.inf, 0, 0]])
+    for rows, values in ((late_fault, Y_MORE), (late_fault[-1:], Y_MORE[:1]), (X_MORE[:, :3], Y_MORE), (X_MORE, y)):
         with pytest.raises(ValueError, match="X"):
             update(model, rows, values)
     assert_array_equal(outputs(model), outputs(untouched))

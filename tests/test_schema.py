@@ -20,6 +20,7 @@ from elmfast import ELMRegressor, KernelELMRegressor
 from elmfast._data import rows as blocks
 from elmfast._data import tables
 from elmfast._data.encoded import EncodedTable
+from elmfast._data.few_rows import few_usual_rows
 from elmfast._data.inputs import encode_training, read_raw
 from elmfast._data.survey import Reading
 
@@ -76,6 +77,15 @@ def test_every_kind_of_frame_gives_the_same_rows(n_rows):
     for training in (pl.from_pandas(X), pa.table(X), X.to_numpy()):
         assert_array_equal(encoded(training, new), expected)
     assert_array_equal(encoded(X[::-1], new), expected)
+
+
+@pytest.mark.parametrize("convert", [pd.DataFrame, pl.from_pandas, pa.table])
+def test_the_short_way_gives_the_same_rows_or_none(convert):
+    schema, names = fitted(ELMRegressor).schema_, list(X)
+    assert_array_equal(few_usual_rows(convert(NEW), names, schema), EncodedTable.of(NEW, schema).read(slice(None)))
+    changes = {"flow": np.nan}, {"heat": np.inf}, {"grade": "new"}, {"flow": "1,5"}, {"flow": NEW["at"]}, {"at": 1.0}
+    for frame in (NEW[names[::-1]], *(NEW.assign(**change) for change in changes)):
+        assert few_usual_rows(convert(frame[:1]), names, schema) is None
 
 
 def test_times_are_the_same_in_every_unit_and_zone():

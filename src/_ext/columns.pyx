@@ -1,11 +1,14 @@
 """Single passes over raw columns."""
 
+import numpy as np
+
 cimport numpy as cnp
+from libc.float cimport DBL_MAX
 from libc.stddef cimport ptrdiff_t
 from libc.string cimport memcpy, memset
 
-from common cimport (count_blocks, doubles_of, import_runtime, matrix, new_matrix, part, round_up, run, runtime,
-                     threads_for, vector_of)
+from common cimport (count_blocks, doubles_of, import_runtime, matrix, matrix_of, new_matrix, part, round_up, run,
+                     runtime, threads_for, vector_of)
 
 cnp.import_array()
 import_runtime()
@@ -103,3 +106,80 @@ def summarise(cnp.ndarray X, cnp.ndarray weights):
             out[d + k] = 0
         out[k] = padded_shift[k] + offset
     return weight, joined[0], joined[1], joined[2], joined[3]
+
+
+# What becomes of one column. `flag` and `tail` are columns of the result, and `first` is a place in the points.
+cdef struct recipe:
+    ptrdiff_t flag, n_levels, first, width, tail
+
+
+cdef struct recoding:
+    matrix x, out
+    const double *fills
+    const double *low
+    const double *high
+    const double *points
+    const recipe *recipes
+    ptrdiff_t block
+    bint usual
+
+
+cdef void recode_block(void *context, ptrdiff_t index, int _worker) noexcept nogil:
+    cdef recoding *r = <recoding *>context
+    cdef const recipe *how
+    cdef const double *x
+    cdef const double *point
+    cdef double *out
+    cdef double value
+    cdef ptrdiff_t i, j, k
+    cdef bint is_gap, is_known, usual = True
+    for i in range(index * r.block, min((index + 1) * r.block, r.x.rows)):
+        x, out = <double *>r.x.data + i * r.x.stride, <double *>r.out.data + i * r.out.stride
+        for k in range(r.x.columns):
+            value, how = x[k], r.recipes + k
+            is_gap = not (r.low[k] <= value <= r.high[k])
+            if is_gap:
+                usual &= how.flag >= 0 and value != value
+                value = r.fills[k]
+            if how.flag >= 0:
+                out[how.flag] = is_gap
+            out[k] = value
+            if how.n_levels:
+                is_known = 0 <= value < how.n_levels
+                usual &= is_known
+                if how.width:
+                    point = r.points + how.first + how.width * (<ptrdiff_t>value if is_known else how.n_levels)
+                    out[k] = point[0]
+                    for j in range(1, how.width):
+                        out[how.tail + j - 1] = point[j]
+    if not usual:
+        r.usual = False
+
+
+cdef class Recoder:
+    cdef cnp.ndarray limits, recipes, points
+    cdef ptrdiff_t width
+
+    def __init__(self, fills, low, high, flagged, levels, dict tables):
+        self.limits = np.array([fills, np.maximum(low, -DBL_MAX), np.minimum(high, DBL_MAX)], np.float64)
+        self.recipes = np.zeros((len(fills), 5), np.intp)
+        self.recipes[:, 0], self.recipes[:, 1] = -1, levels
+        self.recipes[flagged, 0] = len(fills) + np.arange(len(flagged))
+        self.width, first = len(fills) + len(flagged), 0
+        for column, table in tables.items():
+            if table.ndim != 2 or not table.size or len(table) != levels[column] + 1 or levels[column] < 1:
+                raise ValueError("expected a point for each level, and one for an unknown level")
+            self.recipes[column, 2:] = first, table.shape[1], self.width
+            self.width, first = self.width + table.shape[1] - 1, first + table.size
+        self.points = np.concatenate([np.empty(0), *(table.ravel() for table in tables.values())], dtype=np.float64)
+
+    def __call__(self, cnp.ndarray X):
+        cdef recoding r
+        cdef ptrdiff_t d = len(self.recipes)
+        r.x = doubles_of(X, d)
+        cdef cnp.ndarray rows = new_matrix(r.x.rows, self.width)
+        r.out, r.fills, r.points = matrix_of(rows), vector_of(self.limits, 3 * d), <double *>self.points.data
+        r.low, r.high, r.recipes = r.fills + d, r.fills + 2 * d, <recipe *>self.recipes.data
+        r.block, r.usual = 1 + BLOCK_VALUES // self.width, True
+        run(recode_block, &r, count_blocks(r.x.rows, r.block), threads_for(20.0 * r.x.rows * self.width))
+        return rows, r.usual

@@ -38,7 +38,7 @@ def check_shape(shape: tuple[Any, ...], name: str, allow_1d: bool = False) -> No
 
 def as_frame(data: Any) -> Any:
     """A narwhals frame or series, or None for what is neither."""
-    if type(data) is np.ndarray:
+    if type(data) in (np.ndarray, list):
         return None
     wrapped = nw.from_native(data, pass_through=True, allow_series=True)
     if isinstance(wrapped, nw.LazyFrame):

@@ -10,6 +10,7 @@ from typing import Annotated
 
 import numpy as np
 
+from elmfast._ext.columns import Recoder
 from elmfast._records import Record
 from elmfast._types import Array, Indices
 
@@ -61,15 +62,23 @@ class Embedding(Record):
         columns_fit = np.array_equal(self.columns, np.flatnonzero(levels)) and len(self.columns) == len(self.tables)
         return columns_fit and lengths == levels[self.columns].tolist()
 
+    @cached_property
+    def by_column(self) -> dict[int, Array]:
+        return dict(zip(self.columns.tolist(), self.tables, strict=True))
+
+    @cached_property
+    def _recoders(self) -> dict[int, Recoder]:
+        return {}
+
     def __call__(self, X: Array) -> Array:
-        end = X.shape[1]
-        rows = np.empty((len(X), end + len(self.origins)))
-        rows[:, :end] = X
-        for column, table in zip(self.columns, self.tables, strict=True):
-            points = table.take(X[:, column].astype(np.intp), axis=0)
-            start, end = end, end + table.shape[1] - 1
-            rows[:, column], rows[:, start:end] = points[:, 0], points[:, 1:]
-        return rows
+        """For finite rows that hold codes."""
+        if (width := X.shape[1]) not in self._recoders:
+            levels, limit = np.zeros(width, np.intp), np.full(width, np.inf)
+            levels[self.columns] = [len(table) - 1 for table in self.tables]
+            self._recoders[width] = Recoder(
+                np.full(width, np.nan), -limit, limit, self.columns[:0], levels, self.by_column
+            )
+        return self._recoders[width](np.ascontiguousarray(X))[0]
 
     def with_effects(self, columns: Indices, effects: list[Array]) -> tuple["Embedding", Indices]:
         """With more numbers at the end of these categories' tables. Also gives their places among the appended."""
@@ -82,5 +91,5 @@ class Embedding(Record):
 
     def extended(self, levels: Array) -> "Embedding":
         """With a point of its own for each new level, so that a stream can learn it."""
-        known, columns = dict(zip(self.columns, self.tables, strict=True)), np.flatnonzero(levels)
-        return Embedding(columns, tuple(_grown(known.get(k, np.zeros((1, 1))), levels[k]) for k in columns))
+        known, columns = self.by_column, np.flatnonzero(levels)
+        return Embedding(columns, tuple(_grown(known.get(k, np.zeros((1, 1))), levels[k]) for k in columns.tolist()))

@@ -41,11 +41,11 @@ class EncodedTable(Table):
         return cls(schema.vocabulary.read(Cells(data, name)), schema)
 
     def _finish(self, block: Array, which: slice | Indices) -> Array:
-        if not self._is_finite(block, which):
-            self._check_gaps(block, which)
-        elif self.schema.is_plain:
+        if self.schema.is_plain and self._is_finite(block, which):
             return block
-        rows = self.schema.encode(block)
+        rows, is_usual = self.schema.recoder(block)
+        if not is_usual:
+            self._check_gaps(block, which)
         if self._told is not None:
             rows[:, self._told.columns] = self._told.values[which]
         return rows

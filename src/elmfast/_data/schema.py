@@ -15,6 +15,7 @@ import numpy as np
 from elmfast._data.cells import Cells
 from elmfast._data.embedding import Embedding
 from elmfast._data.vocabulary import UNKNOWN, Vocabulary
+from elmfast._ext.columns import Recoder
 from elmfast._invariants import require
 from elmfast._records import Record, Sizes
 from elmfast._types import Array, Indices
@@ -74,7 +75,7 @@ class Schema(Record):
     def encoded_names(self, names: Sequence[str]) -> list[str]:
         """From the names of the user's columns: "heat", "heat (gap)", "grade=B", or "batch (2)" of a code."""
         own, appended = list(names), [f"{names[column]} (gap)" for column in self.flagged]
-        categories = () if self.embedding is None else zip(self.embedding.columns, self.embedding.tables, strict=True)
+        categories = () if self.embedding is None else self.embedding.by_column.items()
         for (column, table), labels in zip(categories, self.vocabulary.labels, strict=False):
             own[column], *rest = [
                 f"{names[column]}={labels[part.argmax()]}" if (part == 1).sum() == 1 else f"{names[column]} ({number})"
@@ -93,15 +94,15 @@ class Schema(Record):
             if count
         )
 
-    def _wild(self, block: Array) -> Array | bool:
-        return self.fences is not None and (block < self.fences[0]) | (block > self.fences[1])
+    @cached_property
+    def _limits(self) -> Array:
+        return np.tile([[-np.inf], [np.inf]], self.n_columns) if self.fences is None else self.fences
 
-    def encode(self, block: Array) -> Array:
-        """From the vocabulary's numbers."""
-        gaps = np.isnan(block) | self._wild(block)
-        rows = np.empty((len(block), self.n_columns + len(self.flagged)))
-        rows[:, : self.n_columns], rows[:, self.n_columns :] = np.where(gaps, self.fills, block), gaps[:, self.flagged]
-        return rows if self.embedding is None else self.embedding(rows)
+    @cached_property
+    def recoder(self) -> Recoder:
+        """From the vocabulary's numbers to the encoded rows."""
+        tables = {} if self.embedding is None else self.embedding.by_column
+        return Recoder(self.fills, self._limits[0], self._limits[1], self.flagged, self.vocabulary.levels, tables)
 
     def new_gaps(self, block: Array) -> Array:
         """The gaps in columns that had none."""
@@ -111,7 +112,8 @@ class Schema(Record):
 
     def unseen(self, block: Array) -> Array | None:
         """(rows, encoded columns): True where a cell is like none in training, so that its value is a guess."""
-        cells = self.new_gaps(block) | self._wild(block) | ((block == UNKNOWN) & (self.vocabulary.levels > 0))
+        is_wild = (block < self._limits[0]) | (block > self._limits[1])
+        cells = self.new_gaps(block) | is_wild | ((block == UNKNOWN) & (self.vocabulary.levels > 0))
         return cells[:, self.origins] if cells.any() else None
 
     def extended(self, cells: Cells, weights: Array | None) -> "Schema":

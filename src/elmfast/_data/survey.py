@@ -16,6 +16,7 @@ from elmfast._data.schema import Schema
 from elmfast._data.summary import Summary, summarise_block
 from elmfast._data.vocabulary import UNKNOWN, Vocabulary
 from elmfast._data.wild import find_fences
+from elmfast._ext.columns import all_finite
 from elmfast._types import Array, Indices
 
 _SAMPLE_VALUES = 1 << 21  # up to so many cells, medians and slopes are of all the rows
@@ -97,7 +98,10 @@ def survey(
 ) -> Survey:
     """`raw` holds the vocabulary's numbers, and `through` gives those rows as a schema encodes them."""
     summary = raw.map_merge(summarise_block, Summary.merge)
+    is_finite = all_finite(summary.mean)
+    if is_finite and not (reading.screens or vocabulary.labels):
+        return Survey(Schema(vocabulary, summary.mean, np.empty(0, np.intp)), summary)
     schema = _fill_gaps(raw, summary, vocabulary, reading.screens)
     if vocabulary.labels and not reading.keeps_codes:
         return _embed(schema, through, groups)
-    return Survey(schema, None if len(schema.flagged) or not np.isfinite(summary.mean).all() else summary)
+    return Survey(schema, summary if is_finite and not len(schema.flagged) else None)

@@ -15,6 +15,7 @@ from sklearn.utils.validation import validate_data
 
 from elmfast._data.cells import Cells, as_frame, in_memory, is_dask
 from elmfast._data.encoded import EncodedTable
+from elmfast._data.few_rows import few_usual_rows
 from elmfast._data.inputs import encode_training, in_one_order, read_raw
 from elmfast._data.rows import Rows, TableRows
 from elmfast._data.schema import Schema
@@ -171,6 +172,8 @@ class Estimator(BaseEstimator):
 
     def _streamed_rows(self, X: Any, targets: Table, weights: Array | None) -> tuple[Rows, Schema]:
         """Rows to learn after the first ones, and the schema that knows their new levels."""
+        if (rows := self._usual_rows(X)) is not None:
+            return TableRows(Table(rows, "X"), targets, weights), self.schema_
         cells = self._input_cells(X)
         Rows.require_equal_lengths(cells.shape[0], targets.shape[0])
         schema = self.schema_.extended(cells, weights)
@@ -182,6 +185,13 @@ class Estimator(BaseEstimator):
         table = DaskTable(X, "X")
         self._check_columns(X, list(X.columns) if hasattr(X, "columns") else None, table.n_columns)
         return table.map_lazily(function, self.schema_, with_unseen)
+
+    def _usual_rows(self, X: Any) -> Array | None:
+        """X as one block of encoded rows, if there is a short way to them."""
+        if self._is_plain(X):
+            return X
+        names = self.__dict__.get("feature_names_in_")
+        return few_usual_rows(X, None if names is None else names.tolist(), self.schema_)
 
     def _is_plain(self, X: Any) -> bool:
         """Whether X is one block of rows that would pass every check unchanged."""
@@ -203,11 +213,11 @@ class Estimator(BaseEstimator):
 
         `with_unseen`: it also takes the cells that training never saw, or None. See `Schema.unseen`.
         """
-        if self._is_plain(X):
-            if len(X) <= _FEW_ROWS:
-                return function(X, None) if with_unseen else function(X)
+        if (rows := self._usual_rows(X)) is not None:
+            if len(rows) <= _FEW_ROWS:
+                return function(rows, None) if with_unseen else function(rows)
             with use_threads(self.n_threads):
-                return function(X, None) if with_unseen else function(X)
+                return function(rows, None) if with_unseen else function(rows)
         if self._accepts_dask(X):
             return self._apply_lazily(function, X, with_unseen)
         table = EncodedTable(self.schema_.vocabulary.read(self._input_cells(X)), self.schema_)

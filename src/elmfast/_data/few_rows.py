@@ -1,0 +1,69 @@
+"""The short way for the few rows of a live call, where asking a frame about each column costs more than the model.
+
+It takes only rows in which all is as in training. The others go the long way, which words the errors and warnings.
+"""
+
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+
+from elmfast._data.cells import is_dask
+from elmfast._data.columns import EMPTY, NUMBER, interpret, label_of
+from elmfast._data.schema import Schema
+from elmfast._data.vocabulary import UNKNOWN, Vocabulary
+from elmfast._types import Array
+
+_MOST_CELLS = 4096
+
+
+def _cells(X: Any, names: list[str] | None, n_columns: int) -> Any:
+    """An array or a list of rows, or None if X has many rows or other columns."""
+    kind, shape = type(X), list(getattr(X, "shape", ()))
+    if is_dask(X) or len(shape) != 2 or shape[1] != n_columns or not 0 < shape[0] * n_columns <= _MOST_CELLS:
+        return None
+    if names is None:
+        return X if kind is np.ndarray else None
+    if hasattr(kind, "schema"):  # a frame that would write its times as bare numbers if asked for an array
+        frame = nw.from_native(X, pass_through=True, eager_only=True)
+        return frame.rows() if isinstance(frame, nw.DataFrame) and frame.columns == names else None
+    return (
+        X.to_numpy() if hasattr(kind, "to_numpy") and np.asarray(getattr(X, "columns", ())).tolist() == names else None
+    )
+
+
+def _number(cell: Any, kind: str, codes: dict[str, float] | None) -> float:
+    """Infinity for a cell of another kind."""
+    if codes is not None:
+        return codes.get(label_of(cell), UNKNOWN)
+    found, number = interpret(cell)
+    return number if found in (kind, EMPTY) else np.inf
+
+
+def _numbers(rows: Any, vocabulary: Vocabulary) -> Array:
+    columns = [(kind, vocabulary.codes.get(column)) for column, kind in enumerate(vocabulary.kinds)]
+    return np.array(
+        [
+            [
+                cell if type(cell) is float and kind == NUMBER else _number(cell, kind, codes)
+                for cell, (kind, codes) in zip(row, columns, strict=True)
+            ]
+            for row in rows
+        ]
+    )
+
+
+def few_usual_rows(X: Any, names: list[str] | None, schema: Schema) -> Array | None:
+    """The encoded rows, or None. `names` are those of the columns in training, if they had any."""
+    cells = _cells(X, names, schema.n_columns)
+    if isinstance(cells, np.ndarray) and cells.dtype.kind in "fiub" and schema.vocabulary.is_numeric:
+        numbers = np.require(cells, np.float64, ["C", "A"])
+    elif isinstance(cells, list) or (cells is not None and cells.dtype == object):
+        try:
+            numbers = _numbers(cells.tolist() if isinstance(cells, np.ndarray) else cells, schema.vocabulary)
+        except TypeError:
+            return None
+    else:
+        return None
+    rows, is_usual = schema.recoder(numbers)
+    return rows if is_usual else None
