@@ -45,7 +45,7 @@ foreach module, vector_sources : modules
     endforeach
   endforeach
   py.extension_module(
-    module, [f'@module@.pyx', module == 'runtime' ? ['isa.c', 'pool.c'] : []],
+    module, [f'@module@.pyx', module == 'runtime' ? ['isa.c', 'pool.c', 'serial_blas.c'] : []],
     c_args: [f'-I@numpy_include@', '-DNPY_NO_DEPRECATED_API=NPY_2_0_API_VERSION', '-Wno-unused-function'],
     cython_args: [
       '--module-name', f'elmfast._ext.@module@',

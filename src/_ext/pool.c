@@ -3,6 +3,7 @@
 #include <time.h>
 
 #include "pool.h"
+#include "serial_blas.h"
 
 #ifdef _WIN32
 #include <windows.h>
@@ -98,6 +99,7 @@ static int run_next(job *j, int worker_index) {
 
 static void serve(void *self) {
     worker *w = self;
+    elm_dedicate_thread();
     for (;;) {
         double since = now();
         for (long round = 0; READ(w->state) != CALLED || !move(w, CALLED, WORKING); round++) {

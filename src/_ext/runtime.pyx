@@ -1,6 +1,7 @@
-"""The process-wide state: the thread pool and the instruction set in use."""
+"""The process-wide state: the thread pool, BLAS's thread counts and the instruction set in use."""
 
 from cpython.pycapsule cimport PyCapsule_New
+from cpython.pythread cimport PyThread_get_thread_ident
 from libc.stddef cimport ptrdiff_t
 
 from common cimport elm_runtime, elm_task
@@ -15,6 +16,21 @@ cdef extern from "pool.h" nogil:
     void elm_set_thread_limit(int threads)
     void elm_await(const int *counter, int value) noexcept
     void elm_reset_after_fork()
+
+
+cdef extern from "serial_blas.h":
+    enum:
+        ELM_MAX_LIBRARIES, ELM_OF_PROCESS, ELM_OF_THREAD, ELM_OF_MKL_THREAD
+    ctypedef struct elm_blas:
+        int (*get)() noexcept
+        int (*set)(ptrdiff_t) noexcept
+        int scope
+    void elm_control_blas(const elm_blas *libraries, int count)
+    int elm_enter_serial_blas()
+    void elm_leave_serial_blas()
+    void elm_reset_blas_after_fork()
+    bint elm_in_serial_blas()
+    void elm_dedicate_thread()
 
 
 cdef extern from "isa.h":
@@ -40,12 +56,55 @@ def thread_limit():
     return elm_thread_limit()
 
 
-def set_thread_limit(threads):
-    elm_set_thread_limit(max(1, min(threads, ELM_MAX_THREADS)))
+def control_blas(controls):
+    cdef elm_blas libraries[ELM_MAX_LIBRARIES]
+    cdef int index
+    scopes = {"process": ELM_OF_PROCESS, "thread": ELM_OF_THREAD, "mkl": ELM_OF_MKL_THREAD}
+    controls = controls[:ELM_MAX_LIBRARIES]
+    for index, (getter, setter, scope) in enumerate(controls):
+        libraries[index].get = <int (*)() noexcept><size_t>getter
+        libraries[index].set = <int (*)(ptrdiff_t) noexcept><size_t>setter
+        libraries[index].scope = scopes[scope]
+    elm_control_blas(libraries, len(controls))
+
+
+def dedicate_thread():
+    elm_dedicate_thread()
+
+
+cdef class ThreadScope:
+    cdef int wanted, n_cores, outer_limit
+    cdef long owner  # the thread that is inside, or 0
+
+    def __cinit__(self, n_threads, n_cores):
+        self.wanted = 0 if n_threads is None else max(1, min(n_threads, ELM_MAX_THREADS))
+        self.n_cores = min(n_cores, ELM_MAX_THREADS)
+
+    def __enter__(self):
+        cdef bint nested = elm_in_serial_blas()
+        cdef int allowed = elm_enter_serial_blas()
+        self.owner, self.outer_limit = PyThread_get_thread_ident(), elm_thread_limit()
+        if self.wanted or not nested:
+            elm_set_thread_limit(self.wanted or min(self.n_cores, allowed))
+        return elm_thread_limit()
+
+    def __exit__(self, _kind, _error, _traceback):
+        leave(self)
+
+    def __dealloc__(self):
+        leave(self)  # Ctrl-C can land after `__enter__` and before Python has arranged for `__exit__`
+
+
+cdef void leave(ThreadScope scope) noexcept:
+    if scope.owner == PyThread_get_thread_ident():
+        scope.owner = 0
+        elm_set_thread_limit(scope.outer_limit)
+        elm_leave_serial_blas()
 
 
 def reset_after_fork():
     elm_reset_after_fork()
+    elm_reset_blas_after_fork()
 
 
 cdef class Mapping:

@@ -1,12 +1,12 @@
 """What each parameter may be. One name means one thing in every estimator, so there is one table."""
 
-import secrets
 from collections.abc import Callable
 from math import inf
 from numbers import Integral, Real
 from typing import Any, NamedTuple
 
 import numpy as np
+from sklearn.utils import check_random_state
 
 from elmfast._stages.random_layer import ACTIVATIONS
 from elmfast._types import Seed
@@ -102,11 +102,12 @@ def check_parameter(name: str, value: Any, rule: Rule | None = None) -> None:
 
 
 def generator_from(seed: Seed) -> np.random.Generator:
-    return np.random.default_rng(seed.randint(2**31) if isinstance(seed, np.random.RandomState) else seed)
+    """None draws from NumPy's global state, as in scikit-learn, so that `np.random.seed` repeats a fit."""
+    if seed is None or isinstance(seed, np.random.RandomState):
+        seed = check_random_state(seed).randint(2**31)
+    return np.random.default_rng(seed)
 
 
 def seed_from(seed: Seed) -> int:
     """For draws that must be repeatable within one fit."""
-    if seed is None:
-        return secrets.randbits(31)
     return int(seed if isinstance(seed, int | np.integer) else generator_from(seed).integers(2**31))

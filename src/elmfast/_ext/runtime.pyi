@@ -13,6 +13,18 @@ def use_instruction_set(name: str) -> None:
 def thread_limit() -> int:
     """How many threads compiled passes started by this thread may use."""
 
-def set_thread_limit(threads: int) -> None: ...
+def control_blas(controls: list[tuple[int, int, str]]) -> None:
+    """For each library, the addresses of its thread count's getter and setter, and "process", "thread" or "mkl"."""
+
+def dedicate_thread() -> None:
+    """Hold BLAS to one thread for the life of the calling thread, where each thread has a count of its own."""
+
+class ThreadScope:
+    """See `use_threads`. Each is entered once."""
+
+    def __init__(self, n_threads: int | None, n_cores: int) -> None: ...
+    def __enter__(self) -> int: ...
+    def __exit__(self, *_: object) -> None: ...
+
 def parallel_map(function: Callable[[_Item], _Result], items: Iterable[_Item]) -> list[_Result]:
     """Map on the pool, for functions that spend their time without the GIL. Each call gets one thread."""
