@@ -5,6 +5,7 @@ Fortran reads a row-major matrix as its transpose, so sides, triangles and opera
 
 from scipy.linalg cimport cython_blas, cython_lapack
 
+from blas_integer cimport blas_int
 from common cimport matrix
 
 
@@ -15,8 +16,8 @@ cdef inline char *transposition(bint transposed) noexcept nogil:
 cdef inline void gemm(double alpha, matrix a, bint a_transposed, matrix b, bint b_transposed,
                       double beta, matrix c) noexcept nogil:
     """c = alpha op(a) op(b) + beta c"""
-    cdef int m = c.columns, n = c.rows, k = a.rows if a_transposed else a.columns
-    cdef int lda = a.stride, ldb = b.stride, ldc = c.stride
+    cdef blas_int m = c.columns, n = c.rows, k = a.rows if a_transposed else a.columns
+    cdef blas_int lda = a.stride, ldb = b.stride, ldc = c.stride
     cdef float alpha32 = alpha, beta32 = beta
     if c.item_size == 8:
         cython_blas.dgemm(transposition(b_transposed), transposition(a_transposed), &m, &n, &k, &alpha,
@@ -28,7 +29,7 @@ cdef inline void gemm(double alpha, matrix a, bint a_transposed, matrix b, bint 
 
 cdef inline void gemv(double alpha, matrix a, bint transposed, void *x, double beta, void *y) noexcept nogil:
     """y = alpha op(a) x + beta y"""
-    cdef int m = a.columns, n = a.rows, lda = a.stride, one = 1
+    cdef blas_int m = a.columns, n = a.rows, lda = a.stride, one = 1
     cdef float alpha32 = alpha, beta32 = beta
     if a.item_size == 8:
         cython_blas.dgemv(transposition(not transposed), &m, &n, &alpha, <double *>a.data, &lda,
@@ -40,7 +41,7 @@ cdef inline void gemv(double alpha, matrix a, bint transposed, void *x, double b
 
 cdef inline void syrk(double alpha, matrix a, bint transposed, double beta, matrix c) noexcept nogil:
     """c = alpha op(a) op(a)' + beta c"""
-    cdef int n = c.rows, k = a.rows if transposed else a.columns, lda = a.stride, ldc = c.stride
+    cdef blas_int n = c.rows, k = a.rows if transposed else a.columns, lda = a.stride, ldc = c.stride
     cdef float alpha32 = alpha, beta32 = beta
     if c.item_size == 8:
         cython_blas.dsyrk("U", transposition(not transposed), &n, &k, &alpha, <double *>a.data, &lda,
@@ -52,7 +53,7 @@ cdef inline void syrk(double alpha, matrix a, bint transposed, double beta, matr
 
 cdef inline void trsm(matrix b, matrix lower, bint transposed) noexcept nogil:
     """b = b op(lower)^-1"""
-    cdef int m = b.columns, n = b.rows, lda = lower.stride, ldb = b.stride
+    cdef blas_int m = b.columns, n = b.rows, lda = lower.stride, ldb = b.stride
     cdef double one = 1
     cdef float one32 = 1
     if b.item_size == 8:
@@ -65,7 +66,7 @@ cdef inline void trsm(matrix b, matrix lower, bint transposed) noexcept nogil:
 
 cdef inline void trsv(void *b, matrix lower, bint transposed) noexcept nogil:
     """`trsm` for one row."""
-    cdef int n = lower.rows, lda = lower.stride, one = 1
+    cdef blas_int n = lower.rows, lda = lower.stride, one = 1
     if lower.item_size == 8:
         cython_blas.dtrsv("U", transposition(transposed), "N", &n, <double *>lower.data, &lda, <double *>b, &one)
     else:
@@ -74,7 +75,7 @@ cdef inline void trsv(void *b, matrix lower, bint transposed) noexcept nogil:
 
 cdef inline bint potrf(matrix a) noexcept nogil:
     """The Cholesky factor in place; false if `a` is not positive definite."""
-    cdef int n = a.rows, lda = a.stride, info = 0
+    cdef blas_int n = a.rows, lda = a.stride, info = 0
     if a.item_size == 8:
         cython_lapack.dpotrf("U", &n, <double *>a.data, &lda, &info)
     else:

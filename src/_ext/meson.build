@@ -23,6 +23,10 @@ if host_machine.cpu_family() == 'x86_64'
     add_project_arguments('-DELM_EMULATE_AVX512', language: 'c')
     avx512_args = avx2_args
   endif
+  if host_machine.system() == 'windows' and cc.get_id() == 'gcc'
+    # GCC spills vectors with aligned moves to a stack that Windows does not align (GCC bug 54412). Binutils 2.38+.
+    vector_args += '-Wa,-muse-unaligned-vector-move'
+  endif
   instruction_sets += {
     'avx2': ['-DVECTOR_BYTES=32', avx2_args],
     'avx512': ['-DVECTOR_BYTES=64', avx512_args],
@@ -30,6 +34,18 @@ if host_machine.cpu_family() == 'x86_64'
 endif
 
 numpy_include = run_command(py, '-c', 'import numpy; print(numpy.get_include())', check: true).stdout().strip()
+
+# From version 1.18, SciPy can be built with 64-bit BLAS integers, and names their type.
+scipy_names_it = run_command(
+  py, '-c', 'from importlib.resources import files; print(files("scipy").joinpath("linalg/cython_blas.pxd").read_text())',
+  check: true,
+).stdout().contains('blas_int')
+configure_file(
+  input: 'blas_integer.pxd.in',
+  output: 'blas_integer.pxd',
+  configuration: {'BLAS_INT': scipy_names_it ? 'from scipy.linalg.cython_blas cimport blas_int' : 'ctypedef int blas_int'},
+)
+
 libraries = [cc.find_library('m', required: false), dependency('threads')]
 
 foreach module, vector_sources : modules
@@ -48,6 +64,7 @@ foreach module, vector_sources : modules
     module, [f'@module@.pyx', module == 'runtime' ? ['isa.c', 'pool.c', 'serial_blas.c'] : []],
     c_args: [f'-I@numpy_include@', '-DNPY_NO_DEPRECATED_API=NPY_2_0_API_VERSION', '-Wno-unused-function'],
     cython_args: [
+      '-I', meson.current_build_dir(),
       '--module-name', f'elmfast._ext.@module@',
       '-X', 'boundscheck=False,wraparound=False,cdivision=True,auto_pickle=False,binding=False',
     ],
