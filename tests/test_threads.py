@@ -91,10 +91,11 @@ def test_without_a_blas_to_ask_the_environment_gives_the_share():
 def test_a_thread_that_outlives_the_main_one_can_fit():
     code = """
 import threading
-from elmfast import ELMRegressor, _threads, datasets
+import elmfast
 
 def fit():
     threading.main_thread().join()
+    from elmfast import ELMRegressor, _threads, datasets
     _threads._QUICK_ORDER = 0
     X, y = datasets.make_sinc(random_state=0)
     print(ELMRegressor(50, alpha=0, n_threads=2).fit(X, y).predict(X).shape == y.shape)

@@ -46,6 +46,10 @@ __all__ = [
     "to_onnx",
 ]
 
+# scikit-learn needs these, and they refuse to load once the main thread has ended, as it may have by our first use.
+import_module("concurrent.futures.process")
+import_module("concurrent.futures.thread")
+
 # Names load on first use: importing scikit-learn takes most of a second, and the numerical layers do not need it.
 _HOMES = {
     "AutoencoderELMRegressor": "_estimators.autoencoder_elm",
