@@ -6,8 +6,7 @@ from numpy.testing import assert_allclose
 
 from elmfast import ELMRegressor, KernelELMRegressor, RandomScaleELMRegressor
 from elmfast._robust.deviation import core_of, robust_deviation
-from elmfast._robust.outliers import find_cut, measure_errors
-from elmfast._solvers.base import HeldOut
+from elmfast._robust.tails import find_cut
 
 X_TEST = np.random.default_rng(99).normal(size=(1000, 4))
 
@@ -33,7 +32,9 @@ def raised(y, share):
 
 
 def cut_of(residuals):
-    return find_cut(measure_errors(HeldOut(residuals[:, None]), residuals[:, None]))
+    center, deviation = core_of(residuals)
+    cut = find_cut((residuals - center) / deviation)
+    return cut if cut.evidence else None
 
 
 @pytest.mark.parametrize("draw", ["standard_normal", "standard_exponential", "lognormal", "laplace", "gumbel"])
@@ -43,7 +44,7 @@ def test_natural_tails_rarely_pass_for_outliers(draw):
 
 
 @pytest.mark.parametrize("share", [0.02, 0.1, 0.4])
-def test_gross_errors_make_a_valley(share):
+def test_gross_errors_stand_out(share):
     noises = [np.random.default_rng(seed).normal(size=1000) for seed in range(10)]
     assert all(cut_of(raised(noise, share)[0] * 1.5 - noise / 2) is not None for noise in noises)
 

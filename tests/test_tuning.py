@@ -15,7 +15,7 @@ from elmfast import (
     VariableWeightedELMRegressor,
 )
 from elmfast._data.rows import Block
-from elmfast._diagnosis.folds import is_time_ordered
+from elmfast._diagnosis.order import is_time_ordered
 from elmfast._solvers.statistics import measure_basis
 from elmfast._stages.basis import Basis
 from elmfast._stages.core import Chain, Dense

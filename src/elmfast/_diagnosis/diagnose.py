@@ -2,20 +2,27 @@
 
 from dataclasses import replace
 from operator import attrgetter
+from typing import Any
 
 import numpy as np
 
 from elmfast._data.rows import Block, Rows, TableRows
 from elmfast._data.summary import summarise_inputs
+from elmfast._diagnosis.copies import copy_groups, groups_of_one_value
 from elmfast._diagnosis.diagnosis import Diagnosis, loadable_rows
-from elmfast._diagnosis.filling import holds_values, run_starts, stale_rows
-from elmfast._diagnosis.folds import Holdout, as_listed, by_group, is_time_ordered, time_blocks
+from elmfast._diagnosis.filling import corners, holds_values, run_starts, sampled_ends, with_hidden_samples
+from elmfast._diagnosis.folds import Holdout, as_listed, by_group, time_blocks
+from elmfast._diagnosis.order import is_time_ordered
 from elmfast._diagnosis.repeats import find_distinct, merge_repeats
 from elmfast._robust.correntropy import combined
 from elmfast._stages.inputs import standard_scale
-from elmfast._types import Array, Indices
+from elmfast._types import Indices
 
 _ORDER_ROWS = 4000
+
+
+def _found(diagnosis: Diagnosis, finding: str, **changes: Any) -> Diagnosis:
+    return replace(diagnosis, findings=(*diagnosis.findings, finding), **changes)
 
 
 def _middle(rows: Rows, indices: Indices) -> Block:
@@ -33,41 +40,66 @@ def _merged(diagnosis: Diagnosis) -> Diagnosis:
     if not (n_copies := rows.n_rows - len(distinct.first)):
         return diagnosis
     finding = f"{n_copies:,} rows repeat others exactly. Each counts as more weight on its twin."
-    return replace(
-        diagnosis, rows=TableRows.of(merge_repeats(block, distinct)), of_row=distinct.of_row, findings=(finding,)
+    return _found(
+        diagnosis, finding, rows=TableRows.of(merge_repeats(block, distinct), rows.levels), of_row=distinct.of_row
     )
 
 
+def _only_samples(diagnosis: Diagnosis, samples: Indices, how: str) -> Diagnosis:
+    rows, unused = diagnosis.rows, np.ones(diagnosis.rows.n_rows, bool)
+    unused[samples] = False
+    unused = ~with_hidden_samples(~unused, rows.map_rows(attrgetter("Y"))[:, 0])
+    finding = (
+        f"The lab column is filled {how} between {np.sum(~unused):,} samples. Only the samples' own rows are used."
+    )
+    return _found(diagnosis, finding, rows=rows.with_weights(combined(rows.weights, 1.0 - unused)), unused=unused)
+
+
 def _unfilled(diagnosis: Diagnosis, may_drop: bool) -> Diagnosis:
-    rows = diagnosis.rows
-    if not holds_values(_middle(rows, diagnosis.counted).Y):
+    rows, counted = diagnosis.rows, diagnosis.counted
+    glimpse = _middle(rows, counted).Y
+    if may_drop and rows.n_targets == 1 and corners(glimpse[:, 0]) is not None:
+        is_corner = corners(rows.map_rows(attrgetter("Y"))[counted, 0])
+        return diagnosis if is_corner is None else _only_samples(diagnosis, counted[is_corner], "by straight lines")
+    if not holds_values(glimpse):
         return diagnosis
     runs = np.cumsum(run_starts(rows.map_rows(attrgetter("Y")))) - 1
-    if not may_drop or (stale := stale_rows(diagnosis, runs)) is None:
-        finding = f"The target holds only {runs[-1] + 1:,} values, each over a run of rows. Runs are held out whole."
-        return replace(diagnosis, runs=runs, findings=(*diagnosis.findings, finding))
-    finding = f"The lab column is filled between {runs[-1] + 1:,} samples. Only the samples' own rows are used."
-    fresh = rows.with_weights(combined(rows.weights, 1.0 - stale))
-    return replace(diagnosis, rows=fresh, unused=stale, findings=(*diagnosis.findings, finding))
+    _, starts, lengths = np.unique(runs[counted], return_index=True, return_counts=True)
+    firsts, lasts = counted[starts], counted[starts + lengths - 1]
+    if may_drop and (samples := sampled_ends(rows, standard_scale(diagnosis.summary), firsts, lasts)) is not None:
+        return _only_samples(diagnosis, samples, "forward" if samples is firsts else "backward")
+    finding = f"The target holds only {len(firsts):,} values, each over a run of rows. Runs are held out whole."
+    return _found(diagnosis, finding, runs=runs, groups=runs)
 
 
-def _with_folds(diagnosis: Diagnosis, holdout: Holdout, users_weights: Array | None) -> Diagnosis:
-    X, Y, _ = _middle(diagnosis.rows, diagnosis.representatives)
-    in_time = holdout.tests_blocks and is_time_ordered(X[:, diagnosis.summary.varies], Y)
-    splits, groups = holdout.after_merging(diagnosis.of_row, users_weights)
-    groups = diagnosis.runs if groups is None and not in_time else groups
-    if splits is not None:
-        scheme = as_listed(splits)
-    elif groups is not None:
-        scheme = by_group(groups)
-    elif in_time:
-        scheme = time_blocks(diagnosis.rows.n_rows)
-    else:
+def _with_copies(diagnosis: Diagnosis) -> Diagnosis:
+    rows, counted = diagnosis.rows, diagnosis.counted
+    if len(counted) > loadable_rows(rows):
         return diagnosis
-    if not in_time:
-        return replace(diagnosis, scheme=scheme, kind="independent" if groups is None else "groups")
-    finding = "Neighbouring rows are alike, so the table is read as a record in time, and fitted for its future."
-    return replace(diagnosis, scheme=scheme, kind="record", findings=(*diagnosis.findings, finding))
+    X, Y, _ = rows.take(counted)
+    U = standard_scale(diagnosis.summary)(X)[:, diagnosis.summary.varies]
+    by_value = groups_of_one_value(U, Y)
+    if (labels := copy_groups(U) if by_value is None else by_value) is None:
+        return diagnosis
+    groups, of_one_value = np.zeros(rows.n_rows, np.intp), np.unique(np.c_[labels, Y], axis=0, return_inverse=True)[1]
+    shares_values = of_one_value.max() < 1.1 * labels.max()
+    groups[counted] = of_one_value if shares_values else labels
+    finding = f"The rows are near copies of {groups.max() + 1:,} samples. Copies are held out together."
+    return _found(diagnosis, finding, groups=groups, runs=groups if shares_values else None)
+
+
+def _with_folds(diagnosis: Diagnosis, holdout: Holdout) -> Diagnosis:
+    X, Y, _ = _middle(diagnosis.rows, diagnosis.representatives)
+    if holdout.tests_blocks and is_time_ordered(X[:, diagnosis.summary.varies], Y):
+        finding = "Neighbouring rows are alike, so the table is read as a record in time, and fitted for its future."
+        diagnosis = _found(diagnosis, finding, kind="record", scheme=time_blocks(diagnosis.rows.n_rows))
+    elif diagnosis.groups is None and holdout.splits is None:
+        diagnosis = _with_copies(diagnosis)
+    if diagnosis.groups is not None and not diagnosis.in_time:
+        diagnosis = replace(diagnosis, kind="groups", scheme=by_group(diagnosis.groups))
+    if holdout.splits is not None:
+        return replace(diagnosis, scheme=as_listed(holdout.splits))
+    return diagnosis if holdout.groups is None else replace(diagnosis, scheme=by_group(holdout.groups))
 
 
 def diagnose(rows: Rows, holdout: Holdout, standardize: bool, merge: bool, hold_out: bool, tune: bool) -> Diagnosis:
@@ -78,6 +110,8 @@ def diagnose(rows: Rows, holdout: Holdout, standardize: bool, merge: bool, hold_
         diagnosis = _merged(diagnosis)
     if not hold_out:
         return diagnosis
-    if holdout.groups is None:
-        diagnosis = _unfilled(diagnosis, may_drop=tune)
-    return _with_folds(diagnosis, holdout, rows.weights)
+    holdout = holdout.after_merging(diagnosis.of_row, rows.weights)
+    diagnosis = (
+        _unfilled(diagnosis, may_drop=tune) if holdout.groups is None else replace(diagnosis, groups=holdout.groups)
+    )
+    return _with_folds(diagnosis, holdout)

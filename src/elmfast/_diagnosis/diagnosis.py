@@ -52,7 +52,8 @@ class Diagnosis:
     scale: Scale
     of_row: Indices | None = None  # each of the user's rows' position in `rows`, if any were merged
     unused: Array | None = None  # True for the rows whose lab value is only a copy of another's
-    runs: Indices | None = None  # each row's run, where a run of rows shares one lab value
+    groups: Indices | None = None  # a label for each row, which rows that depend on each other share
+    runs: Indices | None = None  # the same labels, if a group's rows share one lab value
     kind: Literal["independent", "groups", "record"] = "independent"
     scheme: Scheme | None = None  # None when leave-one-out is honest
     findings: tuple[str, ...] = ()  # for `summary()`
@@ -95,8 +96,9 @@ class Diagnosis:
         """One row for each lab value. They stand at varying places in their runs."""
         if self.runs is None:
             return self.counted
-        _, starts, lengths = np.unique(self.runs[self.counted], return_index=True, return_counts=True)
-        return self.counted[starts + (np.arange(len(starts)) * _GOLDEN_RATIO % 1 * lengths).astype(np.intp)]
+        rows = self.counted[np.argsort(self.runs[self.counted], kind="stable")]
+        _, starts, lengths = np.unique(self.runs[rows], return_index=True, return_counts=True)
+        return np.sort(rows[starts + (np.arange(len(starts)) * _GOLDEN_RATIO % 1 * lengths).astype(np.intp)])
 
     def spread_rows(self, count: int) -> Indices:
         """At most `count` rows that count, from all over the table."""
@@ -127,7 +129,7 @@ class Diagnosis:
         """From a ridge for the sample to one for all rows. Rows that repeat the sample's must not outvote it."""
         if self.in_time:
             return self.n_counted / len(sample.indices)
-        return 1.0 if self.runs is None else len(self.runs) / (self.runs[-1] + 1)
+        return 1.0 if self.runs is None else len(self.runs) / (self.runs.max() + 1)
 
     def folds_of(self, sample: Sample) -> Folds | None:
         return (self.scheme(sample.indices) or None) if self.scheme else None

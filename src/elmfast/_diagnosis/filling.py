@@ -1,14 +1,19 @@
-"""A lab column that a historian has filled between its samples."""
+"""A lab column that a historian has filled between its samples: forward, backward or by straight lines.
+
+Straight lines bend only at the real samples. A held value is real at one end of its run: the end whose inputs predict
+it clearly better. If neither does, the value may belong to the whole run, as a batch's does, and all rows are kept.
+"""
 
 import numpy as np
 
-from elmfast._data.rows import evenly
-from elmfast._diagnosis.diagnosis import Diagnosis
-from elmfast._stages.inputs import standard_scale
+from elmfast._data.rows import Rows, evenly
+from elmfast._stages.core import Scale
 from elmfast._stages.kernel import Kernel
 from elmfast._types import Array, Indices
 
 _PROBED_RUNS = 256
+_FEWEST_SAMPLES = 8
+_INFORMATIVE = 0.8  # a mean error on standardised ranks; a guess has 0.87
 
 
 def run_starts(Y: Array) -> Array:
@@ -17,38 +22,70 @@ def run_starts(Y: Array) -> Array:
 
 
 def holds_values(Y: Array) -> bool:
-    """Whether targets stay put for runs of rows, as when a historian carries each lab value forward."""
-    heads = Y[run_starts(Y), 0]
+    """Whether targets stay put for runs of rows. The commonest value, which may be 0 or a limit, has no say."""
+    levels, counts = np.unique(Y[:, 0], return_counts=True)
+    others = Y[:, 0] != levels[counts.argmax()]
+    heads = Y[run_starts(Y) & others, 0]
     steps = np.diff(heads)
-    is_sorted = (steps >= 0).all() or (steps <= 0).all()
-    if not 8 <= len(heads) <= 0.7 * len(Y) or is_sorted:
+    if not _FEWEST_SAMPLES <= len(heads) <= 0.7 * others.sum() or (steps >= 0).all() or (steps <= 0).all():
         return False
     # A target with a few levels repeats by chance, or because it really has not changed.
     shares = np.unique(heads, return_counts=True)[1] / len(heads)
     return bool(shares @ shares < 0.15)
 
 
-def _error_sizes(U: Array, Y: Array) -> Array:
-    """Each row's leave-one-out error under a rough kernel model of the targets' ranks. Guessing gives about 0.87."""
-    ranks = np.argsort(np.argsort(Y, axis=0), axis=0)
-    ranks = (ranks - ranks.mean(axis=0)) / ranks.std(axis=0)
-    U = U / np.sqrt(U.var(axis=0).sum() or 1)
+def with_hidden_samples(is_sample: Array, y: Array) -> Array:
+    """A sample that repeats the one before leaves no trace. Where a value is common, assume the usual pace."""
+    samples, is_sample = np.flatnonzero(is_sample), is_sample.copy()
+    levels, counts = np.unique(y[samples], return_counts=True)
+    gaps, common = np.diff(samples), np.isin(y, levels[counts > max(2, len(samples) / 20)])
+    pace = int(np.quantile(gaps, 0.3))
+    for start, gap in zip(samples[:-1][gaps >= 2 * pace], gaps[gaps >= 2 * pace], strict=True):
+        hidden = np.arange(start + pace, start + gap - pace + 1, pace)
+        is_sample[hidden] = common[hidden]
+    return is_sample
+
+
+def _resolution(y: Array) -> float:
+    """The last decimal place that the values were written with, or 0."""
+    some = y[evenly(len(y), 64)]
+    return next((10.0**-places for places in range(8) if (np.round(some, places) == some).all()), 0.0)
+
+
+def corners(y: Array) -> Array | None:
+    """Where a target that runs along straight lines bends. None if it does not, or bends row after row as on a grid."""
+    if len(y) < 2 * _FEWEST_SAMPLES:
+        return None
+    bends, slopes = np.abs(np.diff(y, 2)), np.abs(np.diff(y))
+    rounding = 2.5 * _resolution(y) + 1e-6 * (np.abs(y[2:]) + np.abs(y[:-2])) / 2
+    is_corner = np.concatenate([[True], bends > rounding, [True]])
+    count, adjacent = is_corner.sum(), np.count_nonzero(is_corner[1:] & is_corner[:-1])
+    # A smooth curve that was rounded also looks straight in places, but its few bends are no sharper than rounding.
+    sharp = count > 2 and np.median((bends / rounding.clip(min=1e-300))[is_corner[1:-1]]) > 3
+    sloped = np.mean(slopes > 0) > 0.5 or np.count_nonzero(slopes) > 0.9 * np.count_nonzero(y)
+    return (
+        is_corner if _FEWEST_SAMPLES <= count <= 0.55 * len(y) and adjacent < count / 4 and sharp and sloped else None
+    )
+
+
+def _error_sizes(rows: Rows, scale: Scale, which: Indices) -> Array:
+    """Each row's leave-one-out error under a rough kernel model of the targets' ranks, which no bad value steers."""
+    X, Y, _ = rows.take(which)
+    U, ranks = scale(X), np.argsort(np.argsort(Y, axis=0), axis=0)
+    U, ranks = U / np.sqrt(U.var(axis=0).sum() or 1), (ranks - ranks.mean(axis=0)) / ranks.std(axis=0)
     values, vectors = np.linalg.eigh(Kernel.gaussian((0.25, 1), (1, 0.25)).gram(U) + U @ U.T)
     candidates = []
-    for alpha in np.logspace(-3, 1, 9):
+    for alpha in np.logspace(-3, 2, 11):
         scaled = vectors / (values + alpha)
         candidates.append(np.abs(scaled @ (vectors.T @ ranks)).mean(axis=1) / np.einsum("ij,ij->i", scaled, vectors))
     return min(candidates, key=np.sum)
 
 
-def stale_rows(diagnosis: Diagnosis, runs: Indices) -> Array | None:
-    """A held value is true only where its run starts, if the inputs there predict it clearly better than at its end."""
-    counted, scale = diagnosis.counted, standard_scale(diagnosis.summary)
-    _, starts, lengths = np.unique(runs[counted], return_index=True, return_counts=True)
-    some = evenly(len(starts), _PROBED_RUNS)
-    ends = (diagnosis.rows.take(counted[end[some]]) for end in (starts, starts + lengths - 1))
-    first, last = (_error_sizes(scale(X), Y) for X, Y, _ in ends)
-    # If the starts alone say hardly more than a guess, as at the start of a batch, all rows are needed.
-    if first.mean() > 0.7 or np.mean(last - first) <= 2 * np.std(last - first) / np.sqrt(len(first)):
+def sampled_ends(rows: Rows, scale: Scale, firsts: Indices, lasts: Indices) -> Indices | None:
+    """The first or the last row of each run, whichever was sampled. None if that cannot be told."""
+    some = evenly(len(firsts), _PROBED_RUNS)
+    first, last = (_error_sizes(rows, scale, ends[some]) for ends in (firsts, lasts))
+    gain = last - first
+    if min(first.mean(), last.mean()) > _INFORMATIVE or abs(gain.mean()) <= 2 * gain.std() / np.sqrt(len(gain)):
         return None
-    return np.concatenate([[False], np.diff(runs) == 0])
+    return firsts if gain.mean() > 0 else lasts

@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from elmfast._data.rows import evenly
 from elmfast._solvers.base import Folds
 from elmfast._types import Array, Indices
 
@@ -13,7 +12,6 @@ Scheme = Callable[[Indices], Folds]  # the folds hold positions in the subset
 
 N_FOLDS = 5
 _FEW_GROUPS = 200
-_MOST_COLUMNS = 64
 _GAP = 0.02  # of the record, left out on each side of a held-out block
 
 
@@ -76,32 +74,3 @@ def as_listed(splits: list[tuple[Any, Any]]) -> Scheme:
         return _usable([(train & ~test, test) for train, test in masks])
 
     return split
-
-
-def _sort_keys(columns: Array) -> Array:
-    """The columns that the rows are sorted by: monotone, or monotone within the ties of earlier keys."""
-    steps, keys = np.diff(columns, axis=0), np.zeros(columns.shape[1], bool)
-    while len(steps) > len(columns) / 2:
-        found = ~keys & ((steps >= 0).all(axis=0) | (steps <= 0).all(axis=0))
-        if not found.any():
-            break
-        keys |= found
-        steps = steps[~steps[:, found].any(axis=1)]
-    return keys
-
-
-def is_time_ordered(X: Array, Y: Array) -> bool:
-    """Whether neighbouring rows are much more alike than rows a little further apart.
-
-    Sorting also makes neighbours alike, but only in the key: the other columns scatter about a smooth trend.
-    """
-    if len(X) < 40:
-        return False
-    X, Y = (part[:, evenly(part.shape[1], _MOST_COLUMNS)] for part in (X, Y))
-    columns, d = np.hstack([X, Y]), X.shape[1]
-    free = ~_sort_keys(columns)
-    lags = [3 + len(X) // 50, 4 + len(X) // 30, 6 + len(X) // 20]  # several, as one may be a period
-    near = np.abs(np.diff(columns, axis=0)).mean(axis=0)
-    far = np.mean([np.abs(columns[lag:] - columns[:-lag]).mean(axis=0) for lag in lags], axis=0)
-    persistent = free & (near < 0.6 * far)
-    return bool(persistent[d:].any() and persistent[:d].sum() >= max(1, free[:d].sum() / 4))

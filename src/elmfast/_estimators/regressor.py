@@ -63,7 +63,7 @@ class Regressor(RegressorMixin, Estimator):
         """Fit on rows X and one or several targets y. `groups` labels rows that must be held out together."""
         with self._refit() as draft:
             X, y, sample_weight, groups = in_one_order(X, y, sample_weight, groups)
-            rows = draft._training_rows(X, y, sample_weight)
+            rows = draft._training_rows(X, y, sample_weight, groups)
             fitted = self._fit(rows, holdout_of(rows, self.cv, groups), seed_from(self.random_state))
             draft.__dict__.update(fitted.attributes)
         return self
@@ -85,8 +85,7 @@ class Regressor(RegressorMixin, Estimator):
             raise ValueError("This model kept no out-of-sample residuals: fit it with calibrate=True.")
 
         def bounds(rows: Array) -> Array:
-            half_widths = calibration.half_widths(self.domain_, rows, coverage)
-            return self.model_(rows)[:, None] + half_widths[:, None] * [[-1], [1]]
+            return calibration.bounds(self.domain_, rows, self.model_(rows), coverage)
 
         both = self._apply(partial(widened, bounds, self.domain_.landmarks, coverage), X, with_unseen=True)
         return self._shaped_like_target(both[:, 0]), self._shaped_like_target(both[:, 1])

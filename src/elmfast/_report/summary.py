@@ -12,6 +12,7 @@ from elmfast._types import Array, Indices
 from elmfast._uncertainty.probabilities import held_out_log_loss
 
 REJECTED = 0.1  # a row's robust weight
+_FEW_REJECTED = 5
 _HELD_OUT_AS = {
     "independent": "independent",
     "groups": "in groups, which are held out whole",
@@ -114,6 +115,8 @@ def summarise(diagnosis: Diagnosis, check: Check | None = None) -> FitSummary:
     rejected = rejected_among(diagnosis.in_users_rows(np.where(counts, weights, 1)))
     decisions = diagnosis.findings
     if len(rejected):
-        decisions += (f"{len(rejected):,} lab values are far from what the inputs and the other rows predict.",)
+        decisions += ("The rejected lab values are far off, and the inputs do not tell which rows have such values.",)
+    if 0 < len(rejected) <= _FEW_REJECTED:
+        decisions += ('So few rows cannot be told apart from a rare real event. If they are real, use loss="squared".',)
     unused = np.flatnonzero(diagnosis.in_users_rows(~used))
     return FitSummary(rejected, unused, diagnosis.kind, decisions, **(_errors(check) if check else {}))  # type: ignore[arg-type]

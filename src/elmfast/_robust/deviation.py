@@ -34,16 +34,3 @@ def core_of(values: Array) -> tuple[float, float]:
         center = _median_of_sorted(core)
         deviation = _MEDIAN_TO_DEVIATION * _median_of_sorted(np.sort(np.abs(core - center)))
     return center, deviation
-
-
-def least_deviation(values: Array) -> float:
-    """What a target's ties say about its noise, where they would make its core look exact.
-
-    An error of one step of a whole-number target is no outlier, nor is the rest of a target that is mostly 0.
-    """
-    levels, counts = np.unique(values, return_counts=True)
-    common = counts >= max(3, len(values) // 100)
-    if common.sum() >= 2 and counts[common].sum() >= len(values) / 2:
-        return float(np.diff(levels[common]).min()) / 2
-    others = values[values != levels[counts.argmax()]] - levels[counts.argmax()]
-    return robust_deviation(others) / 2 if max(3, len(values) / 10) <= len(others) <= 0.6 * len(values) else 0.0

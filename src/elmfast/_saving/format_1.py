@@ -18,6 +18,8 @@ def upgrade_record(name: str, fields: Fields) -> tuple[str, Fields]:
     if name == "Radial":
         term = Term(fields.pop("kernel", "gaussian"), fields.pop("gammas"), fields.pop("weights"))
         fields["kernel"] = Kernel((term,))
+    if name == "Calibration":  # intervals were symmetric
+        return name, fields | {"scores": np.stack([fields["scores"]] * 2)}
     return name, fields
 
 

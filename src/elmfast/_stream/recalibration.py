@@ -1,6 +1,5 @@
 """The intervals, the probabilities and the known domain, moved along with a stream."""
 
-from dataclasses import replace
 from math import ceil
 from typing import Any
 
@@ -9,7 +8,7 @@ import numpy as np
 from elmfast._data.rows import evenly
 from elmfast._data.summary import Summary
 from elmfast._stream.updates import Anchor, Stream
-from elmfast._uncertainty.intervals import Calibration, Domain, calibration_of, landmark_count
+from elmfast._uncertainty.intervals import Calibration, Domain, landmark_count
 from elmfast._uncertainty.probabilities import fit_slope
 
 _FEWEST_TO_CALIBRATE = 100  # recent rows; until then the fit's own held-out rows say more
@@ -28,11 +27,12 @@ def _followed_domain(domain: Domain, before: Anchor, after: Anchor) -> Domain:
 
 def _followed_calibration(calibration: Calibration, anchor: Anchor) -> Calibration:
     """Scores from the recent rows. How they grow with the distance stays as `fit` found it."""
-    residuals = anchor.recent.residuals
-    if len(residuals) < _FEWEST_TO_CALIBRATE:
-        return calibration
-    fresh = calibration_of(residuals, np.full(len(residuals), np.inf), calibration.target_deviation)
-    return replace(calibration, scores=fresh.scores, n_residuals=fresh.n_residuals)
+    recent = anchor.recent
+    return (
+        calibration
+        if len(recent.X) < _FEWEST_TO_CALIBRATE
+        else calibration.followed(recent.X, recent.Y, recent.residuals)
+    )
 
 
 def followed_attributes(fitted: dict[str, Any], stream: Stream, robust: list[float]) -> dict[str, Any]:

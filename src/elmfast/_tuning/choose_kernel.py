@@ -9,8 +9,8 @@ from elmfast._diagnosis.diagnosis import Diagnosis, Sample
 from elmfast._ext.runtime import parallel_map
 from elmfast._solvers.base import Folds, out_of_fold
 from elmfast._tuning.kernel_choice import KernelChoice, KernelRequest
-from elmfast._tuning.outlier_rounds import Pilot, search_kernel
 from elmfast._tuning.patches import PATCH_ROWS
+from elmfast._tuning.pilot import Pilot, search_kernel
 from elmfast._types import Array
 
 _CHECKED_ROWS = 1024

@@ -1,24 +1,29 @@
 """How far a row is from the training rows, and how large an error to expect there."""
 
+from dataclasses import replace
 from functools import cached_property
 from typing import Annotated
 
 import numpy as np
 from scipy.special import ndtri
 
+from elmfast._data.rows import Block
 from elmfast._data.summary import Summary
 from elmfast._ext.layers import Layer, distance_layer
 from elmfast._invariants import require
 from elmfast._records import Record, Sizes
+from elmfast._robust.regions import Regions, find_regions, independent_share
 from elmfast._solvers.base import Folds
 from elmfast._stages.core import Dense, Stage, chain
 from elmfast._stages.inputs import standard_scale
 from elmfast._types import Array
+from elmfast._uncertainty.levels import Settings
 
 _RANGE_MARGIN = 0.25  # of an input's training range
 _THINNEST_DIRECTION = 0.01  # a variance: sensors that track each other may part by a tenth of a deviation
 _GROWTHS = 0.02 * 2.0 ** np.arange(8)
-_MOST_SCORES = 1000
+_MOST_SCORES = 500
+_FEWEST_IN_A_REGION = 20
 
 
 def landmark_count(n_inputs: int) -> int:
@@ -75,36 +80,95 @@ class Domain(Record):
         return in_range & (self.squared_distances(X) <= self.reach)
 
 
-class Calibration(Record):
-    """Conformal scores |residual|/spread, where the spread grows with the distance from the training rows."""
+def _halves(scores: Array, dependent: bool) -> Array:
+    """The sizes of the lower and the upper half of signed scores.
 
-    scores: Annotated[Array, "scores outputs"]  # ascending
-    n_residuals: int
+    Both are drawn towards the sizes of all the scores, unless many independent rows show that errors lean to one side.
+    """
+    n_independent = len(scores) * (independent_share(np.sign(scores[:, 0])) if dependent else 1)
+    lopsidedness = n_independent / (n_independent + 100)
+    n = len(scores)
+    count = min(-(-n // 2), _MOST_SCORES)
+    shares, ordered, sizes = np.arange(1, count + 1) / count, np.sort(scores, axis=0), np.sort(np.abs(scores), axis=0)
+    outwards = np.ceil((1 + shares) / 2 * n - 1e-9).astype(np.intp) - 1
+    sides = np.stack([-ordered[::-1][outwards], ordered[outwards]])
+    return np.maximum(
+        lopsidedness * sides + (1 - lopsidedness) * sizes[np.ceil(shares * n - 1e-9).astype(np.intp) - 1], 0
+    )
+
+
+def _noise_levels(noise: tuple[Regions, ...], X: Array, predictions: Array) -> Array:
+    if not noise:
+        return np.ones_like(predictions)
+    return np.column_stack([regions(np.column_stack([X, y])) for regions, y in zip(noise, predictions.T, strict=True)])
+
+
+class Calibration(Record):
+    """Conformal scores: held-out residuals, each over the size to expect at its row.
+
+    That size is the noise of the row's region, and grows with the distance from the training rows. The scores' lower
+    and upper quantiles then bound a new row's residual (Lei and others, 2018, "locally weighted" conformal intervals).
+    """
+
+    scores: Annotated[Array, "2 scores outputs"]  # the sizes below and above the prediction, ascending
+    n_residuals: int  # on each side
     typical_distance: float  # squared
     growth: float
     target_deviation: Annotated[Array, "outputs"]
+    noise: tuple[Regions, ...] = ()  # one for each target, of [x, prediction]; or none, if the noise is even
+    never_negative: Annotated[Array, "outputs", np.bool_] | None = None
+    settings: tuple[Settings, ...] = ()
 
     def check(self, sizes: Sizes) -> None:
         require(self.n_residuals > 0 and self.typical_distance > 0 and 0 <= self.growth < np.inf, "unsound Calibration")
+        require(len(self.noise) in (0, sizes["outputs"]), "Calibration.noise is of other targets")
 
-    def spread(self, squared_distances: Array) -> Array:
-        return np.sqrt(1 + self.growth * np.maximum(squared_distances / self.typical_distance - 1, 0))
-
-    def half_widths(self, domain: Domain, X: Array, coverage: float) -> Array:
-        """(rows, targets)"""
-        normal = ndtri((1 + coverage) / 2)
+    def bounds(self, domain: Domain, X: Array, predictions: Array, coverage: float) -> Array:
+        """(rows, lower and upper, targets)"""
+        normal, count = ndtri((1 + coverage) / 2), self.scores.shape[1]
         level = coverage * (self.n_residuals + 1) / self.n_residuals
-        score = self.scores[min(int(np.ceil(level * len(self.scores))), len(self.scores)) - 1]
+        scores = self.scores[:, min(int(np.ceil(level * count)), count) - 1]
         if level > 1:  # beyond the largest score, extend the tail as a normal one
-            score = score * normal / ndtri(1 - 0.5 / (self.n_residuals + 1))
+            scores = scores * max(1, normal / ndtri(1 - 0.5 / (self.n_residuals + 1)))
         distances = domain.squared_distances(X)
+        spread = np.sqrt(1 + self.growth * np.maximum(distances / self.typical_distance - 1, 0))
+        expected = spread[:, None] * _noise_levels(self.noise, X, predictions)
         # Outside the domain the residuals say nothing, and the doubt grows to the target's own spread.
         ignorance = np.clip(np.sqrt(distances / max(domain.reach, 4 * self.typical_distance)) - 1, 0, 1)
-        return np.hypot(np.outer(self.spread(distances), score), np.outer(ignorance, normal * self.target_deviation))
+        unseen = sum((each.variance(X) for each in self.settings), np.outer(ignorance, self.target_deviation) ** 2)
+        widths = np.hypot(expected[:, None] * scores, normal * np.sqrt(unseen)[:, None])
+        both = predictions[:, None] + widths * [[-1], [1]]
+        if self.never_negative is not None:
+            least = np.stack([np.minimum(predictions, 0), np.zeros_like(predictions)], axis=1)
+            np.maximum(both, least, out=both, where=self.never_negative)
+        return both
+
+    def followed(self, X: Array, Y: Array, residuals: Array) -> "Calibration":
+        """With the scores of a stream's recent rows. How they vary from row to row stays as `fit` found it."""
+        scores = _halves(residuals / _noise_levels(self.noise, X, Y - residuals), dependent=True)
+        never_negative = None if self.never_negative is None else self.never_negative & (Y.min(axis=0) >= 0)
+        return replace(self, scores=scores, n_residuals=-(-len(X) // 2), never_negative=never_negative)
 
 
-def calibration_of(residuals: Array, squared_distances: Array, target_deviation: Array) -> Calibration:
-    """From out-of-sample residuals, and their rows' distances from the rows that predicted them."""
+def _mean_size(sizes: Array) -> float:
+    return np.minimum(sizes, np.sort(sizes)[int(0.97 * (len(sizes) - 1))]).mean()
+
+
+def _noise_regions(X: Array, predictions: Array, sizes: Array, dependent: bool) -> Regions:
+    """In units of the mean size. Rounding hides that a flat model's prediction falls as the left-out value rises."""
+    step, middle = np.median(sizes) / 2 or 1.0, np.median(predictions)
+    features = np.column_stack([X, middle + step * np.round((predictions - middle) / step)])
+    regions = find_regions(features, sizes, _mean_size, _FEWEST_IN_A_REGION, dependent)
+    return replace(regions, values=np.maximum(regions.values / (_mean_size(sizes) or 1), 1e-3))
+
+
+def calibration_of(
+    block: Block, residuals: Array, squared_distances: Array, dependent: bool, settings: tuple[Settings, ...]
+) -> Calibration:
+    """From the block's held-out residuals, and its rows' distances from the rows that predicted them.
+
+    `dependent` says that neighbouring rows may err alike.
+    """
     sizes, known = np.abs(residuals), np.isfinite(squared_distances)
     typical = max(float(np.median(squared_distances[known])), 1e-4) if known.any() else 1.0
     excess = np.maximum(np.where(known, squared_distances, 0) / typical - 1, 0)
@@ -112,10 +176,14 @@ def calibration_of(residuals: Array, squared_distances: Array, target_deviation:
     # The growth that is likeliest for Laplace errors.
     costs = np.log(sizes.T @ (1 / spreads) + 1e-300).mean(axis=0) + np.log(spreads).mean(axis=0)
     best = int(np.argmin(costs))
-    scores = np.sort(sizes / spreads[:, best, None], axis=0)
-    count = min(len(scores), _MOST_SCORES)
-    kept = -(-np.arange(1, count + 1) * len(scores) // count) - 1
-    return Calibration(scores[kept], len(scores), typical, float(_GROWTHS[best]), target_deviation)
+    scores, X, predictions = residuals / spreads[:, best, None], block.X, block.Y - residuals
+    noise = tuple(
+        _noise_regions(X, y, np.abs(each), dependent) for y, each in zip(predictions.T, scores.T, strict=True)
+    )
+    noise = noise if any(len(regions.values) > 1 for regions in noise) else ()
+    halves, count = _halves(scores / _noise_levels(noise, X, predictions), dependent), -(-len(X) // 2)
+    deviation, never_negative = block.Y.std(axis=0), block.Y.min(axis=0) >= 0
+    return Calibration(halves, count, typical, float(_GROWTHS[best]), deviation, noise, never_negative, settings)
 
 
 def fold_distances(domain: Domain, landmark_rows: Array, X: Array, rows: Array, folds: Folds | None) -> Array:

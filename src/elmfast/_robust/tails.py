@@ -1,0 +1,65 @@
+"""Where the natural tail of the errors ends, and gross errors begin.
+
+Natural errors of one sign are modelled as s·(exp(g·|z|) - 1)/g for a standard normal z (Tukey's g-distribution): normal
+for g = 0, and lognormal as g grows. Gross errors are spread evenly up to the largest error (the noise component of
+Banfield and Raftery). We fit a histogram with and without them, on a grid. The log likelihood ratio is the evidence
+for gross errors, and they begin where they outnumber the natural ones.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import ndtr
+
+from elmfast._types import Array
+
+SUSPICIOUS, CONVINCING = 2.0, 6.0  # log likelihood ratios
+LEAST_GROSS = 3.5  # in robust deviations
+_SCALES = 2 ** np.arange(-1.5, 0.8, 0.25)  # times the scale that the smallest errors suggest
+_SKEWS = np.array([1e-6, 0.15, 0.3, 0.5, 0.8, 1.2, 1.7, 2.3])
+_SYMMETRIC_SKEW = 0.5  # two tails wilder than this ruin a squared fit, and dropping both keeps the mean
+_SKEW_COST = 2.0  # in log likelihood per unit of g
+_GROSS_STARTS = np.array([0, 0.15, 0.3, 0.7])  # as shares of the largest error
+_EXACT_COUNT = 50  # no real noise follows a formula: a bin says no more than one of this many rows
+
+
+class Cut(NamedTuple):
+    size: float = np.inf  # errors from here on are gross
+    evidence: float = 0.0
+
+
+def _outermost_cut(sizes: Array, skews: Array) -> Cut:
+    """The sizes ascend."""
+    n, top = len(sizes), sizes[-1]
+    scale = np.clip(sizes[n // 4] / 0.32, 0.5, 8)  # 0.32 is the lower quartile of |z|
+    edges = np.append(0, top * 2 ** (-np.arange(max(2 * np.log2(2 * top / scale), 2))[::-1].round() / 2))
+    counts = np.diff(np.searchsorted(sizes, edges[1:], side="right"), prepend=0)
+    beyond = 2 * ndtr(-np.log1p(skews[:, None, None] * edges / (scale * _SCALES[:, None])) / skews[:, None, None])
+    beyond[..., -1] = 0  # the last bin is open
+    natural = -np.diff(beyond).reshape(-1, len(counts))
+    gross = np.diff(np.maximum(edges / top, _GROSS_STARTS[:, None])) / (1 - _GROSS_STARTS[:, None])
+    n_gross = np.append(0, np.geomspace(1, 0.65 * n, 12))[:, None, None, None]
+    good, bad = (n - n_gross) * natural[:, None], n_gross * gross  # (count, natural tail, start, bin)
+    expected, trust = good + bad + 1e-100, 1 / (1 + counts / _EXACT_COUNT)
+    likelihoods = np.log(expected) @ (counts * trust) - expected @ trust
+    likelihoods -= _SKEW_COST * np.repeat(skews, len(_SCALES))[:, None]
+    count, tail, start = np.unravel_index(likelihoods.argmax(), likelihoods.shape)
+    is_gross = bad[count, 0, start] > good[count, tail, 0]
+    if not is_gross[-1]:
+        return Cut()
+    first = len(counts) - np.argmin(np.append(is_gross[::-1], False))
+    return Cut(float(edges[first]), float(likelihoods.max() - likelihoods[0].max()))
+
+
+def find_cut(errors: Array, evidence: float = CONVINCING) -> Cut:
+    """For the positive errors, in robust deviations. Gross errors may come in several sizes: the smallest count."""
+    if not errors.max() > LEAST_GROSS:
+        return Cut()
+    sizes, others = np.sort(errors[errors >= 0]).clip(max=1e8), np.sort(-errors[errors < 0])
+    two_tailed = len(others) and 2 * others[int(0.9 * len(others))] > sizes[int(0.9 * len(sizes))]
+    skews, cut = _SKEWS[_SKEWS <= _SYMMETRIC_SKEW] if two_tailed else _SKEWS, Cut()
+    while len(sizes) and sizes[-1] > LEAST_GROSS and (inner := _outermost_cut(sizes, skews)).evidence >= evidence:
+        # An error far smaller than the gross ones is more likely a hard row than one of them.
+        size = max(inner.size, LEAST_GROSS, np.median(sizes[sizes > inner.size]) / 4)
+        cut, sizes, evidence = Cut(size, max(inner.evidence, cut.evidence)), sizes[sizes <= size], 1.5 * CONVINCING
+    return cut
