@@ -117,6 +117,7 @@ REORDERED = {
     "merge": merged,
     "shuffle": lambda lazy: lazy.shuffle("shift"),
     "set_index": lambda lazy: lazy.set_index("shift", drop=False),
+    "unseeded": lambda lazy: lazy.map_partitions(lambda part: part.sample(frac=1)),
     "sort": lambda lazy: lazy.sort_values("shift"),
 }
 

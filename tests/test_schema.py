@@ -117,7 +117,11 @@ def test_a_level_is_matched_by_its_value_whatever_its_type():
 
 
 def test_numbers_as_text_are_not_taken_for_levels():
-    for texts, wrong in [(["1,5", "2,25", "3"], "1,5"), (["0.5", "Bad Input", "0.7"], "Bad Input")]:
+    for texts, wrong in [
+        (["1,5", "2,25", "3"], "1,5"),
+        (["31/12/2024", "1/1/2025"], "31/12/2024"),
+        (["0.5", "Bad Input", "0.7"], "Bad Input"),
+    ]:
         with pytest.raises(ValueError, match=f"column 'a'.*row {texts.index(wrong)}.*{wrong}"):
             encoded(pd.DataFrame({"a": texts}))
     assert encoded(pd.DataFrame({"a": ["3+", "1", "2"]}))[:, 0].tolist() == [2, 0, 1]
@@ -205,6 +209,29 @@ def test_masked_cells_are_gaps(tmp_path):
         variable = file.createVariable("X", "f8", axes, fill_value=-9999)
         variable[:] = masked
         assert_array_equal(encoded(variable), expected)
+
+
+def test_a_masked_label_is_missing():
+    with pytest.raises(ValueError, match=r"NaN.*y.*row 7"):
+        make_quick("ELMClassifier").fit(X, np.ma.masked_array(y > 0, np.arange(len(y)) == 7))
+
+
+@each(ESTIMATORS)
+def test_numbers_too_small_or_large_to_square_are_refused(name):
+    with pytest.raises(ValueError, match="X, column 0, holds values too small"):
+        catalogue.fit(name, 1e-170 * catalogue.X)
+    for factor in () if name in catalogue.CLASSIFIERS else (1e-170, 1e170):
+        with pytest.raises(ValueError, match="y holds values too"):
+            catalogue.fit(name, y=factor * catalogue.y)
+
+
+def test_float32_takes_the_targets_that_it_can_hold():
+    model = make_quick("ELMRegressor", dtype="float32")
+    expected = model.fit(catalogue.X, catalogue.y).predict(catalogue.X)
+    for factor in (1e-29, 1e29):
+        assert_same(model.fit(catalogue.X, factor * catalogue.y).predict(catalogue.X) / factor, expected, 1e-3)
+        with pytest.raises(ValueError, match="float32"):
+            model.fit(catalogue.X, factor**3 * catalogue.y)
 
 
 def test_xarray_is_read_as_an_array():

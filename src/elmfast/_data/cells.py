@@ -48,7 +48,7 @@ def as_frame(data: Any) -> Any:
 
 def unmasked(cells: Any) -> Any:
     """A masked cell is a gap."""
-    if not isinstance(cells, np.ma.MaskedArray):
+    if not (isinstance(cells, np.ma.MaskedArray) and cells.mask.any()):
         return cells
     return np.ma.filled(cells.astype(float), np.nan) if cells.dtype.kind in "fiub" else np.array(cells.tolist(), object)
 

@@ -38,7 +38,7 @@ class Column(NamedTuple):
 
 
 def _is_gap(cell: Any) -> bool:
-    return cell is None or type(cell).__name__ == "NAType" or cell != cell
+    return cell is None or type(cell).__name__ == "NAType" or (not isinstance(cell, np.ndarray) and cell != cell)
 
 
 def _interpret_text(text: str) -> tuple[str, float]:
@@ -69,7 +69,7 @@ def interpret(cell: Any) -> tuple[str, float]:
         return DURATION, cell // _MICROSECOND / 1e6
     if isinstance(cell, np.datetime64 | np.timedelta64):
         return TIME if isinstance(cell, np.datetime64) else DURATION, float(_seconds(np.asarray(cell)))
-    return NUMBER, float(cell)
+    return interpret(cell.start_time) if hasattr(cell, "start_time") else (NUMBER, float(cell))  # a month, say
 
 
 def label_of(cell: Any) -> str:
@@ -115,7 +115,7 @@ def _of_text(series: nw.Series[Any], kind: str | None) -> Column:
 def column_of_array(cells: Array) -> Column:
     if cells.dtype.kind in "mM":
         return Column(TIME if cells.dtype.kind == "M" else DURATION, _seconds(cells))
-    return Column(NUMBER, cells) if cells.dtype.kind in "fiub" else _of_objects(cells.tolist())
+    return Column(NUMBER, cells) if cells.dtype.kind in "fiub" and cells.ndim == 1 else _of_objects(cells.tolist())
 
 
 def column_of_series(series: nw.Series[Any]) -> Column:

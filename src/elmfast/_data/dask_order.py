@@ -27,6 +27,13 @@ def _shuffles(data: Any) -> set[str]:
     return {name for name in names if _UNORDERED.search(name)}
 
 
+def _varies(data: Any) -> bool:
+    """Whether a frame's first partition changes between computations, as after an unseeded `sample`."""
+    if not is_dask(data) or isinstance(data, da.Array):
+        return False
+    return not data.partitions[0].compute().equals(data.partitions[0].compute())
+
+
 def _is_ordered_by_index(frame: Any) -> bool:
     """Whether every computation gives this one order."""
     if not getattr(frame, "known_divisions", False):
@@ -40,14 +47,16 @@ def in_one_order(X: Any, *partners: Any) -> tuple[Any, ...]:
     everything = [X, *partners]
     shuffles = [_shuffles(each) for each in everything]
     if not any(shuffles):
-        return X, *partners
+        if not _varies(X):
+            return X, *partners
+        shuffles = [{"unknown"} if is_dask(each) else set() for each in everything]
     lazy = [position for position, each in enumerate(everything) if np.ndim(each) > 0]
     frames = all(is_dask(everything[each]) and not isinstance(everything[each], da.Array) for each in lazy)
     together = all(shuffles[each] and (frames or shuffles[each] == shuffles[0]) for each in lazy)
     if not (together or all(_is_ordered_by_index(everything[each]) for each in lazy if shuffles[each])):
         raise ValueError(
-            "The rows of X cannot be paired with those of y, sample_weight or groups: they come from a Dask merge, "
-            "sort, shuffle or set_index, whose order changes each time that it is computed. Pass them all as "
+            "The rows of X cannot be paired with those of y, sample_weight or groups: their order changes each time "
+            "that Dask computes them, as after a merge, a sort, a shuffle or set_index. Pass them all as "
             "columns of that one Dask frame, or call .persist() on the frame before you take them from it."
         )
     return dask.persist(*everything, traverse=False)

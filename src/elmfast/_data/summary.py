@@ -4,12 +4,11 @@ from typing import Annotated
 
 import numpy as np
 
+from elmfast._data.magnitudes import require_visible_ranges
 from elmfast._data.rows import Block, Rows
 from elmfast._ext.columns import summarise
 from elmfast._records import Record
 from elmfast._types import Array
-
-_LEAST_RANGE = 1e-150
 
 
 class Summary(Record):
@@ -55,6 +54,5 @@ def summarise_inputs(rows: Rows) -> Summary:
     summary: Summary = rows.summary or rows.map_merge(summarise_block, Summary.merge)
     if not np.isfinite(summary.squares).all():
         raise ValueError(f"X, column {np.argmin(np.isfinite(summary.squares))}, holds values too large to square.")
-    if (faint := summary.varies & (summary.high - summary.low < _LEAST_RANGE)).any():
-        raise ValueError(f"X, column {faint.argmax()}, holds values too small to square: use a smaller unit.")
+    require_visible_ranges(summary.high - summary.low)
     return summary

@@ -11,6 +11,7 @@ from elmfast._data.columns import EMPTY
 from elmfast._data.effects import level_effects
 from elmfast._data.embedding import EXACT_LEVELS, Embedding
 from elmfast._data.encoded import Told
+from elmfast._data.magnitudes import require_squarable_targets, require_visible_ranges
 from elmfast._data.rows import Block, Rows, evenly
 from elmfast._data.schema import Schema
 from elmfast._data.summary import Summary, summarise_block
@@ -27,7 +28,7 @@ class Reading(NamedTuple):
     """What a model asks of its schema."""
 
     keeps_codes: bool = False  # it reads categories by `Rows.levels`; otherwise they are embedded
-    screens: bool = False  # wild cells are to be gaps
+    screens: bool = False  # it tunes something, which wild cells must not steer
 
 
 class Survey(NamedTuple):
@@ -72,7 +73,10 @@ def _fill_gaps(raw: Rows, summary: Summary, vocabulary: Vocabulary, screens: boo
         vocabulary = Vocabulary(tuple(np.where(vocabulary.levels, vocabulary.kinds, kinds)), vocabulary.labels)
     fences = n_wild = None
     if screens:
-        fences, n_wild = find_fences(raw, _sample(raw, _GLIMPSE_ROWS).X, low, np.where(vocabulary.levels, low, high))
+        glimpse = _sample(raw, _GLIMPSE_ROWS)
+        require_visible_ranges(high - low)
+        require_squarable_targets(glimpse.Y)
+        fences, n_wild = find_fences(raw, glimpse.X, low, np.where(vocabulary.levels, low, high))
         flagged = np.union1d(flagged, np.flatnonzero(n_wild))
     if len(flagged):
         X, _, weights = _sample(raw)

@@ -19,7 +19,10 @@ from elmfast._types import Array
 UNKNOWN = -1.0  # the code of a level that training did not have
 
 # A number in any country's notation, or a date.
-_LIKE_A_NUMBER = re.compile(r"\s*[-+]?[$€£]?\s*[.,]?\d[\d.,'\s]*([eE][-+]?\d+)?\s*[%€]?\s*|\d{4}-\d\d-\d\d([T ].*)?")
+_LIKE_A_NUMBER = re.compile(
+    r"\s*[-+]?[$€£]?\s*[.,]?\d[\d.,'\s]*([eE][-+]?\d+)?\s*[%€]?\s*"
+    r"|(\d\d?[-/.]\d\d?[-/.]\d\d(\d\d)?|\d{4}[-/.]\d\d?[-/.]\d\d?)([T ].*)?"
+)
 _DECIMALS = re.compile(r"[.,]\d")
 
 

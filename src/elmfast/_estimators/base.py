@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import fields
+from dataclasses import fields, replace
 from functools import cache, partial
 from inspect import signature
 from typing import Annotated, Any, ClassVar, Self, TypeVar
@@ -17,6 +17,7 @@ from elmfast._data.cells import Cells, as_frame, in_memory, is_dask
 from elmfast._data.encoded import EncodedTable
 from elmfast._data.few_rows import few_usual_rows
 from elmfast._data.inputs import encode_training, in_one_order, read_raw
+from elmfast._data.magnitudes import require_float32_targets
 from elmfast._data.rows import Rows, TableRows
 from elmfast._data.schema import Schema
 from elmfast._data.survey import Reading
@@ -27,6 +28,7 @@ from elmfast._invariants import require
 from elmfast._progress import show_progress
 from elmfast._records import Sizes
 from elmfast._report.importances import importances
+from elmfast._report.summary import FitSummary
 from elmfast._stages.core import Stage
 from elmfast._threads import use_threads
 from elmfast._types import Array, is_auto
@@ -148,6 +150,8 @@ class Estimator(BaseEstimator):
         for data in (X, y, sample_weight):
             self._accepts_dask(data)
         raw, vocabulary, self.target_is_1d_ = read_raw(X, y, sample_weight)
+        if "dtype" in self.__dict__ and np.dtype(self.dtype) == np.float32:
+            require_float32_targets(raw)
         rows, self.schema_ = encode_training(raw, vocabulary, self._reading(raw.n_inputs), groups)
         if as_frame(header := _header_of(X)) is not None:
             validate_data(self, header, skip_check_array=True)
@@ -233,6 +237,10 @@ class Estimator(BaseEstimator):
     def _score(self, metric: Callable[..., float], X: Any, y: Any, sample_weight: Any) -> float:
         X, y, sample_weight = in_one_order(X, y, sample_weight)
         return metric(in_memory(y), in_memory(self.predict(X)), sample_weight=in_memory(sample_weight))
+
+    def _with_input_findings(self, summary: FitSummary) -> FitSummary:
+        findings = self.schema_.findings(self.__dict__.get("feature_names_in_"))
+        return replace(summary, decisions=findings + summary.decisions)
 
     def _outputs(self, X: Any) -> Array:
         self._require_fitted()

@@ -11,6 +11,7 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import column_or_1d
 
+from elmfast._data.cells import unmasked
 from elmfast._data.inputs import in_one_order
 from elmfast._data.rows import Rows
 from elmfast._data.tables import in_memory, read_sample_weight, read_vector
@@ -38,7 +39,7 @@ _WEIGHT_PER_CLASS = Rule(
 def read_labels(y: Any) -> Array:
     if y is None:
         raise ValueError("A classifier requires y to be passed, but the target y is None.")
-    labels = y if type(y) is np.ndarray and y.ndim == 1 else column_or_1d(in_memory(y), warn=True)
+    labels = y if type(y) is np.ndarray and y.ndim == 1 else column_or_1d(unmasked(in_memory(y)), warn=True)
     if labels.dtype.kind == "f" and len(labels):
         read_vector(labels, "y", len(labels))  # names the first missing label
     elif labels.dtype.kind == "O":
@@ -100,12 +101,12 @@ class Classifier(ClassifierMixin, Estimator):
         """Fit on rows X and their labels y. `groups` labels rows that must be held out together."""
         with self._refit() as draft:
             X, y, sample_weight, groups = in_one_order(X, y, sample_weight, groups)
-            rows = draft._first_rows(X, y, sample_weight)
+            rows = draft._first_rows(X, y, sample_weight, groups=groups)
             fitted = self._fit(rows, holdout_of(rows, self.cv, groups, of_classes=True), seed_from(self.random_state))
             draft.__dict__.update(fitted.attributes)
         return self
 
-    def _first_rows(self, X: Any, y: Any, sample_weight: Any, classes: Any = None) -> Rows:
+    def _first_rows(self, X: Any, y: Any, sample_weight: Any, classes: Any = None, groups: Any = None) -> Rows:
         """Settle the inputs, the classes and their weights."""
         X, y, sample_weight = in_one_order(X, y, sample_weight)
         labels = read_labels(y)
@@ -115,7 +116,7 @@ class Classifier(ClassifierMixin, Estimator):
         weights = self._row_weights(codes, weights)
         if weights is not None and not weights.any():
             raise ValueError("class_weight and sample_weight leave a weight of zero for every row.")
-        return self._training_rows(X, self._targets(codes), weights)
+        return self._training_rows(X, self._targets(codes), weights, groups)
 
     def _encode(self, labels: Array) -> Indices:
         try:
@@ -180,4 +181,5 @@ class Classifier(ClassifierMixin, Estimator):
     def summary(self) -> FitSummary:
         """What the fit did and how good it is. Print it, or read its fields."""
         self._require_fitted()
-        return vars(self).get("summary_") or FitSummary(np.empty(0, np.intp), np.empty(0, np.intp))
+        no_rows = np.empty(0, np.intp)
+        return self._with_input_findings(vars(self).get("summary_") or FitSummary(no_rows, no_rows))
