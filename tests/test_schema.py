@@ -14,6 +14,7 @@ import pyarrow as pa
 import pytest
 from catalogue import ESTIMATORS, assert_same, each, make_quick, outputs
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.base import clone
 
 import elmfast
 from elmfast import ELMRegressor, KernelELMRegressor
@@ -182,6 +183,30 @@ def test_an_unseen_cell_is_doubted_and_leaves_the_other_rows_alone(kind, column,
     assert inside[100:].mean() > 0.9
     assert ((upper - lower) > (usual_upper - usual_lower))[:100].all()
     assert ((lower < Y_NEW) & (upper > Y_NEW))[:100].mean() > 0.8
+
+
+@pytest.mark.parametrize("kind", [KernelELMRegressor, ELMRegressor])
+def test_fitted_values_rebuild_the_model_of_a_frame(kind):
+    spoilt = X.assign(flow=X.flow.where(X.index != 5, -9999))
+    model = kind(random_state=0, loss="squared").fit(spoilt, y)
+    left = {name for name, value in model.get_params().items() if str(value) in ("auto", "None")} - {"n_centers"}
+    given = {name: getattr(model, f"{name}_") for name in left if hasattr(model, f"{name}_")}
+    assert_same(clone(model).set_params(**given).fit(spoilt, y).predict(NEW), model.predict(NEW), 1e-3)
+
+
+@each(["KernelELMRegressor", "ELMRegressor"])
+def test_a_weight_for_each_of_the_users_columns(name):
+    model = make_quick(name, variable_weights=[1, 0, 0, 1, 1, 1]).fit(X, y)
+    assert_same(model.predict(NEW.assign(heat=np.nan, grade="dry")), model.predict(NEW))
+
+
+@pytest.mark.parametrize("kind", [KernelELMRegressor, ELMRegressor])
+def test_a_level_at_settings_that_only_others_had_is_out_of_domain(kind):
+    frame = pd.DataFrame({"flow": np.tile(catalogue.X[:40, 0], 3) + np.repeat([0, 8, 16], 40)})
+    frame["grade"] = np.repeat(["a", "b", "c"], 40)
+    model = make_quick(kind.__name__).fit(frame, frame.flow)
+    assert model.in_domain(frame).all()
+    assert not model.in_domain(frame[:40].assign(grade="c")).any()
 
 
 def test_a_stream_learns_a_new_level():

@@ -70,6 +70,7 @@ def test_the_fit_is_not_steered(name):
 def test_the_model_knows_of_its_wild_cells(tmp_path):
     rows, new = spoilt(X, np.s_[::10, 1], -9999), spoilt(X_TEST, np.s_[:9, 1], -9999)
     model = fit("KernelELMRegressor", rows)
+    assert "column 1: 12 of its cells" in str(model.summary())
     assert not model.in_domain(X_TEST + np.array([0, 12, 0, 0])).any()
     assert not model.in_domain(new)[:9].any()
     expected = model.predict(new)

@@ -27,6 +27,7 @@ class Fit(NamedTuple):
 
 def fit(rows: Rows, family: Family, loss: Loss, holdout: Holdout, calibrate: bool) -> Fit:
     needs_held_out = calibrate or loss.judges
+    family = family if rows.origins is None else family.for_encoded(rows.origins)
 
     # 1. Which rows count, and which must be held out together.
     merge, hold_out = family.needs_distinct_rows, needs_held_out or family.tunes
@@ -79,7 +80,8 @@ def _weight_attributes(diagnosis: Diagnosis, solved: Reweighted, loss: Loss, n_r
 
 def _assess(diagnosis: Diagnosis, design: Design, solved: Reweighted, loss: Loss, calibrate: bool) -> dict[str, Any]:
     landmark_rows = diagnosis.spread_rows(landmark_count(diagnosis.rows.n_inputs))
-    domain = Domain(diagnosis.summary, diagnosis.rows.take(landmark_rows).X)
+    levels = diagnosis.rows.levels
+    domain = Domain(diagnosis.summary, diagnosis.rows.take(landmark_rows).X, levels if levels.any() else None)
     if not calibrate:
         summary = summarise(diagnosis) if diagnosis.findings else None
         return {"domain_": domain, "calibration_": None, "summary_": summary}
@@ -94,7 +96,7 @@ def _assess(diagnosis: Diagnosis, design: Design, solved: Reweighted, loss: Loss
     if loss.of_classes:
         return attributes | {"probability_slope_": fit_slope(Y, check.residuals, weights)}
     distances = fold_distances(domain, landmark_rows, X, check.rows, diagnosis.folds)
-    settings = settings_of(solved.solution.model, X, diagnosis.rows.levels == 0)
+    settings = settings_of(solved.solution.model, X, levels == 0)
     # A group's rows stand together, as a record's do.
     order = slice(None) if diagnosis.groups is None else np.argsort(diagnosis.groups[check.rows], kind="stable")
     dependent = diagnosis.kind != "independent"

@@ -15,6 +15,7 @@ from elmfast._diagnosis.folds import Holdout, as_listed, by_group, time_blocks
 from elmfast._diagnosis.order import is_time_ordered
 from elmfast._diagnosis.repeats import find_distinct, merge_repeats
 from elmfast._robust.correntropy import combined
+from elmfast._stages.codes import standardised
 from elmfast._stages.inputs import standard_scale
 from elmfast._types import Indices
 
@@ -77,7 +78,8 @@ def _with_copies(diagnosis: Diagnosis) -> Diagnosis:
     if len(counted) > loadable_rows(rows):
         return diagnosis
     X, Y, _ = rows.take(counted)
-    U = standard_scale(diagnosis.summary)(X)[:, diagnosis.summary.varies]
+    U = standardised(diagnosis.summary, rows.levels)(X)
+    U = U[:, (U[0] != U).any(axis=0)]
     by_value = groups_of_one_value(U, Y)
     if (labels := copy_groups(U) if by_value is None else by_value) is None:
         return diagnosis

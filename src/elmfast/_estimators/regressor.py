@@ -103,4 +103,5 @@ class Regressor(RegressorMixin, Estimator):
     def summary(self) -> FitSummary:
         """What the fit did and how good it is. Print it, or read its fields."""
         self._require_fitted()
-        return vars(self).get("summary_") or FitSummary(rejected_among(self.row_weights_), np.empty(0, np.intp))
+        summary = vars(self).get("summary_") or FitSummary(rejected_among(self.row_weights_), np.empty(0, np.intp))
+        return self._with_input_findings(summary)

@@ -3,12 +3,12 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple, dataclass_transform
+from typing import Any, ClassVar, NamedTuple, Self, dataclass_transform
 
 from elmfast._diagnosis.diagnosis import Diagnosis
 from elmfast._solvers.base import HeldOut, Solution, Solver
 from elmfast._tuning.kernel_choice import KernelChoice, KernelRequest
-from elmfast._types import is_auto
+from elmfast._types import Indices, is_auto
 
 
 class Design(NamedTuple):
@@ -38,6 +38,10 @@ class Family(ABC):
     def tunes(self) -> bool:
         """Whether any choice is left to the data."""
         return is_auto(self.alpha)
+
+    def for_encoded(self, origins: Indices) -> Self:
+        """With what was given for each of the user's columns repeated for each encoded column."""
+        return self
 
     def pilot_request(self, n_inputs: int) -> KernelRequest | None:
         """The kernel search whose result `design` starts from, if it needs one."""

@@ -1,13 +1,14 @@
 """The parameters that weigh and squash the inputs, which every family shares."""
 
-from typing import Any
+from dataclasses import replace
+from typing import Any, Self
 
 import numpy as np
 
 from elmfast._families.base import Family
 from elmfast._stages.inputs import InputMap
 from elmfast._tuning.kernel_choice import KernelRequest
-from elmfast._types import Array, is_auto
+from elmfast._types import Array, Indices, is_auto
 
 
 def given_array(value: Any) -> Array | None:
@@ -37,6 +38,11 @@ class MappedFamily(Family):
         """Whether the user asked for that."""
         weights = self.variable_weights
         return self.input_transform is True or (isinstance(weights, str) and weights == "learned")
+
+    def for_encoded(self, origins: Indices) -> Self:
+        if np.shape(self.variable_weights) != (origins.max() + 1,):
+            return self
+        return replace(self, variable_weights=np.asarray(self.variable_weights)[origins])
 
     def input_request(self, n_inputs: int, scale_is_open: bool) -> KernelRequest:
         default = "learned" if scale_is_open else "none"

@@ -6,11 +6,13 @@ decomposition, of the smaller of UᵀU and UUᵀ, gives the held-out errors of a
 
 import numpy as np
 
-from elmfast._data.rows import Block, evenly
+from elmfast._data.effects import level_effects
+from elmfast._data.embedding import EXACT_LEVELS
+from elmfast._data.rows import Block, TableRows, evenly
 from elmfast._diagnosis.diagnosis import Diagnosis
 from elmfast._ext import linalg
 from elmfast._solvers.factor import spectrum
-from elmfast._stages.inputs import standard_scale
+from elmfast._stages.codes import standardised
 from elmfast._types import Array, Indices
 
 _ALPHAS = np.append(10 ** np.arange(-9, 2.1, 0.5), np.inf)  # per unit of the rows' total weight
@@ -38,6 +40,19 @@ def _path_residuals(train: Block, test: Block | None) -> Array:
     return residuals
 
 
+def _columns(diagnosis: Diagnosis, block: Block, indices: Indices) -> Array:
+    """The scaled inputs. A category with too many levels to be one-hot gives their effects."""
+    levels, groups = diagnosis.rows.levels, diagnosis.groups
+    U, large = standardised(diagnosis.summary, levels)(block.X), np.flatnonzero(levels > EXACT_LEVELS)
+    if not len(large):
+        return U
+    coded = block._replace(X=np.hstack([block.X[:, large], U]))
+    groups = None if groups is None else groups[indices]
+    return np.hstack(
+        [U, level_effects(TableRows.of(coded), coded, np.arange(len(large)), levels[large], groups).of_rows]
+    )
+
+
 def simple_residuals(diagnosis: Diagnosis, tested: Indices) -> tuple[Array, Array]:
     """The tuned linear model's and the mean's held-out residuals at these rows, under the diagnosis's folds."""
     others = diagnosis.counted[evenly(len(diagnosis.counted), min(_MOST_VALUES // diagnosis.rows.n_inputs, 16_000))]
@@ -45,7 +60,7 @@ def simple_residuals(diagnosis: Diagnosis, tested: Indices) -> tuple[Array, Arra
     weights = diagnosis.weights
     indices = indices if weights is None else indices[weights[indices] > 0]
     block = diagnosis.rows.with_weights(weights).take(indices)
-    block = block._replace(X=standard_scale(diagnosis.summary)(block.X))
+    block = block._replace(X=_columns(diagnosis, block, indices))
     places = np.searchsorted(indices, tested)
     if not diagnosis.folds or not diagnosis.scheme:
         residuals = _path_residuals(block, None)[places]

@@ -1,5 +1,6 @@
 """How far a row is from the training rows, and how large an error to expect there."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 from typing import Annotated
@@ -7,6 +8,7 @@ from typing import Annotated
 import numpy as np
 from scipy.special import ndtri
 
+from elmfast._data.embedding import Embedding
 from elmfast._data.rows import Block
 from elmfast._data.summary import Summary
 from elmfast._ext.layers import Layer, distance_layer
@@ -14,9 +16,9 @@ from elmfast._invariants import require
 from elmfast._records import Record, Sizes
 from elmfast._robust.regions import Regions, find_regions, independent_share
 from elmfast._solvers.base import Folds
+from elmfast._stages.codes import scale_beside_codes
 from elmfast._stages.core import Dense, Stage, chain
-from elmfast._stages.inputs import standard_scale
-from elmfast._types import Array
+from elmfast._types import Array, Indices
 from elmfast._uncertainty.levels import Settings
 
 _RANGE_MARGIN = 0.25  # of an input's training range
@@ -35,20 +37,27 @@ class Domain(Record):
 
     summary: Summary
     landmarks: Annotated[Array, "landmarks inputs"]  # raw rows
+    levels: Annotated[Indices, "inputs"] | None = None  # as in `Rows`, if any input holds codes
 
     def check(self, sizes: Sizes) -> None:
         require(len(self.summary.mean) == sizes["inputs"], "Domain.summary is of other inputs")
         require(0 < self.summary.weight < np.inf, "Domain.summary is of no rows")
+        require(self.levels is None or 0 <= self.levels.min() <= self.levels.max() < 1 << 24, "unsound Domain.levels")
 
     @cached_property
-    def _whiten(self) -> Stage:
-        scale = standard_scale(self.summary)
+    def _whiten(self) -> Callable[[Array], Array]:
         count, n_inputs = self.landmarks.shape
-        if count < 4 * n_inputs:
-            return scale
-        scaled = scale(self.landmarks)
-        values, vectors = np.linalg.eigh(scaled.T @ scaled / count)
-        return chain(scale, Dense(vectors / np.sqrt(np.abs(values) + _THINNEST_DIRECTION), np.zeros(n_inputs)))
+        levels = np.zeros(n_inputs, np.intp) if self.levels is None else self.levels
+        stage: Stage = scale_beside_codes(self.summary, levels)
+        if count >= 4 * n_inputs:
+            scaled, turn = stage(self.landmarks)[:, levels == 0], np.eye(n_inputs)
+            values, vectors = np.linalg.eigh(scaled.T @ scaled / count)
+            turn[np.ix_(levels == 0, levels == 0)] = vectors / np.sqrt(np.abs(values) + _THINNEST_DIRECTION)
+            stage = chain(stage, Dense(turn, np.zeros(n_inputs)))
+        if not levels.any():
+            return stage
+        embedding = Embedding.fixed(levels)
+        return lambda X: embedding(stage(X))
 
     @cached_property
     def _layer(self) -> Layer:
