@@ -11,6 +11,7 @@ modules = {
   'fuzzy': ['memberships.c'],
   'training': ['network.c'],
   'updates': ['rank_updates.c'],
+  'sensing': ['one_row.c'],
 }
 
 gnu = cc.get_argument_syntax() == 'msvc' ? '/clang:' : ''
