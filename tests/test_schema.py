@@ -157,6 +157,13 @@ def test_a_frame_goes_through_fit_save_and_onnx(name, tmp_path):
     assert_same(session.run(None, inputs)[-1], expected, 1e-4)
 
 
+def test_a_column_may_have_an_outputs_name():
+    frame = NEW[["batch"]].rename(columns={"batch": "label"})
+    model = make_quick("ELMClassifier").fit(frame, Y_NEW > 0)
+    session = onnxruntime.InferenceSession(elmfast.to_onnx(model).SerializeToString())
+    assert_array_equal(session.run(["label"], {"label_": frame.label.to_numpy(object)})[0], model.predict(frame))
+
+
 @pytest.mark.parametrize("kind", [KernelELMRegressor, ELMRegressor])
 def test_a_default_fit_learns_from_the_frame_and_reports_by_its_columns(kind):
     model = fitted(kind)

@@ -7,6 +7,8 @@ from elmfast._data.schema import Schema
 from elmfast._data.vocabulary import UNKNOWN, Vocabulary
 from elmfast._onnx.graph import Graph, Value, integers
 
+_OUTPUTS = "prediction", "label", "probabilities", "scores", "codes"
+
 
 def _codes(graph: Graph, text: Value, labels: list[str]) -> Value:
     table = {"keys_strings": labels, "values_int64s": range(len(labels)), "default_int64": int(UNKNOWN)}
@@ -18,7 +20,9 @@ def _numbers(graph: Graph, vocabulary: Vocabulary, names: list[str]) -> Value:
         return graph.add_input("X", (len(names),))
     labels, columns = dict(zip(vocabulary.codes, vocabulary.labels, strict=True)), []
     for column, name in enumerate(names):
-        value = graph.add_input(name, (), object if column in labels else np.float64)
+        value = graph.add_input(
+            f"{name}_" if name in _OUTPUTS else name, (), object if column in labels else np.float64
+        )
         value = _codes(graph, value, labels[column].tolist()) if column in labels else value
         columns.append(graph("Unsqueeze", value, integers(1)))
     return graph("Concat", *columns, axis=1)
