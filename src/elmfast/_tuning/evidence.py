@@ -15,10 +15,12 @@ from elmfast._tuning.kernel_space import KernelSpace
 from elmfast._tuning.likelihood import Covariance, Likelihood, Score
 from elmfast._types import Array
 
-_LONGEST_STEP = 2.0  # in any log parameter
+_LONGEST_STEP = 2.5  # in any log parameter
+_FIRST_DAMPING = 0.15
 _LARGEST_AMPLITUDE = 1e8  # over the noise: beyond it, rounding shows in the predictions
 _WORTH_A_STEP = 1.0  # in log likelihood: a smaller gain is within the parameters' own uncertainty
 _MOST_STEPS = 25
+_STEPS_TO_CATCH_UP = 8
 _AS_GOOD = 0.02  # in log squared error
 
 
@@ -40,10 +42,15 @@ class Point(NamedTuple):
         return self.score.cost + float(self.parameters @ self.space.prior @ self.parameters) / 2
 
     @property
+    def gradient(self) -> Array:
+        """Of the cost, along the free directions."""
+        return (self.score.gradient + self.space.prior @ self.parameters) @ self.space.directions
+
+    @property
     def evidence(self) -> float:
         """Its logarithm, if the point is an optimum."""
-        free, prior = self.space.directions, self.space.prior
-        before, after = (np.linalg.slogdet(free.T @ each @ free)[1] for each in (prior, prior + self.score.information))
+        precisions = self.space.prior, self.space.prior + self.score.information
+        before, after = (np.linalg.slogdet(self.space.restricted(each))[1] for each in precisions)
         return float(before - after) / 2 - self.cost
 
 
@@ -52,32 +59,50 @@ def _evaluate(likelihood: Likelihood, space: KernelSpace, parameters: Array) -> 
     return None if score is None else Point(space, parameters, score)
 
 
-def _step(point: Point, damping: float) -> tuple[Array, float]:
-    """The step, and the gain to expect of it."""
-    space = point.space
-    gradient, curvature = point.score.gradient + space.prior @ point.parameters, point.score.information + space.prior
-    room = space.room(point.parameters, _LARGEST_AMPLITUDE)
-    free = space.directions[:, ~space.directions[(room < 1e-6) & (gradient < 0)].any(axis=0)]
+def _within_bounds(curvature: Array, gradient: Array, low: Array, high: Array) -> Array:
+    """Nearly the lowest point of a quadratic in a box: what lies furthest outside is held at its bound, in turns."""
+    step, held = np.zeros(len(gradient)), np.zeros(len(gradient), bool)
+    for _ in range(6):
+        rows = curvature[~held]
+        step[~held] = -np.linalg.solve(rows[:, ~held], gradient[~held] + rows @ (step * held))
+        excess = np.maximum(step / low, step / high)
+        step = np.minimum(np.maximum(step, low), high)
+        if excess.max() <= 1:
+            break
+        held |= excess > max(1, excess.max() / 2)
+    return step
+
+
+def _step(point: Point, reach: Array, damping: float) -> tuple[Array, float]:
+    """Along the free directions, and the gain to expect of it."""
+    space, score = point.space, point.score
+    # A weight that only the prior keeps from 0 costs in proportion to itself. The information misses that curvature.
+    missed = np.clip(score.gradient, 0, np.abs(space.prior @ point.parameters))
+    curvature, gradient = space.restricted(score.information + space.prior + np.diag(missed)), point.gradient
+    room = np.maximum(space.room(point.parameters, _LARGEST_AMPLITUDE), 1e-9)
     # Each direction is damped by its own slope, so that one flat direction does not shorten the others' steps.
-    slopes = gradient @ free
-    step = -free @ np.linalg.solve(free.T @ curvature @ free + np.diag(damping * np.abs(slopes)), slopes)
-    step = np.minimum(step / max(1, np.abs(step).max() / _LONGEST_STEP), room)
+    step = _within_bounds(curvature + np.diag(damping * np.abs(gradient)), gradient, -reach, np.minimum(reach, room))
     return step, float(-step @ (gradient + curvature @ step / 2))
 
 
-def maximise(likelihood: Likelihood, space: KernelSpace, parameters: Array) -> Point | None:
-    """None if the start's covariance is numerically singular."""
+def maximise(likelihood: Likelihood, space: KernelSpace, parameters: Array, rival: float = np.inf) -> Point | None:
+    """None if the start's covariance is numerically singular. It gives up on a `rival` cost that is out of reach."""
     if (point := _evaluate(likelihood, space, parameters)) is None:
         return None
-    damping = 0.3
+    reach, damping = np.full(space.directions.shape[1], _LONGEST_STEP), _FIRST_DAMPING
     for _ in progress(range(_MOST_STEPS), "tuning"):
-        step, expected = _step(point, damping)
-        if 0 <= expected < _WORTH_A_STEP:
+        step, expected = _step(point, reach, damping)
+        if 0 <= expected < max(_WORTH_A_STEP, (point.cost - rival) / _STEPS_TO_CATCH_UP):
             break
-        trial = _evaluate(likelihood, space, point.parameters + step)
-        gain = -1 if trial is None else point.cost - trial.cost
+        if (trial := _evaluate(likelihood, space, point.parameters + space.directions @ step)) is None:
+            reach /= 2
+            continue
+        # A parameter that went well past its optimum takes shorter steps, or it would swing to and fro.
+        overshot = trial.gradient * step > np.maximum(np.abs(point.gradient * step) / 2, _WORTH_A_STEP / 20)
+        reach = np.clip(np.where(overshot, np.abs(step) / 2, 1.5 * reach), _LONGEST_STEP / 20, _LONGEST_STEP)
+        gain = point.cost - trial.cost
         damping = damping / 2 if gain > 0.6 * expected > 0 else max(4 * damping, 1) if gain <= 0 else damping
-        if trial is not None and gain > 0:
+        if gain > 0:
             point = trial
     return point
 

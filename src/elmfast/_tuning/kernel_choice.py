@@ -31,7 +31,7 @@ class KernelRequest(NamedTuple):
     alpha: float | None = None
     fit_intercept: bool = True
     rough: Array | str = "none"  # or "learned"
-    prunes: bool = False  # whether scales and inputs that do not help get weight 0
+    prunes: bool = False  # whether terms and inputs that do not help get weight 0
 
     @property
     def learns_inputs(self) -> bool:

@@ -52,16 +52,20 @@ class Search:
     def _likelihood(self, accepted: Array) -> Likelihood:
         return Likelihood(self.targets(accepted), accepted, self.patches, self.request.fit_intercept)
 
-    def _from_start(self, likelihood: Likelihood, view: View) -> Point | None:
+    def _from_start(self, likelihood: Likelihood, view: View, rival: float = np.inf) -> Point | None:
         self._seen[view.space] = view
-        return maximise(likelihood, view.space, np.zeros(view.space.size))
+        return maximise(likelihood, view.space, np.zeros(view.space.size), rival)
 
-    def _whitened(self, likelihood: Likelihood) -> Point | None:
+    def _whitened(self, likelihood: Likelihood, plain: Point | None) -> Point | None:
         if not self.whitened:
             return None
         costs = [likelihood.cost(view.space.start) for view in (self.plain, *self.whitened)]
         best = int(np.argmin(costs))
-        return self._from_start(likelihood, self.whitened[best - 1]) if best else None
+        return (
+            self._from_start(likelihood, self.whitened[best - 1], -plain.evidence if plain else np.inf)
+            if best
+            else None
+        )
 
     def _screened(self, likelihood: Likelihood) -> Point | None:
         """Each round adds the inputs that tell of what the last one left unexplained."""
@@ -101,7 +105,8 @@ class Search:
         return maximise(likelihood, space, starts[np.argmin(costs)])
 
     def _explore(self, likelihood: Likelihood) -> Point:
-        ends = [self._from_start(likelihood, self.plain), self._whitened(likelihood), self._screened(likelihood)]
+        plain = self._from_start(likelihood, self.plain)
+        ends = [plain, self._whitened(likelihood, plain), self._screened(likelihood)]
         if not any(ends):
             raise ValueError("The inputs are too large to tune on: leave standardize=True.")
         best = _likeliest(ends)

@@ -83,10 +83,15 @@ class KernelSpace:
             fixed += [*self.shares[1:]]
         return np.delete(directions, fixed, axis=1)
 
+    def restricted(self, curvature: Array) -> Array:
+        """To the free directions."""
+        free = self.directions
+        return curvature if free.shape[1] == self.size else free.T @ curvature @ free
+
     def room(self, parameters: Array, largest_amplitude: float) -> Array:
-        """How far each parameter may rise."""
+        """How far each free direction may rise."""
         smooth, rough, linear, _ = self.start
         starts = np.concatenate([smooth.amplitudes, rough.amplitudes, linear.metric[:1]])
         room = np.full(self.size, np.inf)
         room[self.amplitudes] = np.log(largest_amplitude / starts) - parameters[self.amplitudes]
-        return room
+        return room[self.directions.argmax(axis=0)]

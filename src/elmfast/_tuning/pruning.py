@@ -35,19 +35,6 @@ def _absent(part: Part) -> Part:
     return Part(part.columns[:0], part.gaps[:0], part.metric[:0])
 
 
-def _without_scales(point: Point, kernel: Covariance) -> Covariance:
-    """Each term keeps its largest scale."""
-
-    def pruned(part: Part, parameters: Indices) -> Part:
-        if not len(part.gaps):
-            return part
-        idle = _idle(point, parameters) & (part.amplitudes < part.amplitudes.max())
-        return part._replace(amplitudes=part.amplitudes * ~idle)
-
-    smooth = pruned(kernel.smooth, point.space.shares) if point.space.freedom.shares else kernel.smooth
-    return kernel._replace(smooth=smooth, rough=pruned(kernel.rough, point.space.rough_shares))
-
-
 def _without_columns(point: Point, kernel: Covariance, are_inputs: bool) -> Covariance:
     smooth, rough, linear, _ = kernel
     if len(rough.gaps):
@@ -80,6 +67,5 @@ def prune(likelihood: Likelihood, point: Point, are_inputs: bool) -> Covariance:
         attempt(kernel._replace(rough=_absent(kernel.rough)), 2 * _NO_LOSS)
     if len(linear := point.space.linear) and _idle(point, linear).all():
         attempt(kernel._replace(linear=_absent(kernel.linear)), _NO_LOSS)
-    attempt(_without_scales(point, kernel), _NO_LOSS)
     attempt(_without_columns(point, kernel, are_inputs), _NO_LOSS)
     return kernel

@@ -19,7 +19,7 @@ from elmfast._types import Array, Indices
 MOST_WEIGHTS = 200  # more inputs than this, or than there are rows, share one weight
 # The search starts smooth. These are at a unit total variance, and in units of the noise.
 _START_GAMMA, _START_AMPLITUDE = 0.1, 10.0
-_ROUGH_GAMMA, _ROUGH_AMPLITUDE = 0.3, 1.0
+_ROUGH_GAMMA, _ROUGH_AMPLITUDE = 0.5, 3.0
 _RANK_DEVIATION = 12**-0.5
 _COMPONENT_DOUBT = 0.5
 
