@@ -111,9 +111,9 @@ def test_the_gradient_matches_finite_differences(isa, rng, tied, fit_intercept, 
 
 
 def test_the_patches_in_float32_match_the_plain_formulas(isa, rng):
-    (space, Y), patches = small_space(rng, 230), [np.arange(0, 230, 2), np.arange(1, 230, 2)]
+    (space, Y), patches = small_space(rng, 330), [np.arange(0, 330, 2), np.arange(1, 330, 2)]
     smooth, rough, linear, _ = kernel = space.start._replace(squashing=Squashing.none())
-    X, is_code, accepted = smooth.columns.T, smooth.gaps == MISMATCHES, np.arange(230) != 6
+    X, is_code, accepted = smooth.columns.T, smooth.gaps == MISMATCHES, np.arange(330) != 6
     terms = Term("gaussian", smooth.ratios, smooth.amplitudes, smooth.metric)
     K = plain_gram(Kernel((terms, Term("laplacian", rough.ratios, rough.amplitudes, rough.metric)), is_code), X, X)
     K += (linear.columns.T * linear.metric) @ linear.columns + 1e7  # a free intercept
@@ -126,7 +126,7 @@ def test_the_patches_in_float32_match_the_plain_formulas(isa, rng):
             assert_allclose(held_out.residuals[row], Y[row] - weights @ Y[others], atol=1e-4)
             assert_allclose(held_out.deviation[row] ** 2, 1 + K[row, row] - weights @ K[others, row], rtol=1e-3)
     in_float64, in_float32 = (
-        Likelihood(Y, np.arange(230) % 2 == 0, some, True).score(space.start) for some in (patches[:1], patches)
+        Likelihood(Y, np.arange(330) % 2 == 0, some, True).score(space.start) for some in (patches[:1], patches)
     )
     for name in ("cost", "gradient", "information"):
         assert_allclose(getattr(in_float32, name), getattr(in_float64, name), atol=1e-2)

@@ -2,13 +2,14 @@
 
 from dataclasses import replace
 from itertools import product
+from operator import itemgetter
 
 import numpy as np
 
 from elmfast._diagnosis.diagnosis import Diagnosis, Sample
 from elmfast._ext.runtime import parallel_map
 from elmfast._solvers.base import Folds, out_of_fold
-from elmfast._tuning.kernel_choice import KernelChoice, KernelRequest
+from elmfast._tuning.kernel_choice import KernelChoice, KernelRequest, is_word
 from elmfast._tuning.patches import PATCH_ROWS
 from elmfast._tuning.pilot import Pilot, search_kernel
 from elmfast._types import Array
@@ -26,10 +27,13 @@ def _squared_errors(choice: KernelChoice, sample: Sample, weights: Array, folds:
 
 def _shrink_on_folds(
     diagnosis: Diagnosis, request: KernelRequest, choice: KernelChoice, sample: Sample
-) -> KernelChoice:
-    """Likelihood treats rows as independent. Folds tell how far to fall back towards a linear model instead."""
+) -> tuple[float, KernelChoice]:
+    """Likelihood treats rows as independent. Folds tell how far to fall back towards a linear model instead.
+
+    The best candidate comes with its cost, in log squared error.
+    """
     if not (folds := diagnosis.folds_of(sample)):
-        return choice
+        return 0.0, choice
     weights = np.ones(len(sample.indices)) if sample.block.weights is None else sample.block.weights
     freedoms = [freedom / weights.mean() for freedom in _LINEAR_FREEDOMS if request.linear_weight is None]
     if not (freedoms and diagnosis.in_time):
@@ -49,16 +53,23 @@ def _shrink_on_folds(
     expected = _EXPECTED_SHRINK_IN_TIME if diagnosis.in_time else 1.0
     decades = np.log10(np.repeat(_SHRINKS, len(freedoms)) / expected)
     surprise = np.maximum(_BOLDER * decades, -_SAFER * decades)
-    return candidates[int(np.argmin(parallel_map(error, candidates) + surprise))]
+    costs = parallel_map(error, candidates) + surprise
+    return float(costs.min()), candidates[int(costs.argmin())]
 
 
 def choose_kernel(diagnosis: Diagnosis, request: KernelRequest, judge: bool = False) -> Pilot:
     """With `judge`, the search also looks for bad lab values, and they do not steer it."""
     sample = diagnosis.sample.at_most(PATCH_ROWS) if diagnosis.in_time else diagnosis.sample
+    # Rows that depend on each other are fewer than the likelihood thinks, so it cannot prove an input idle.
+    request = request._replace(prunes=request.prunes and diagnosis.scheme is None)
     pilot = search_kernel(diagnosis, request, sample, judge)
     if diagnosis.scheme is None or request.alpha is not None:
         return pilot
     diagnosis = diagnosis if pilot.robust is None else diagnosis.judged(pilot.robust)
     checked = diagnosis.trusted(PATCH_ROWS if diagnosis.in_time else _CHECKED_ROWS)
-    choice = _shrink_on_folds(diagnosis, request, pilot.kernel, checked)
+    choices = [pilot.kernel]
+    if pilot.kernel.inputs.n_directions and is_word(request.transform, "learned"):
+        # A faint direction may be no more than two sensors that drift apart, which only the folds can show.
+        choices.append(search_kernel(diagnosis, request._replace(transform="squashed"), sample, False).kernel)
+    _, choice = min((_shrink_on_folds(diagnosis, request, each, checked) for each in choices), key=itemgetter(0))
     return pilot._replace(kernel=choice._replace(alpha=choice.alpha * diagnosis.ridge_growth(checked)))

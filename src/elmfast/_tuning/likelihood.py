@@ -22,6 +22,14 @@ from elmfast._types import Array, Indices
 _REJECTED_NOISE = 1e12
 # While the kernel's diagonal is within this many times the noise, float32 moves the cost by far less than 1.
 _FLOAT32_REACH = 3e3
+_FLOAT32_ROWS = 256  # fewer take little time anyway
+_GRID = 2.0**-24
+
+
+def snapped(values: Array, unit: Array | float = 1.0) -> Array:
+    """On a grid as fine as float32's. A change of units moves values in their last bits, and would otherwise change
+    how float32 rounds them in some step of the search, and so the model in its sixth digit."""
+    return np.rint(values / (_GRID * unit)) * (_GRID * unit)
 
 
 class Part(NamedTuple):
@@ -82,15 +90,14 @@ class Likelihood:
         self.centered = Y - Y[accepted].mean(axis=0) * fit_intercept
         self.spread = np.abs(self.centered[accepted]).max(axis=0)
         self.spread[self.spread == 0] = 1
-        self.targets = np.ascontiguousarray(np.where(accepted, (self.centered / self.spread).T, 0))
+        self.targets = np.ascontiguousarray(np.where(accepted, snapped(self.centered / self.spread).T, 0))
         self.noise = np.where(accepted, 1.0, _REJECTED_NOISE)
         counted = [rows for patch in patches if len(rows := patch[accepted[patch]])]
         self.counted = Patches(counted)
         self.freedom = max(1, sum(map(len, counted)) - len(counted) * fit_intercept)
 
     def _sums(self, kernel: Covariance, leave_one_out: bool, differentiate: bool) -> tuple[Array, ...] | None:
-        # One patch takes little time anyway, and in float64 a small table's model does not hang on rounding.
-        dtype = np.float32 if len(self.patches) > 1 and kernel.diagonal < _FLOAT32_REACH else np.float64
+        dtype = np.float32 if len(self.noise) > _FLOAT32_ROWS and kernel.diagonal < _FLOAT32_REACH else np.float64
         arguments = self.targets, self.noise, self.fit_intercept, leave_one_out, differentiate, dtype
         return self.counted.evaluate(kernel.terms(), *arguments)
 

@@ -11,7 +11,7 @@ from elmfast._ext.evidence import ABSOLUTES, MISMATCHES, PRODUCTS, SQUARES
 from elmfast._stages.inputs import InputMap
 from elmfast._tuning.kernel_choice import ROUGH_RATIOS, KernelChoice, KernelRequest, is_word, ranks_of
 from elmfast._tuning.kernel_space import Freedom, KernelSpace
-from elmfast._tuning.likelihood import Covariance, Part
+from elmfast._tuning.likelihood import Covariance, Part, snapped
 from elmfast._tuning.squashing import Squashing
 from elmfast._tuning.whitening import principal_axes, whitening_metrics
 from elmfast._types import Array, Indices
@@ -36,23 +36,28 @@ class Views:
     def __init__(self, diagnosis: Diagnosis, request: KernelRequest, given: InputMap, X: Array, live: Indices) -> None:
         self.diagnosis, self.request, self.given, self.X, self.live = diagnosis, request, given, X, live
         self.is_code = given.is_code
-        self.scaled = np.ascontiguousarray(diagnosis.scale(X).T)
+        # Without `standardize` the inputs have any size. A power of two near it is the same after rounding.
+        self.units = np.exp2(
+            np.round(np.log2(np.maximum(diagnosis.summary.deviation * diagnosis.scale.factor, 1e-200)))
+        )
+        self.scaled = np.ascontiguousarray(snapped(diagnosis.scale(X), self.units).T)
         self.learns_weights = is_word(request.variable_weights, "learned") and not given.n_directions
 
     @cached_property
     def columns(self) -> Array:
         """(inputs, rows), through the given transform, but not yet weighed."""
-        transform = None if self.given.transform is None else self.given.transform[:4]
-        if transform is None and self.given.categories is None:
-            return self.scaled
-        return np.ascontiguousarray(replace(self.given, variable_weights=None, transform=transform).smooth(self.X).T)
+        columns = np.where(self.is_code[:, None], self.X.T, self.scaled) if self.is_code.any() else self.scaled
+        if self.given.transform is not None:
+            unweighted = replace(self.given, variable_weights=None, transform=self.given.transform[:4])
+            columns = unweighted.smooth(self.X).T
+        return np.ascontiguousarray(columns)
 
     def _variances(self, inputs: Indices) -> Array:
         """A flag counts as if it were set in half of the rows. A rare one would cut its few rows off from all others,
         and it may not even move among these."""
         columns, summary = self.columns[inputs], self.diagnosis.summary
         has_middle = ((columns > columns.min(axis=1)[:, None]) & (columns < columns.max(axis=1)[:, None])).any(axis=1)
-        half_ranges = ((summary.high - summary.low) * self.diagnosis.scale.factor / 2)[inputs]
+        half_ranges = snapped((summary.high - summary.low) * self.diagnosis.scale.factor / 2, self.units)[inputs]
         return np.where(self.is_code[inputs], 1, np.where(has_middle, columns.var(axis=1), half_ranges**2))
 
     def _smooth(self, columns: Array, is_code: Array, metric: Array, variances: Array, tied: bool) -> Part:
@@ -67,7 +72,7 @@ class Views:
             return Part(self.scaled[:0], inputs, np.empty(0))
         columns, is_code = self.columns[inputs], self.is_code[inputs]
         if not is_code.all():
-            columns[~is_code] = ranks_of(self.diagnosis, inputs[~is_code])(self.X).T
+            columns[~is_code] = snapped(ranks_of(self.diagnosis, inputs[~is_code])(self.X)).T
         metric = np.where(is_code, 1, 1 / _RANK_DEVIATION) * _ROUGH_GAMMA / len(inputs)
         return Part(
             columns, np.where(is_code, MISMATCHES, ABSOLUTES), metric, ROUGH_RATIOS, _ROUGH_AMPLITUDE / ROUGH_RATIOS
