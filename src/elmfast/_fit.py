@@ -1,5 +1,6 @@
 """One fit, from top to bottom. Every model that ends in a solve goes through `fit`."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,56 +10,85 @@ from elmfast._diagnosis.diagnose import diagnose
 from elmfast._diagnosis.diagnosis import Diagnosis
 from elmfast._diagnosis.folds import Holdout
 from elmfast._families.base import Design, Family
-from elmfast._report.check import check_on_held_out_rows
+from elmfast._report.calibrate import calibrated, domain_of
+from elmfast._report.check import Check, check_on_held_out_rows
 from elmfast._report.summary import summarise
 from elmfast._robust.correntropy import Loss, Reweighted, solve_half_quadratic, solve_judged
 from elmfast._solvers.base import Solution, Solver, out_of_fold
+from elmfast._stages.core import Stage, chain
+from elmfast._stages.warp import Warp
 from elmfast._tuning.choose_kernel import choose_kernel
 from elmfast._tuning.pilot import Pilot
-from elmfast._uncertainty.intervals import Domain, calibration_of, fold_distances, landmark_count
-from elmfast._uncertainty.levels import settings_of
-from elmfast._uncertainty.probabilities import fit_slope
+from elmfast._tuning.warp import choose_warp, keeping_the_mean
+
+_CLEARLY_WORSE = 1.02  # a ratio of held-out errors
 
 
 class Fit(NamedTuple):
-    solution: Solution
+    solution: Solution  # of the warped target, if there is a warp
     attributes: dict[str, Any]  # the estimator's fitted attributes
 
 
+class _Candidate(NamedTuple):
+    diagnosis: Diagnosis  # with the verdict on its rows
+    design: Design
+    solved: Reweighted
+    warp: Warp | None
+
+    @property
+    def model(self) -> Stage:
+        model = self.solved.solution.model
+        return model if self.warp is None else chain(model, self.warp.inverse)
+
+
 def fit(rows: Rows, family: Family, loss: Loss, holdout: Holdout, calibrate: bool) -> Fit:
-    needs_held_out = calibrate or loss.judges
     family = family if rows.origins is None else family.for_encoded(rows.origins)
 
     # 1. Which rows count, and which must be held out together.
-    merge, hold_out = family.needs_distinct_rows, needs_held_out or family.tunes
-    diagnosis = diagnose(rows, holdout, family.standardize, merge, hold_out, family.tunes)
+    hold_out = calibrate or loss.judges or family.tunes
+    diagnosis = diagnose(rows, holdout, family.standardize, family.needs_distinct_rows, hold_out, family.tunes)
 
-    # 2. A kernel, tuned on a sample, learns which inputs matter and finds the bad lab values.
-    pilot = _run_pilot(diagnosis, family, loss.is_robust)
-    diagnosis = diagnosis.judged(pilot.robust) if pilot else diagnosis
+    # 2. Find the bad lab values, settle the open choices, and solve.
+    best = _choose_and_solve(diagnosis, family, loss, calibrate)
 
-    # 3. The family settles its open choices, and the model is solved under the loss.
-    design = family.design(diagnosis, pilot.kernel if pilot else None, needs_held_out)
-    solved = _solve(design.solver, diagnosis, pilot, loss, calibrate)
-    if family.tunes and diagnosis.robust is None and solved.weights is not None and solved.weights.min() == 0:
-        # Bad values that the pilot missed have steered the choices, which are made again without them.
-        diagnosis = diagnosis.judged(solved.weights)
-        del design, solved  # or two sets of matrices would exist at once
-        pilot = _run_pilot(diagnosis, family, judge=False)
-        design = family.design(diagnosis, pilot.kernel if pilot else None, needs_held_out)
-        solved = _solve(design.solver, diagnosis, pilot, loss, calibrate)
-    diagnosis = diagnosis.judged(solved.weights)
-    attributes = design.attributes | family.describe(solved.solution) | {"model_": solved.solution.model}
+    # 3. The model must not lose to a linear one on held-out rows.
+    check = _check(best, loss) if calibrate else None
+    if check and check.error > _CLEARLY_WORSE * check.linear_error:
+        best, check = _floored(best, check, family, loss)
+
+    # 4. The same rows calibrate the intervals or the probabilities, and tell how good the model is.
+    diagnosis, solution = best.diagnosis, best.solved.solution
+    attributes = best.design.attributes | family.describe(solution)
+    attributes |= {"model_": best.model, "domain_": domain_of(diagnosis)}
     if not loss.of_classes:
-        attributes |= _weight_attributes(diagnosis, solved, loss, rows.n_rows)
+        attributes |= _loss_attributes(best, loss, rows.n_rows)
+    if check:
+        attributes |= calibrated(diagnosis, check, best.model, attributes["domain_"])
+    attributes["summary_"] = summarise(diagnosis, check) if check or diagnosis.findings else None
+    return Fit(solution, attributes)
 
-    # 4. Held-out residuals calibrate the intervals or the probabilities, and tell how good the model is.
-    return Fit(solved.solution, attributes | _assess(diagnosis, design, solved, loss, calibrate))
 
+def _choose_and_solve(diagnosis: Diagnosis, family: Family, loss: Loss, calibrate: bool) -> _Candidate:
+    # A kernel, tuned on a sample, learns which inputs matter, finds the bad lab values and tries a warp.
+    pilot, warp = None, None if loss.warp is True else loss.warp
+    if request := family.pilot_request(diagnosis.rows.n_inputs):
+        pilot = choose_kernel(diagnosis.warped(warp), request, loss.is_robust and diagnosis.robust is None)
+        diagnosis = diagnosis if pilot.robust is None else diagnosis.judged(pilot.robust)
+        if loss.warp is True:
+            pilot, warp = choose_warp(diagnosis, request, pilot)
 
-def _run_pilot(diagnosis: Diagnosis, family: Family, judge: bool) -> Pilot | None:
-    request = family.pilot_request(diagnosis.rows.n_inputs)
-    return None if request is None else choose_kernel(diagnosis, request, judge)
+    warped = diagnosis.warped(warp)
+    design = family.design(warped, pilot.kernel if pilot else None, calibrate or loss.judges)
+    solved = design.solved or _solve(design.solver, warped, pilot, loss, calibrate)
+    missed = diagnosis.robust is None and solved.weights is not None and not solved.weights.all()
+    diagnosis = diagnosis.judged(solved.weights)
+    if missed and family.tunes and not design.solved:  # bad values have steered the choices: make them again
+        del design, solved
+        return _choose_and_solve(diagnosis, family, loss, calibrate)
+    if warp is not None:
+        warp = keeping_the_mean(warp, diagnosis, solved.solution.model)
+        diagnosis = diagnosis.noting("The target is skewed, so it is fitted on a logarithmic scale, keeping its mean.")
+    return _Candidate(diagnosis, design, solved, warp)
 
 
 def _solve(solver: Solver, diagnosis: Diagnosis, pilot: Pilot | None, loss: Loss, calibrate: bool) -> Reweighted:
@@ -72,33 +102,36 @@ def _solve(solver: Solver, diagnosis: Diagnosis, pilot: Pilot | None, loss: Loss
     return Reweighted(robust, n_rounds, solver.solve(diagnosis.weights, leave_one_out=leave_one_out))
 
 
-def _weight_attributes(diagnosis: Diagnosis, solved: Reweighted, loss: Loss, n_rows: int) -> dict[str, Any]:
-    weights = None if solved.weights is None else diagnosis.in_users_rows(solved.weights)
-    name = "squared" if weights is None and loss.name != "correntropy" else "correntropy"
-    return {"loss_": name, "n_iter_": solved.n_iter, "n_samples_fit_": n_rows, "row_weights_": weights}
-
-
-def _assess(diagnosis: Diagnosis, design: Design, solved: Reweighted, loss: Loss, calibrate: bool) -> dict[str, Any]:
-    landmark_rows = diagnosis.spread_rows(landmark_count(diagnosis.rows.n_inputs))
-    levels = diagnosis.rows.levels
-    domain = Domain(diagnosis.summary, diagnosis.rows.take(landmark_rows).X, levels if levels.any() else None)
-    if not calibrate:
-        summary = summarise(diagnosis) if diagnosis.findings else None
-        return {"domain_": domain, "calibration_": None, "summary_": summary}
-    held_out = solved.solution.left_out
+def _check(candidate: _Candidate, loss: Loss) -> Check:
+    diagnosis, design, (_, _, solution), warp = candidate
+    held_out = solution.left_out
     if held_out is None or diagnosis.folds:
-        held_out = out_of_fold(design.solver, solved.solution.weights, diagnosis.folds or (), solved.solution)
+        held_out = out_of_fold(design.solver, solution.weights, diagnosis.folds or (), solution)
     if design.honest_residuals:
         held_out = design.honest_residuals(held_out)
     check = check_on_held_out_rows(diagnosis, held_out, loss.of_classes)
-    attributes = {"domain_": domain, "summary_": summarise(diagnosis, check)}
-    X, Y, weights = check.block
-    if loss.of_classes:
-        return attributes | {"probability_slope_": fit_slope(Y, check.residuals, weights)}
-    distances = fold_distances(domain, landmark_rows, X, check.rows, diagnosis.folds)
-    settings = settings_of(solved.solution.model, X, levels == 0)
-    # A group's rows stand together, as a record's do.
-    order = slice(None) if diagnosis.groups is None else np.argsort(diagnosis.groups[check.rows], kind="stable")
-    dependent = diagnosis.kind != "independent"
-    calibration = calibration_of(check.block.take(order), check.residuals[order], distances[order], dependent, settings)
-    return attributes | {"calibration_": calibration}
+    return check if warp is None else check._replace(residuals=warp.residuals(check.block.Y, check.residuals))
+
+
+def _floored(best: _Candidate, check: Check, family: Family, loss: Loss) -> tuple[_Candidate, Check]:
+    linear_family = family.as_linear(check.linear_alpha)
+    if linear_family is None or loss.of_classes or isinstance(loss.warp, Warp):
+        return best, check
+    findings = best.diagnosis.findings[: -1 if best.warp else None]
+    diagnosis = replace(best.diagnosis, findings=findings).noting("A linear model did better, and took its place.")
+    linear = _choose_and_solve(diagnosis, linear_family, Loss("squared"), True)
+    linear_check = _check(linear, loss)
+    return (linear, linear_check) if linear_check.error < check.error else (best, check)
+
+
+def _loss_attributes(candidate: _Candidate, loss: Loss, n_rows: int) -> dict[str, Any]:
+    diagnosis, _, solved, warp = candidate
+    weights = None if solved.weights is None else diagnosis.in_users_rows(solved.weights)
+    return {
+        "loss_": "squared" if weights is None and loss.name != "correntropy" else "correntropy",
+        "n_iter_": solved.n_iter,
+        "n_samples_fit_": n_rows,
+        "row_weights_": weights,
+        "calibration_": None,
+        "target_transform_": warp and np.array([warp.origin, warp.unit, warp.top, warp.gain]),
+    }

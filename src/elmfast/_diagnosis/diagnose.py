@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 from operator import attrgetter
-from typing import Any
 
 import numpy as np
 
@@ -22,10 +21,6 @@ from elmfast._types import Indices
 _ORDER_ROWS = 4000
 
 
-def _found(diagnosis: Diagnosis, finding: str, **changes: Any) -> Diagnosis:
-    return replace(diagnosis, findings=(*diagnosis.findings, finding), **changes)
-
-
 def _middle(rows: Rows, indices: Indices) -> Block:
     """A stretch of consecutive rows."""
     start = max(0, len(indices) - _ORDER_ROWS) // 2
@@ -41,8 +36,8 @@ def _merged(diagnosis: Diagnosis) -> Diagnosis:
     if not (n_copies := rows.n_rows - len(distinct.first)):
         return diagnosis
     finding = f"{n_copies:,} rows repeat others exactly. Each counts as more weight on its twin."
-    return _found(
-        diagnosis, finding, rows=TableRows.of(merge_repeats(block, distinct), rows.levels), of_row=distinct.of_row
+    return diagnosis.noting(
+        finding, rows=TableRows.of(merge_repeats(block, distinct), rows.levels), of_row=distinct.of_row
     )
 
 
@@ -53,7 +48,7 @@ def _only_samples(diagnosis: Diagnosis, samples: Indices, how: str) -> Diagnosis
     finding = (
         f"The lab column is filled {how} between {np.sum(~unused):,} samples. Only the samples' own rows are used."
     )
-    return _found(diagnosis, finding, rows=rows.with_weights(combined(rows.weights, 1.0 - unused)), unused=unused)
+    return diagnosis.noting(finding, rows=rows.with_weights(combined(rows.weights, 1.0 - unused)), unused=unused)
 
 
 def _unfilled(diagnosis: Diagnosis, may_drop: bool) -> Diagnosis:
@@ -70,7 +65,7 @@ def _unfilled(diagnosis: Diagnosis, may_drop: bool) -> Diagnosis:
     if may_drop and (samples := sampled_ends(rows, standard_scale(diagnosis.summary), firsts, lasts)) is not None:
         return _only_samples(diagnosis, samples, "forward" if samples is firsts else "backward")
     finding = f"The target holds only {len(firsts):,} values, each over a run of rows. Runs are held out whole."
-    return _found(diagnosis, finding, runs=runs, groups=runs)
+    return diagnosis.noting(finding, runs=runs, groups=runs)
 
 
 def _with_copies(diagnosis: Diagnosis) -> Diagnosis:
@@ -87,14 +82,14 @@ def _with_copies(diagnosis: Diagnosis) -> Diagnosis:
     shares_values = of_one_value.max() < 1.1 * labels.max()
     groups[counted] = of_one_value if shares_values else labels
     finding = f"The rows are near copies of {groups.max() + 1:,} samples. Copies are held out together."
-    return _found(diagnosis, finding, groups=groups, runs=groups if shares_values else None)
+    return diagnosis.noting(finding, groups=groups, runs=groups if shares_values else None)
 
 
 def _with_folds(diagnosis: Diagnosis, holdout: Holdout) -> Diagnosis:
     X, Y, _ = _middle(diagnosis.rows, diagnosis.representatives)
     if holdout.tests_blocks and is_time_ordered(X[:, diagnosis.summary.varies], Y):
         finding = "Neighbouring rows are alike, so the table is read as a record in time, and fitted for its future."
-        diagnosis = _found(diagnosis, finding, kind="record", scheme=time_blocks(diagnosis.rows.n_rows))
+        diagnosis = diagnosis.noting(finding, kind="record", scheme=time_blocks(diagnosis.rows.n_rows))
     elif diagnosis.groups is None and holdout.splits is None:
         diagnosis = _with_copies(diagnosis)
     if diagnosis.groups is not None and not diagnosis.in_time:

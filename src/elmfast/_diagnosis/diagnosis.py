@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from elmfast._data.mapped import MappedTargets
 from elmfast._data.rows import Block, Rows, evenly
 from elmfast._data.summary import Summary
 from elmfast._diagnosis.folds import Scheme
@@ -13,6 +14,7 @@ from elmfast._diagnosis.repeats import find_distinct
 from elmfast._robust.correntropy import ACCEPTED, combined
 from elmfast._solvers.base import Folds
 from elmfast._stages.core import Scale
+from elmfast._stages.warp import Warp
 from elmfast._types import Array, Indices
 
 _LOADED_VALUES = 1 << 20
@@ -79,6 +81,12 @@ class Diagnosis:
         judged = replace(self, robust=robust)
         vars(judged).update({name: value for name, value in vars(self).items() if name in ("sample", "folds")})
         return judged
+
+    def noting(self, finding: str, **changes: Any) -> "Diagnosis":
+        return replace(self, findings=(*self.findings, finding), **changes)
+
+    def warped(self, warp: Warp | None) -> "Diagnosis":
+        return self if warp is None else replace(self, rows=MappedTargets(self.rows, warp, 1))
 
     def in_users_rows(self, per_row: Array) -> Array:
         return per_row if self.of_row is None else per_row[self.of_row]

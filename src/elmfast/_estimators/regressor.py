@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from functools import partial
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from sklearn.base import RegressorMixin
@@ -20,6 +20,7 @@ from elmfast._families.base import Family
 from elmfast._fit import Fit, fit
 from elmfast._report.summary import FitSummary, rejected_among
 from elmfast._robust.correntropy import Loss
+from elmfast._stages.warp import Warp
 from elmfast._types import Array, Seed, given, is_auto
 from elmfast._uncertainty.intervals import Calibration
 from elmfast._uncertainty.unseen import widened
@@ -29,17 +30,20 @@ _COVERAGE = number("a number between 0 and 1", lambda value: 0 < value < 1)
 
 class Regressor(RegressorMixin, Estimator):
     alpha: float | str
+    fit_intercept: bool
     loss: str
     bandwidth: float | str
     max_iter: int
     tol: float
     cv: Any
     calibrate: bool | str
+    target_transform: Any = None
     random_state: Seed
     calibration_: Calibration | None
     row_weights_: Annotated[Array, "rows?"] | None
     n_samples_fit_: Annotated[int, "rows?"]
     loss_: str
+    target_transform_: Annotated[Array, "4"] | None
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -51,7 +55,14 @@ class Regressor(RegressorMixin, Estimator):
 
     def _loss(self) -> Loss:
         name = "squared" if self.loss == "auto" and not is_auto(self.alpha) else self.loss
-        return Loss(name, given(self.bandwidth), self.max_iter, self.tol)
+        return Loss(name, given(self.bandwidth), self.max_iter, self.tol, self._warp())
+
+    def _warp(self) -> Warp | Literal[True] | None:
+        """A given ridge or bandwidth is meant for the target as it is."""
+        if np.ndim(self.target_transform):
+            return Warp(*map(float, self.target_transform))
+        is_open = is_auto(self.target_transform) and is_auto(self.alpha) and is_auto(self.bandwidth)
+        return True if is_open and self.fit_intercept else None
 
     def _fit(self, rows: Rows, holdout: Holdout, seed: int) -> Fit:
         family = self._family(seed)
@@ -64,7 +75,7 @@ class Regressor(RegressorMixin, Estimator):
         with self._refit() as draft:
             X, y, sample_weight, groups = in_one_order(X, y, sample_weight, groups)
             rows = draft._training_rows(X, y, sample_weight, groups)
-            fitted = self._fit(rows, holdout_of(rows, self.cv, groups), seed_from(self.random_state))
+            fitted = draft._fit(rows, holdout_of(rows, self.cv, groups), seed_from(self.random_state))
             draft.__dict__.update(fitted.attributes)
         return self
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, Self, dataclass_transform
 
 from elmfast._diagnosis.diagnosis import Diagnosis
+from elmfast._robust.correntropy import Reweighted
 from elmfast._solvers.base import HeldOut, Solution, Solver
 from elmfast._tuning.kernel_choice import KernelChoice, KernelRequest
 from elmfast._types import Indices, is_auto
@@ -16,6 +17,7 @@ class Design(NamedTuple):
     attributes: dict[str, Any]  # the fitted attributes that report the choices
     # For a model that learns from the targets before the solver does, so that the solver's own residuals flatter.
     honest_residuals: Callable[[HeldOut], HeldOut] | None = None
+    solved: Reweighted | None = None  # for a family that has judged the rows and solved by itself
 
 
 @dataclass_transform(frozen_default=True)
@@ -50,6 +52,10 @@ class Family(ABC):
     @abstractmethod
     def design(self, diagnosis: Diagnosis, pilot: KernelChoice | None, needs_held_out: bool) -> Design:
         """Settle every "auto"."""
+
+    def as_linear(self, alpha: float) -> Self | None:
+        """With parameters that make it a ridge regression on the scaled inputs. None if the user's rule that out."""
+        return None
 
     def describe(self, solution: Solution) -> dict[str, Any]:
         """The fitted attributes that report the final solve."""

@@ -1,7 +1,8 @@
 """MCC-MKELM's layer: every centre has its own random scale."""
 
+from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -29,6 +30,11 @@ class RandomScaleFamily(CenteredFamily):
         if is_auto(self.gamma_max):
             return request
         return request._replace(gammas=np.array([self.gamma_max / 2])) if request.learns_inputs else None
+
+    def as_linear(self, alpha: float) -> Self | None:
+        if not (is_auto(self.alpha) and is_auto(self.gamma_max) and is_auto(self.linear_weight)) or self.learns_inputs:
+            return None
+        return replace(self, alpha=alpha, gamma_max=1e-12, linear_weight=1.0)
 
     def design(self, diagnosis: Diagnosis, pilot: KernelChoice | None, needs_held_out: bool) -> Design:
         request = self.centered_request(diagnosis.rows.n_inputs, is_auto(self.gamma_max))

@@ -8,6 +8,7 @@ import numpy as np
 from elmfast._estimators.base import Estimator
 from elmfast._estimators.classifier import Classifier
 from elmfast._estimators.regressor import Regressor
+from elmfast._onnx import warp  # noqa: F401
 from elmfast._onnx.graph import Graph, Value, integers
 from elmfast._onnx.schema import encoded_inputs
 from elmfast._onnx.stages import translate

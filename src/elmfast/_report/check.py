@@ -22,6 +22,19 @@ class Check(NamedTuple):
     residuals: Array
     linear_residuals: Array
     mean_residuals: Array
+    linear_alpha: float
+
+    def _error(self, residuals: Array) -> float:
+        """The geometric mean of the targets' RMSEs."""
+        return float(np.exp(np.log(np.average(np.square(residuals), 0, self.block.weights) + 1e-300).mean() / 2))
+
+    @property
+    def error(self) -> float:
+        return self._error(self.residuals)
+
+    @property
+    def linear_error(self) -> float:
+        return self._error(self.linear_residuals)
 
 
 def check_on_held_out_rows(diagnosis: Diagnosis, held_out: HeldOut, of_classes: bool) -> Check:

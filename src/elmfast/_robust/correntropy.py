@@ -5,7 +5,7 @@ half-quadratic loop of the paper maximises it: solve, weigh each row by its scor
 data, the judge keeps or drops each row whole, since a bell curve would also tilt a skewed target's mean.
 """
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from elmfast._ext.layers import evaluate
 from elmfast._progress import progress
 from elmfast._robust.judge import judge
 from elmfast._solvers.base import HeldOut, Solution, Solver
+from elmfast._stages.warp import Warp
 from elmfast._types import Array
 
 ACCEPTED = 0.3  # a row of lower weight takes no part in the tuning or the intervals
@@ -33,6 +34,7 @@ class Loss(NamedTuple):
     bandwidth: float | None = None  # in the target's units; None is automatic
     max_iter: int = 1
     tol: float = 0.0
+    warp: Warp | Literal[True] | None = None  # of the target, before errors are taken. True leaves it to the data
 
     @property
     def of_classes(self) -> bool:

@@ -53,8 +53,11 @@ def _columns(diagnosis: Diagnosis, block: Block, indices: Indices) -> Array:
     )
 
 
-def simple_residuals(diagnosis: Diagnosis, tested: Indices) -> tuple[Array, Array]:
-    """The tuned linear model's and the mean's held-out residuals at these rows, under the diagnosis's folds."""
+def simple_residuals(diagnosis: Diagnosis, tested: Indices) -> tuple[Array, Array, float]:
+    """The tuned linear model's and the mean's held-out residuals at these rows, under the diagnosis's folds.
+
+    Also gives the linear model's ridge, for all the rows.
+    """
     others = diagnosis.counted[evenly(len(diagnosis.counted), min(_MOST_VALUES // diagnosis.rows.n_inputs, 16_000))]
     indices = np.union1d(tested, others)
     weights = diagnosis.weights
@@ -70,4 +73,5 @@ def simple_residuals(diagnosis: Diagnosis, tested: Indices) -> tuple[Array, Arra
             residuals[test] = _path_residuals(block.take(train), block.take(test))
         residuals = residuals[places]
     best = np.einsum("iat,iat->at", residuals, residuals).argmin(axis=0)
-    return residuals[:, best, np.arange(len(best))], residuals[:, -1]
+    alpha = min(_ALPHAS[best].min(), 1e6) * (diagnosis.rows.n_rows if weights is None else weights.sum())
+    return residuals[:, best, np.arange(len(best))], residuals[:, -1], float(alpha)

@@ -24,6 +24,8 @@ class Pilot(NamedTuple):
     robust: Array | None = None  # each row's weight, if there are any
     judged_all: bool = False  # whether it looked at every row
     n_rounds: int = 1
+    tested: Sample | None = None  # the good rows that the search saw
+    residuals: Array | None = None  # their held-out errors
 
 
 def search_kernel(diagnosis: Diagnosis, request: KernelRequest, sample: Sample, judges: bool) -> Pilot:
@@ -33,8 +35,10 @@ def search_kernel(diagnosis: Diagnosis, request: KernelRequest, sample: Sample, 
         return Pilot(fallback_choice(diagnosis, request))
     seen, everything = search.sample, np.ones(len(search.sample.indices), bool)
     plain = search.maximise(everything)
-    if not judges or plain.held_out.residuals.shape != seen.block.Y.shape:  # many targets are tuned on a few mixtures
+    if plain.held_out.residuals.shape != seen.block.Y.shape:  # many targets are tuned on a few mixtures
         return Pilot(search.choice(plain, everything))
+    if not judges:
+        return Pilot(search.choice(plain, everything), tested=seen, residuals=plain.held_out.residuals)
 
     # The judge reads a record in time order, and the search has the rows in its patches' order.
     order = np.argsort(seen.indices) if diagnosis.in_time else np.arange(len(everything))
@@ -47,9 +51,9 @@ def search_kernel(diagnosis: Diagnosis, request: KernelRequest, sample: Sample, 
     kept, point, n_rounds = judge(TableRows.of(Block(X, Y)), refit, diagnosis.in_time)
     kept, runs = kept[places], diagnosis.runs
     saw_all = len(kept) == (diagnosis.n_counted if runs is None else len(diagnosis.representatives))
-    choice = search.choice(point, kept)
+    choice, tested = search.choice(point, kept), (seen.take(kept), point.held_out.residuals[kept])
     if kept.all():
-        return Pilot(choice, None, saw_all, n_rounds)
+        return Pilot(choice, None, saw_all, n_rounds, *tested)
     robust = np.ones(diagnosis.rows.n_rows)
     if not saw_all:  # a model of some good rows takes a first look at the others
         solver = choice.solver(seen.take(kept).at_most(_PILOT_ROWS).block, request.fit_intercept)
@@ -62,4 +66,4 @@ def search_kernel(diagnosis: Diagnosis, request: KernelRequest, sample: Sample, 
     # exactly the kernel that their absence would.
     if np.mean(~kept) < _FEW or np.array_equal(request.variable_weights, "correlation"):
         choice = search_kernel(diagnosis.judged(robust), request, sample, judges=False).kernel
-    return Pilot(choice, robust, saw_all, n_rounds)
+    return Pilot(choice, robust, saw_all, n_rounds, *tested)

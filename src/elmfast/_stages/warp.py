@@ -1,0 +1,59 @@
+"""A skewed target is easier to fit as z = log((y - origin)/unit), where its noise is more even and its effects add.
+
+The way back is y = origin + gain·unit·exp(z). The mean of exp(z) exceeds the exp of its mean, and the gain makes up for
+that (Duan's smearing). Beyond the training range both ways go on as straight lines, so neither fails nor explodes.
+A negative unit mirrors a target whose long tail points down.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from elmfast._invariants import require
+from elmfast._records import Record, Sizes
+from elmfast._stages.core import Scale, Stage, chain
+from elmfast._types import Array
+
+
+class Exponential(Stage):
+    """exp(x) between 0 and `top`, and its tangents outside."""
+
+    top: float
+
+    def check(self, sizes: Sizes) -> None:
+        require(0 <= self.top < 700, "Exponential.top is out of range")
+
+    def __call__(self, X: Array) -> Array:
+        within = np.minimum(np.maximum(X, 0), self.top)
+        return np.exp(within) * (1 + X - within)
+
+
+class Warp(Record):
+    origin: float
+    unit: float  # the training targets begin one unit from the origin
+    top: float  # and end at this z
+    gain: float = 1.0
+
+    def check(self, sizes: Sizes) -> None:
+        sound = np.isfinite([self.origin, self.unit, self.gain]).all() and self.unit and self.gain > 0
+        require(bool(sound) and 0 <= self.top < 700, "unsound Warp")
+
+    def __call__(self, Y: Array) -> Array:
+        units = (Y - self.origin) / self.unit
+        within = np.clip(units, 1, np.exp(self.top))
+        return np.log(within) + (units - within) / within
+
+    @property
+    def inverse(self) -> Stage:
+        factor = np.array([self.gain * self.unit])
+        return chain(Exponential(self.top), Scale(-self.origin / factor, factor))
+
+    def residuals(self, Y: Array, warped_residuals: Array) -> Array:
+        """In the target's own units."""
+        return Y - self.inverse(self(Y) - warped_residuals)
+
+    def keeping_the_mean(self, Y: Array, fitted: Array, weights: Array | None) -> "Warp":
+        """With the gain at which these fitted values of z have the targets' mean."""
+        wanted = np.average(Y[:, 0] - self.origin, weights=weights) / self.unit
+        found = np.average(Exponential(self.top)(fitted[:, 0]), weights=weights)
+        return replace(self, gain=float(wanted / found) if min(wanted, found) > 0 else 1.0)

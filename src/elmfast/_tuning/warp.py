@@ -1,0 +1,61 @@
+"""Whether a logarithm would suit the target, and how strong a one.
+
+Each candidate is applied to both the targets and their held-out predictions (Carroll and Ruppert's "transform both
+sides"), and scored by the normal likelihood of what is left, with the transform's Jacobian. That needs no new fit.
+The best candidate then gets a search of its own, and must win on held-out rows in the target's own units.
+"""
+
+import numpy as np
+
+from elmfast._diagnosis.diagnosis import Diagnosis
+from elmfast._stages.core import Stage
+from elmfast._stages.warp import Warp
+from elmfast._tuning.choose_kernel import choose_kernel
+from elmfast._tuning.kernel_choice import KernelRequest
+from elmfast._tuning.pilot import Pilot
+from elmfast._types import Array
+
+_SOFTNESSES = (0.3, 1.0)  # the origin's distance from the short end of the targets, over the mean's
+_MEAN_ROWS = 10_000
+_LEAST_GAIN, _LEAST_GAIN_PER_ROW = 10.0, 0.05  # in log likelihood
+
+
+def _promising_warp(Y: Array, residuals: Array) -> Warp | None:
+    if Y.shape[1] > 1 or not np.ptp(Y):
+        return None
+    mean = Y.mean()
+    end, far_end = sorted((Y.min(), Y.max()), key=lambda value: abs(value - mean))
+    best, best_gain = None, max(_LEAST_GAIN, _LEAST_GAIN_PER_ROW * len(Y))
+    for softness in _SOFTNESSES:
+        unit = softness * (mean - end)
+        warp = Warp(float(end - unit), float(unit), float(np.log1p((far_end - end) / unit)))
+        Z = warp(Y)
+        shrinkage = np.square(residuals / unit).sum() / (np.square(Z - warp(Y - residuals)).sum() + 1e-300)
+        if (gain := len(Y) / 2 * np.log(shrinkage + 1e-300) - Z.sum()) > best_gain:
+            best, best_gain = warp, gain
+    return best
+
+
+def choose_warp(diagnosis: Diagnosis, request: KernelRequest, plain: Pilot) -> tuple[Pilot, Warp | None]:
+    """The pilot for the warped target and the warp, or else the plain pilot."""
+    if plain.tested is None or plain.residuals is None:
+        return plain, None
+    if (warp := _promising_warp(plain.tested.block.Y, plain.residuals)) is None:
+        return plain, None
+    warped = choose_kernel(diagnosis.warped(warp), request)
+    if warped.tested is None or warped.residuals is None:
+        return plain, None
+    _, ours, theirs = np.intersect1d(warped.tested.indices, plain.tested.indices, return_indices=True)
+    if not len(ours):
+        return plain, None
+    Y, residuals = plain.tested.block.Y[theirs], warped.residuals[ours]
+    errors = warp.keeping_the_mean(Y, warp(Y) - residuals, None).residuals(Y, residuals)
+    if np.square(errors).sum() > np.square(plain.residuals[theirs]).sum():
+        return plain, None
+    return plain._replace(kernel=warped.kernel), warp
+
+
+def keeping_the_mean(warp: Warp, diagnosis: Diagnosis, model: Stage) -> Warp:
+    """With the gain at which the model of the warped target predicts the training rows' mean."""
+    X, Y, weights = diagnosis.rows.with_weights(diagnosis.weights).take(diagnosis.spread_rows(_MEAN_ROWS))
+    return warp.keeping_the_mean(Y, model(X), weights)
