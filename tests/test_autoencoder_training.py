@@ -152,6 +152,6 @@ def test_shapes_and_indices_are_checked():
         with pytest.raises(ValueError, match="index"):
             problem.trainer(4).epoch(np.array(rows, np.intp), 0.1)
     with pytest.raises(ValueError, match="shape"):
-        problem.trainer(4, layers=[(np.zeros((2, 4)), np.zeros(4)), problem.layers[1]])
+        problem.trainer(4, layers=[problem.layers[0], (np.zeros((3, 1)), np.zeros(1))])
     with pytest.raises(ValueError, match="one output for each target"):
         problem.trainer(4, layers=problem.layers[:1])
