@@ -5,17 +5,18 @@ Newton steps find only the nearest optimum, so the search starts from several pl
 1. All the inputs as they are, from a smooth kernel.
 2. Their whitened principal components, if those make the likelier start.
 3. Among very many inputs, the few that are correlated with the target.
-4. A much narrower kernel, where the residuals show that one is missing.
+4. Much narrower Gaussians, where the first optimum hints at fine structure.
 """
 
 import numpy as np
 
 from elmfast._diagnosis.diagnosis import Diagnosis, Sample
-from elmfast._tuning.clues import rippled_column, telling_columns
+from elmfast._tuning.clues import telling_columns
 from elmfast._tuning.evidence import Point, maximise, stiffen
 from elmfast._tuning.kernel_choice import KernelChoice, KernelRequest, given_inputs
 from elmfast._tuning.kernel_space import ROWS_PER_WEIGHT
 from elmfast._tuning.likelihood import Likelihood
+from elmfast._tuning.narrowing import narrowed
 from elmfast._tuning.patches import MOST_PATCHES, PATCH_ROWS, split_into_patches
 from elmfast._tuning.pruning import prune
 from elmfast._tuning.views import MOST_WEIGHTS, View, Views
@@ -23,7 +24,6 @@ from elmfast._types import Array, Indices
 
 _MOST_TARGETS = 4
 _SCREENING_ROUNDS = 3
-_NARROWINGS = np.log(8.0) * np.arange(2, 7)
 
 
 class Search:
@@ -85,32 +85,13 @@ class Search:
             residuals = point.held_out.residuals
         return point
 
-    def _narrowed(self, likelihood: Likelihood, point: Point) -> Point | None:
-        """Along one column, if the residuals ripple along it. Else in all, if that beats the optimum from the start."""
-        space, accepted = point.space, likelihood.accepted
-        if not space.freedom.metric:
-            return None
-        residuals, smooth = point.held_out.residuals[accepted], space.start.smooth
-        column = (
-            None if smooth.tied and len(smooth.gaps) > 1 else rippled_column(smooth.columns[:, accepted], residuals)
-        )
-        if column is None and np.square(residuals).sum() < np.square(likelihood.centered[accepted]).sum() / 2:
-            return None
-        starts = np.zeros((len(_NARROWINGS), space.size))
-        starts[:, space.weights if column is None else space.weights[[column]]] = _NARROWINGS[:, None]
-        starts = starts[: 3 if column is None else None]
-        costs = [likelihood.cost(space.kernel(start)) for start in starts]
-        if column is None and min(costs) > point.score.cost:
-            return None
-        return maximise(likelihood, space, starts[np.argmin(costs)])
-
     def _explore(self, likelihood: Likelihood) -> Point:
         plain = self._from_start(likelihood, self.plain)
         ends = [plain, self._whitened(likelihood, plain), self._screened(likelihood)]
         if not any(ends):
             raise ValueError("The inputs are too large to tune on: leave standardize=True.")
         best = _likeliest(ends)
-        return _likeliest([best, self._narrowed(likelihood, best)])
+        return _likeliest([best, narrowed(likelihood, best)])
 
     def maximise(self, accepted: Array, start: Point | None = None) -> Point:
         """The best kernel for the accepted rows of `self.sample`. The others get held-out residuals too.
