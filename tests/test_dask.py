@@ -130,6 +130,15 @@ def test_rows_stay_paired_after_a_shuffle(rows, step):
     assert ours.score(lazy[NAMES], lazy.y, lazy.w) == pytest.approx(ours.score(whole[NAMES], whole.y, whole.w))
 
 
+def test_files_that_are_split_by_the_columns_asked_for(rows, tmp_path):
+    """Dask reads more files to a partition when it needs fewer columns, which changes what a shuffle puts where."""
+    (lazy := lazy_plant(rows)).to_parquet(tmp_path)
+    whole, lazy = lazy.compute(), dd.read_parquet(tmp_path).shuffle("shift", shuffle_method="tasks")
+    assert_same(
+        ELMRegressor(**ELM).fit(lazy[NAMES], lazy.y), ELMRegressor(**ELM).fit(whole[NAMES], whole.y), whole[NAMES]
+    )
+
+
 def test_labels_and_groups_stay_paired_on_a_cluster(on_cluster, rows):
     whole, lazy = lazy_plant(rows).compute(), merged(lazy_plant(rows))
     ours, local = (

@@ -14,8 +14,8 @@ import numpy as np
 
 from elmfast._data.cells import is_dask
 
-# The names of the tasks that gather rows in the order in which they happen to arrive.
-_UNORDERED = re.compile(r"diskshuffle|shuffle.?p2p|hash.?join.?p2p", re.IGNORECASE)
+# Tasks whose rows come out in the order in which they arrive, or in one that depends on which columns are asked for.
+_UNORDERED = re.compile(r"(disk|task)shuffle|broadcastjoin|shuffle.?p2p|hash.?join.?p2p", re.IGNORECASE)
 
 
 def _shuffles(data: Any) -> set[str]:
@@ -42,6 +42,27 @@ def _is_ordered_by_index(frame: Any) -> bool:
     return index.is_unique and index.is_monotonic_increasing
 
 
+def _persist_as_one(parts: list[Any]) -> list[Any] | None:
+    """Side by side in one frame, so that they go through one shuffle. None unless they are columns of one frame."""
+    if any(isinstance(part, da.Array) for part in parts):
+        return None
+    import dask.dataframe as dd  # arrays alone need no pandas
+    from dask.dataframe.dask_expr._expr import are_co_aligned
+
+    if not are_co_aligned(*(part.expr for part in parts)):
+        return None
+    frames = [part.to_frame() if part.ndim == 1 else part for part in parts]
+    names = [{f"{number} {column!r}": column for column in frame.columns} for number, frame in enumerate(frames)]
+    renamed = [
+        frame.rename(columns={old: new for new, old in own.items()}) for frame, own in zip(frames, names, strict=True)
+    ]
+    whole = dd.concat(renamed, axis=1, ignore_unknown_divisions=True).persist()
+    return [
+        whole[next(iter(own))] if part.ndim == 1 else whole[list(own)].rename(columns=own)
+        for part, own in zip(parts, names, strict=True)
+    ]
+
+
 def in_one_order(X: Any, *partners: Any) -> tuple[Any, ...]:
     """X, and those that have a value for each of its rows, in forms whose rows stay paired."""
     everything = [X, *partners]
@@ -50,16 +71,20 @@ def in_one_order(X: Any, *partners: Any) -> tuple[Any, ...]:
         if not _varies(X):
             return X, *partners
         shuffles = [{"unknown"} if is_dask(each) else set() for each in everything]
-    lazy = [position for position, each in enumerate(everything) if np.ndim(each) > 0]
-    frames = all(is_dask(everything[each]) and not isinstance(everything[each], da.Array) for each in lazy)
-    together = all(shuffles[each] and (frames or shuffles[each] == shuffles[0]) for each in lazy)
-    if not (together or all(_is_ordered_by_index(everything[each]) for each in lazy if shuffles[each])):
-        raise ValueError(
-            "The rows of X cannot be paired with those of y, sample_weight or groups: their order changes each time "
-            "that Dask computes them, as after a merge, a sort, a shuffle or set_index. Pass them all as "
-            "columns of that one Dask frame, or call .persist() on the frame before you take them from it."
-        )
-    return dask.persist(*everything, traverse=False)
+    per_row = {position: each for position, each in enumerate(everything) if np.ndim(each) > 0}
+    shuffles = [shuffles[position] for position in per_row]
+    if all(shuffles) and all(isinstance(each, da.Array) for each in per_row.values()):
+        if all(names == shuffles[0] for names in shuffles):
+            return dask.persist(*everything, traverse=False)
+    elif all(shuffles) and (kept := _persist_as_one(list(per_row.values()))):
+        return tuple((dict(enumerate(everything)) | dict(zip(per_row, kept, strict=True))).values())
+    if all(_is_ordered_by_index(each) for each, names in zip(per_row.values(), shuffles, strict=True) if names):
+        return X, *partners
+    raise ValueError(
+        "The rows of X cannot be paired with those of y, sample_weight or groups: their order changes each time "
+        "that Dask computes them, as after a merge, a sort, a shuffle or set_index. Pass them all as "
+        "columns of that one Dask frame, or call .persist() on the frame before you take them from it."
+    )
 
 
 def warn_of_changing_order(X: Any) -> None:
