@@ -86,13 +86,13 @@ class _Target:
                     local[large[of_large == share]] *= 1.5 / np.median(np.abs(errors[some[flags & (shares == share)]]))
         return local
 
-    def suspects(self, residuals: Array, doubt: Array, kept: Array, blurred: bool, proven: bool) -> tuple[Array, float]:
+    def suspects(self, held_out: HeldOut, column: int, kept: Array, blurred: bool, proven: bool) -> tuple[Array, float]:
         """The rows to leave out next, and the evidence that there are gross errors.
 
-        `doubt` is how hard each row is to predict. `blurred` says that the fit may hold bad values, and `proven` that
-        an earlier round was sure of some.
+        `blurred` says that the fit may hold bad values, and `proven` that an earlier round was sure of some.
         """
-        residuals, doubt, kept = residuals[self.judged], doubt[self.judged], kept[self.judged]
+        residuals, kept = held_out.residuals[self.judged, column], kept[self.judged]
+        doubt = np.broadcast_to(held_out.deviation, self.rows.n_rows)[self.judged]  # how hard each row is to predict
         some = np.flatnonzero(kept if kept.any() else ~kept)
         some = some[evenly(len(some), _LOOKED_AT)]
         center, deviation = core_of(residuals[some])
@@ -102,7 +102,7 @@ class _Target:
         benefit = (doubt / np.median(doubt[some])).clip(min=1) ** max(0, 1 - np.mean(~kept) / _COMMON)
         errors, spread = (residuals - center) / deviation / benefit, usual.std() / deviation
         # Rounding hides that a nearly flat model's prediction falls as the value that is left out rises.
-        predictions = self.y - residuals
+        predictions = self.y - residuals if held_out.predictions is None else held_out.predictions[self.judged, column]
         self.predictions.append(np.round((predictions - np.median(predictions[some])) / deviation))
         sizes = np.abs(errors)
         may_go = (sizes > _HARMLESS * spread) & (~kept | (sizes > sizes[kept].max(initial=0) / _VISIBLE))
@@ -154,9 +154,8 @@ def judge(
     for n_rounds in progress(count(1), "judging"):
         fitted, held_out = refit(kept, start)
         visited[kept.tobytes()], following, strength = fitted, np.ones(rows.n_rows, bool), 0.0
-        doubt = np.broadcast_to(held_out.deviation, rows.n_rows)
-        for target, residuals in zip(targets, held_out.residuals.T, strict=True):
-            suspects, evidence = target.suspects(residuals, doubt, kept, blurred, proven)
+        for column, target in enumerate(targets):
+            suspects, evidence = target.suspects(held_out, column, kept, blurred, proven)
             following[suspects], strength = False, max(strength, evidence)
         if following.tobytes() in visited:
             return Verdict(following, visited[following.tobytes()], n_rounds)
@@ -177,6 +176,6 @@ def _deviation(target: _Target, kept: Array) -> float:
 def suspects_among(rows: Rows, residuals: Array, in_time: bool) -> Array:
     """One look at the residuals of a model that holds no bad value, of rows among which some are expected."""
     suspect, everywhere = np.zeros(rows.n_rows, bool), np.ones(rows.n_rows, bool)
-    for y, column in zip(rows.map_rows(attrgetter("Y")).T, residuals.T, strict=True):
-        suspect[_Target(rows, y, in_time).suspects(column, 1.0 * everywhere, ~everywhere, False, True)[0]] = True
+    for column, y in enumerate(rows.map_rows(attrgetter("Y")).T):
+        suspect[_Target(rows, y, in_time).suspects(HeldOut(residuals), column, ~everywhere, False, True)[0]] = True
     return suspect

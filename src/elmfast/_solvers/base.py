@@ -8,7 +8,7 @@ variance of the noise. So one solve gives every leave-one-out residual (Allen's 
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import NamedTuple
@@ -25,6 +25,7 @@ Folds = Sequence[tuple[Indices, Indices]]
 class HeldOut(NamedTuple):
     residuals: Array  # (rows, targets), each from a fit without that row; NaN where no fold tests the row
     deviation: Array | float = 1.0  # each residual's expected size, in units of the noise
+    predictions: Array | None = None  # where they are not y - residuals, as when y has chosen among several models
 
 
 def left_out(residuals: Array, leverage: Array, weights: Array | None, slack: Array | None = None) -> HeldOut:
@@ -83,14 +84,22 @@ class Solver(ABC):
         """
 
 
-def out_of_fold(solver: Solver, weights: Array | None, folds: Folds, start: Solution | None = None) -> HeldOut:
-    """Each fold's test residuals, from a solve in which only its training rows have weight."""
-    rows = solver.rows
-    residuals = np.full((rows.n_rows, rows.n_targets), np.nan)
+def fold_solutions(
+    solver: Solver, weights: Array | None, folds: Folds, start: Solution | None = None
+) -> Iterator[tuple[Solution, Indices]]:
+    """For each fold, a solve in which only its training rows have weight, and its test rows."""
     for train, test in folds:
-        in_fold = np.zeros(rows.n_rows)
+        in_fold = np.zeros(solver.rows.n_rows)
         in_fold[train] = 1.0 if weights is None else weights[train]
         if in_fold.any():
             start = solver.solve(in_fold, start, rough=True)
-            residuals[test] = _residuals_of(start.model, rows.take(test))
+            yield start, test
+
+
+def out_of_fold(solver: Solver, weights: Array | None, folds: Folds, start: Solution | None = None) -> HeldOut:
+    """Each fold's test residuals."""
+    rows = solver.rows
+    residuals = np.full((rows.n_rows, rows.n_targets), np.nan)
+    for solution, test in fold_solutions(solver, weights, folds, start):
+        residuals[test] = _residuals_of(solution.model, rows.take(test))
     return HeldOut(residuals)
