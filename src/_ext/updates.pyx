@@ -2,7 +2,7 @@
 
 cimport numpy as cnp
 from cpython.pycapsule cimport PyCapsule_GetPointer
-from libc.math cimport sqrt
+from libc.math cimport fabs, sqrt
 from libc.stddef cimport ptrdiff_t
 from libc.string cimport memcpy, memset
 
@@ -211,3 +211,32 @@ cdef double dot(const double *a, const double *b, ptrdiff_t length) noexcept nog
     for j in range(length):
         total += a[j] * b[j]
     return total
+
+
+def largest_gaps(cnp.ndarray X not None, cnp.ndarray center not None, cnp.ndarray factor not None):
+    cdef matrix rows = doubles_of(X)
+    cdef cnp.npy_intp n = rows.rows
+    cdef cnp.ndarray out = cnp.PyArray_ZEROS(1, &n, cnp.NPY_FLOAT64, 0)
+    cdef double *largest = <double *>cnp.PyArray_DATA(out)
+    cdef double *c = vector_of(center, rows.columns)
+    cdef double *f = vector_of(factor, rows.columns)
+    cdef double *x
+    cdef double most
+    cdef ptrdiff_t i, j
+    for i in range(n):
+        x, most = <double *>rows.data + i * rows.stride, 0
+        for j in range(rows.columns):
+            most = max(most, fabs(x[j] - c[j]) * f[j])
+        largest[i] = most
+    return out
+
+
+def joined(cnp.ndarray x not None, cnp.ndarray y not None, tuple numbers not None):
+    cdef ptrdiff_t d = cnp.PyArray_SIZE(x), t = cnp.PyArray_SIZE(y), j
+    cdef cnp.ndarray out = new_matrix(1, d + t + len(numbers))
+    cdef double *row = <double *>cnp.PyArray_DATA(out)
+    memcpy(row, vector_of(x, d), d * 8)
+    memcpy(row + d, vector_of(y, t), t * 8)
+    for j in range(len(numbers)):
+        row[d + t + j] = numbers[j]
+    return out

@@ -16,8 +16,10 @@ from elmfast._ext.columns import all_finite
 from elmfast._families.base import Family
 from elmfast._families.layer import LayerFamily
 from elmfast._fit import Fit
+from elmfast._report.summary import FitSummary
 from elmfast._stages.basis import Basis
 from elmfast._stream.learner import Attributes, Learner, open_stream
+from elmfast._stream.report import followed_summary
 from elmfast._stream.updates import Stream
 from elmfast._types import Array, Seed
 
@@ -52,8 +54,8 @@ class ELMRegressor(Regressor):
         The most reweighting steps. 1, with a numeric `bandwidth`, is the paper's two solves.
     tol : float
         Reweighting stops when no row's weight moves by more than this.
-    forgetting : float
-        In `partial_fit`, each row multiplies the weight of all earlier rows by this.
+    forgetting : float or "auto"
+        In `partial_fit`, each row multiplies the weight of all earlier rows by this. "auto" follows its own errors.
     cv : int, splitter, list of (train, test) or None
         Folds for the automatic choices and the intervals. None picks folds that suit the rows.
     calibrate : bool or "auto"
@@ -75,6 +77,8 @@ class ELMRegressor(Regressor):
     ----------
     n_hidden_, alpha_, input_scale_, variable_weights_, input_transform_, hidden_weights_, hidden_bias_
         The values used. Passed back as parameters, they rebuild the model.
+    forgetting_ : float
+        The factor in use.
     output_weights_ : (columns, outputs) array
         β: one row for each node, then one for each direct link.
     intercept_ : (outputs,) array
@@ -88,7 +92,9 @@ class ELMRegressor(Regressor):
 
     basis_: Basis
     stream_: Stream
-    forgetting: float
+    forgetting: float | str
+    standardize: bool
+    variable_weights: Any
 
     def __init__(
         self,
@@ -106,7 +112,7 @@ class ELMRegressor(Regressor):
         bandwidth: float | str = "auto",
         max_iter: int = 30,
         tol: float = 1e-3,
-        forgetting: float = 1.0,
+        forgetting: float | str = 1.0,
         cv: Any = None,
         calibrate: bool | str = "auto",
         standardize: bool = True,
@@ -122,10 +128,9 @@ class ELMRegressor(Regressor):
         return self._from_parameters(LayerFamily, seed=seed)
 
     def _fit(self, rows: Rows, holdout: Holdout, seed: int) -> Fit:
-        solver, attributes = super()._fit(rows, holdout, seed)
-        return Fit(
-            solver, attributes | open_stream(solver, self._learner().parameters, attributes["loss_"] == "correntropy")
-        )
+        solution, fitted = super()._fit(rows, holdout, seed)
+        stream = open_stream(solution, fitted, self._learner().parameters, self.standardize, self.variable_weights)
+        return Fit(solution, fitted | stream)
 
     def _fit_first_rows(self, rows: Rows, seed: int, uses_cv: bool) -> Attributes:
         self._check_parameters()
@@ -148,6 +153,10 @@ class ELMRegressor(Regressor):
         """H, the hidden nodes' outputs: (rows, nodes)."""
         self._require_fitted()
         return self._apply(self.basis_.hidden, X)
+
+    def summary(self) -> FitSummary:
+        """What the fit did and how good it is. After `partial_fit`, the errors are those of the latest rows."""
+        return followed_summary(super().summary(), self.__dict__.copy())
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Learn one more row, or many, carrying on from `fit` or from earlier calls. A failed call changes nothing."""

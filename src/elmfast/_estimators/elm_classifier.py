@@ -15,8 +15,10 @@ from elmfast._estimators.parameters import seed_from
 from elmfast._families.base import Family
 from elmfast._families.layer import LayerFamily
 from elmfast._fit import Fit
+from elmfast._report.summary import FitSummary
 from elmfast._stages.basis import Basis
 from elmfast._stream.learner import Attributes, Learner, open_stream
+from elmfast._stream.report import followed_summary
 from elmfast._stream.updates import Stream
 from elmfast._types import Array, Seed
 
@@ -45,8 +47,8 @@ class ELMClassifier(Classifier):
         The layer's biases, or each centre's gamma with "rbf". None draws them.
     class_weight : dict, "balanced" or None
         Multiplies each row's weight. "balanced" gives every class the same total.
-    forgetting : float
-        In `partial_fit`, each row multiplies the weight of all earlier rows by this.
+    forgetting : float or "auto"
+        In `partial_fit`, each row multiplies the weight of all earlier rows by this. "auto" follows its own errors.
     cv : int, splitter, list of (train, test) or None
         Folds for the automatic choices and the probabilities. None picks folds that suit the rows.
     standardize : bool
@@ -66,6 +68,8 @@ class ELMClassifier(Classifier):
     ----------
     n_hidden_, alpha_, input_scale_, variable_weights_, input_transform_, hidden_weights_, hidden_bias_
         The values used. Passed back as parameters, they rebuild the model.
+    forgetting_ : float
+        The factor in use.
     output_weights_ : (columns, outputs) array
         β: one row for each node, then one for each direct link.
     intercept_ : (outputs,) array
@@ -76,7 +80,9 @@ class ELMClassifier(Classifier):
 
     basis_: Basis
     stream_: Stream
-    forgetting: float
+    forgetting: float | str
+    standardize: bool
+    variable_weights: Any
 
     def __init__(
         self,
@@ -91,7 +97,7 @@ class ELMClassifier(Classifier):
         hidden_weights: Any = None,
         hidden_bias: Any = None,
         class_weight: dict[Any, float] | str | None = None,
-        forgetting: float = 1.0,
+        forgetting: float | str = 1.0,
         cv: Any = None,
         standardize: bool = True,
         fit_intercept: bool = True,
@@ -106,8 +112,9 @@ class ELMClassifier(Classifier):
         return self._from_parameters(LayerFamily, seed=seed)
 
     def _fit(self, rows: Rows, holdout: Holdout, seed: int) -> Fit:
-        solver, attributes = super()._fit(rows, holdout, seed)
-        return Fit(solver, attributes | open_stream(solver, self._learner().parameters, dirty=False))
+        solution, fitted = super()._fit(rows, holdout, seed)
+        stream = open_stream(solution, fitted, self._learner().parameters, self.standardize, self.variable_weights)
+        return Fit(solution, fitted | stream)
 
     def _fit_first_rows(self, rows: Rows, seed: int, uses_cv: bool) -> Attributes:
         self._check_parameters()
@@ -130,6 +137,10 @@ class ELMClassifier(Classifier):
         """H, the hidden nodes' outputs: (rows, nodes)."""
         self._require_fitted()
         return self._apply(self.basis_.hidden, X)
+
+    def summary(self) -> FitSummary:
+        """What the fit did and how good it is. After `partial_fit`, the errors are those of the latest rows."""
+        return followed_summary(super().summary(), self.__dict__.copy())
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """Learn one more row, or many. Unless `fit` came first, the first call must name all the `classes`."""

@@ -71,7 +71,7 @@ RULES: dict[str, Rule] = {
     "direct_links": FLAG,
     "dtype": Rule("float64, float32", _is_float_type),
     "fit_intercept": FLAG,
-    "forgetting": number("a number in (0, 1]", lambda value: 0 < value <= 1),
+    "forgetting": AUTO | number("a number in (0, 1]", lambda value: 0 < value <= 1),
     "gamma": AUTO | POSITIVE | SCALES,
     "gamma_max": AUTO | POSITIVE,
     "hidden_bias": NONE | numbers("one number per node", 1),

@@ -37,3 +37,9 @@ class Innovation:
     ) -> None: ...
     def accept(self, weight: float) -> tuple[Array, Array]:
         """The row's gain, and the new solution."""
+
+def largest_gaps(X: Array, center: Array, factor: Array) -> Array:
+    """Each row's largest |x - center|·factor."""
+
+def joined(x: Array, y: Array, numbers: tuple[float, ...]) -> Array:
+    """Two rows and some numbers, as one row."""

@@ -3,12 +3,16 @@
 The container and the JSON values are today's. The header also holds a checksum, which the zip's own makes idle.
 """
 
+from dataclasses import replace
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from elmfast._data.schema import Schema
 from elmfast._stages.kernel import Kernel, Term
+from elmfast._stream.learner import adjustable_inputs
+from elmfast._stream.memory import memories_of
+from elmfast._stream.span import Span
 
 Fields: TypeAlias = dict[str, Any]
 
@@ -20,7 +24,32 @@ def upgrade_record(name: str, fields: Fields) -> tuple[str, Fields]:
         fields["kernel"] = Kernel((term,))
     if name == "Calibration":  # intervals were symmetric
         return name, fields | {"scores": np.stack([fields["scores"]] * 2)}
+    if name == "Recent":  # it held learned rows alone
+        n_rows = len(fields["weights"])
+        return name, fields | {"doubts": np.zeros((n_rows, 2)), "robust": np.ones(n_rows)}
+    if name == "Screen":  # `Stream` drops it
+        return "Chain", {}
+    if name == "Anchor":  # `upgrade_estimator` knows the inputs
+        fields["memories"] = memories_of(fields.pop("statistics"), fields["policy"].forgetting)
+        counts = dict.fromkeys(("n_seen", "refreshed_at"), fields["n_learned"])
+        return name, fields | counts | {"span": None, "domain": None}
+    if name == "Stream":
+        del fields["screen"]
+        pending = zip(fields["rows"], fields.pop("weights"), strict=True)
+        return name, fields | {"rows": tuple(np.c_[row, weight, 0, 0, 1] for row, weight in pending)}
     return name, fields
+
+
+def _streaming(parameters: Fields, fitted: Fields) -> Fields:
+    """An input that the layer has no weights for was stuck. Without a domain, no input's range is known."""
+    stream, domain, is_used = fitted["stream_"], fitted.get("domain_"), fitted["hidden_weights_"].any(axis=1)
+    adjustable = adjustable_inputs(parameters["standardize"], parameters["variable_weights"], fitted)
+    span = Span(np.zeros(len(is_used)), np.full(len(is_used), np.inf), adjustable)
+    if domain is not None:
+        span = Span.of(domain.summary, stream.anchor.statistics.count, adjustable)
+        span = replace(span, reach=span.reach * is_used)
+    anchor = replace(stream.anchor, span=span, domain=domain)
+    return {"stream_": replace(stream, anchor=anchor), "forgetting_": anchor.forgetting}
 
 
 def _schema(fitted: Fields) -> Schema:
@@ -33,4 +62,5 @@ def _schema(fitted: Fields) -> Schema:
 
 def upgrade_estimator(parameters: Fields, fitted: Fields) -> tuple[Fields, Fields]:
     """Today's parameters and fitted attributes."""
-    return parameters, fitted | {"schema_": _schema(fitted)}
+    streaming = _streaming(parameters, fitted) if "stream_" in fitted else {}
+    return parameters, fitted | streaming | {"schema_": _schema(fitted)}

@@ -13,12 +13,16 @@ from elmfast._data.rows import Block, Rows, row_slices
 from elmfast._robust.deviation import robust_deviation
 from elmfast._solvers.base import Solution
 from elmfast._solvers.features import FeatureSolution
+from elmfast._stream.anchor import Anchor
 from elmfast._stream.held import HeldRows, moved
+from elmfast._stream.memory import after_rows, memories_of
 from elmfast._stream.recalibration import followed_attributes
-from elmfast._stream.screening import Screen
-from elmfast._stream.updates import RECENT_ROWS, Anchor, Policy, Recent, Stream, measure_fading, stacked
+from elmfast._stream.recent import CALIBRATING_ROWS, Recent
+from elmfast._stream.screening import Policy
+from elmfast._stream.span import Span
+from elmfast._stream.updates import Stream, stacked
 from elmfast._threads import use_threads
-from elmfast._types import is_auto
+from elmfast._types import Array, is_auto
 
 Attributes: TypeAlias = dict[str, Any]
 
@@ -29,9 +33,9 @@ _FEW_ROWS = 8
 _LEAST_ALPHA_SHARE = 1e-3  # of the ridge that `fit` chose
 
 
-def _policy(forgetting: float, alpha: Any, loss: str = "squared", bandwidth: Any = "auto", *, dirty: bool) -> Policy:
+def _policy(forgetting: Any, alpha: Any, loss: str = "squared", bandwidth: Any = "auto", *, dirty: bool) -> Policy:
     """From the estimator's parameters. `dirty` tells whether `fit` found bad lab values."""
-    plain = Policy(float(forgetting), None if is_auto(alpha) else float(alpha))
+    plain = Policy(None if is_auto(forgetting) else float(forgetting), None if is_auto(alpha) else float(alpha))
     if loss == "squared" or (loss == "auto" and not is_auto(alpha)):
         return plain
     if loss == "auto" and not dirty:
@@ -39,22 +43,28 @@ def _policy(forgetting: float, alpha: Any, loss: str = "squared", bandwidth: Any
     return replace(plain, screening="correntropy", bandwidth=None if is_auto(bandwidth) else float(bandwidth))
 
 
-def open_stream(solution: Solution, parameters: tuple[Any, ...], dirty: bool) -> Attributes:
+def adjustable_inputs(standardize: bool, variable_weights: Any, fitted: Attributes) -> Array:
+    """Those that the user has neither scaled nor switched off."""
+    is_given = np.ndim(variable_weights) > 0
+    return ((fitted["variable_weights_"] != 0) | (not is_given)) & bool(standardize)
+
+
+def open_stream(
+    solution: Solution, fitted: Attributes, parameters: tuple[Any, ...], standardize: bool, variable_weights: Any
+) -> Attributes:
     """What a fit keeps of its solve, so that `partial_fit` can carry on."""
     assert isinstance(solution, FeatureSolution)
     solver, statistics, n_targets = solution.solver, solution.equations.statistics, len(solution.intercept)
-    policy = _policy(*parameters, dirty=dirty)
+    policy = _policy(*parameters, dirty=fitted.get("loss_") == "correntropy")
     deviation = np.sqrt(np.abs(statistics.scatter.diagonal()[-n_targets:]) / statistics.weight)
     if policy.screening != "none":
-        deviation = np.array([robust_deviation(column) for column in solution.some_left_out(RECENT_ROWS).T])
-    no_targets = np.empty((0, n_targets))
-    recent = Recent(np.empty((0, solver.rows.n_inputs)), no_targets, np.empty(0), no_targets)
-    alpha, fit_intercept = float(solver.alpha), bool(solver.fit_intercept)
-    anchor = Anchor(
-        solver.basis, statistics, fit_intercept, policy, alpha, _LEAST_ALPHA_SHARE * alpha, deviation, recent
-    )
-    stream = Stream(anchor, stacked(solution.coefficients, solution.intercept), Screen())
-    return {"stream_": stream, "held_rows_": None, "stream_parameters_": parameters}
+        deviation = np.array([robust_deviation(column) for column in solution.some_left_out(CALIBRATING_ROWS).T])
+    alpha, domain, recent = float(solver.alpha), fitted["domain_"], Recent.none(solver.rows.n_inputs, n_targets)
+    ridge = bool(solver.fit_intercept), policy, alpha, _LEAST_ALPHA_SHARE * alpha
+    span = Span.of(domain.summary, statistics.count, adjustable_inputs(standardize, variable_weights, fitted))
+    anchor = Anchor(solver.basis, memories_of(statistics, policy.forgetting), *ridge, deviation, recent, span, domain)
+    stream = Stream(anchor, stacked(solution.coefficients, solution.intercept))
+    return {"stream_": stream, "held_rows_": None, "stream_parameters_": parameters, "forgetting_": anchor.forgetting}
 
 
 def _blocks(rows: Rows | Block) -> Iterable[Block]:
@@ -85,7 +95,7 @@ class Learner(NamedTuple):
     def carry_on(self, fitted: Attributes, rows: Rows | Block) -> Attributes:
         if (held := fitted["held_rows_"]) is not None:
             if held.n_stored > 2 * _HELD_ROWS:
-                held = held.collapsed(fitted["stream_"].anchor.policy.forgetting)
+                held = held.collapsed(fitted["stream_"].anchor.policy.forgetting or 1.0)
             held, n_new, rest = _hold(held, _blocks(rows))
             if held.count >= min(_GROWTH * held.n_fitted, _HELD_ROWS):
                 with use_threads(self.n_threads):
@@ -104,18 +114,15 @@ class Learner(NamedTuple):
     def _faded(self, fitted: Attributes, rows: Rows, reweighted: bool = False) -> Attributes:
         """Solve again on the fitted features, with the rows' own weights, and the older ones faded."""
         anchor, robust = fitted["stream_"].anchor, fitted.get("row_weights_")
-        forgetting = anchor.policy.forgetting
-        if forgetting == 1 and not reweighted:
+        if anchor.policy.forgetting in (1, None) and not reweighted:
             return fitted
         if robust is not None:
             rows = rows.with_weights(robust if rows.weights is None else robust * rows.weights)
         statistics = anchor.statistics.faded(0)
         for block in _blocks(rows):
             if len((block := block if block.weights is None else block.take(block.weights > 0)).X):
-                added = measure_fading(anchor.basis, block, forgetting, statistics)
-                statistics = statistics.faded(forgetting ** len(block.X)).merge(added)
-        anchor = replace(anchor, statistics=statistics)
-        stream = Stream(anchor, stacked(*anchor.solved[:2]), Screen())
+                statistics = after_rows(statistics, anchor.basis, block, anchor.forgetting)
+        stream = Stream.at(replace(anchor, memories=memories_of(statistics, anchor.policy.forgetting)))
         return fitted | {"stream_": stream, "model_": stream.model()}
 
     def _follow(
@@ -126,11 +133,11 @@ class Learner(NamedTuple):
         if self.parameters != fitted["stream_parameters_"]:
             policy = _policy(*self.parameters, dirty=fitted.get("loss_") == "correntropy")
             with use_threads(self.n_threads):
-                stream = stream.merge(Block(stream.recent.X[:0], stream.recent.Y[:0]), policy)[0]
+                stream = stream.merge(Block(stream.pending.X[:0], stream.pending.Y[:0]), policy)[0]
         for block in blocks:
             stream = self._learn(stream, block, robust)
         changed = followed_attributes(fitted, stream, robust)
-        changed["stream_"], changed["model_"], changed["alpha_"] = stream, stream.model(), stream.anchor.alpha
+        changed["stream_"], changed["model_"] = stream, stream.model()
         changed["held_rows_"], changed["stream_parameters_"] = held, self.parameters
         return changed
 
