@@ -7,8 +7,8 @@ from libc.float cimport DBL_MAX
 from libc.stddef cimport ptrdiff_t
 from libc.string cimport memcpy, memset
 
-from common cimport (count_blocks, doubles_of, import_runtime, matrix, matrix_of, new_matrix, part, round_up, run,
-                     runtime, threads_for, vector_of)
+from common cimport (count_blocks, doubles_of, import_runtime, matrix, matrix_of, new_matrix, numbers_of, part,
+                     round_up, run, runtime, threads_for, vector_of)
 
 cnp.import_array()
 import_runtime()
@@ -32,6 +32,7 @@ cdef extern from "scans.h" nogil:
 
 cdef enum:
     BLOCK_VALUES = 1 << 15
+    JOINED_ROWS = 256  # one cache line of each stays in the first cache
 
 
 cdef struct scan:
@@ -108,6 +109,32 @@ def summarise(cnp.ndarray X, cnp.ndarray weights):
     return weight, joined[0], joined[1], joined[2], joined[3]
 
 
+cdef struct joining:
+    const double **columns
+    matrix out
+
+
+cdef void join_block(void *context, ptrdiff_t index, int _worker) noexcept nogil:
+    cdef joining *s = <joining *>context
+    cdef ptrdiff_t i, k, first = index * JOINED_ROWS, last = min(first + JOINED_ROWS, s.out.rows)
+    cdef double *out = <double *>s.out.data
+    cdef const double *column
+    for k in range(s.out.columns):
+        column = s.columns[k]
+        for i in range(first, last):
+            out[i * s.out.stride + k] = column[i]
+
+
+def side_by_side(list columns not None):
+    cdef ptrdiff_t n_rows = len(columns[0]) if columns else 0, k
+    cdef cnp.ndarray rows = new_matrix(n_rows, len(columns)), pointers = np.empty(len(columns), np.intp)
+    cdef joining s = joining(<const double **>pointers.data, matrix_of(rows))
+    for k in range(len(columns)):
+        s.columns[k] = numbers_of(columns[k], n_rows)
+    run(join_block, &s, count_blocks(n_rows, JOINED_ROWS), threads_for(20.0 * n_rows * len(columns)))
+    return rows
+
+
 # What becomes of one column. `flag` and `tail` are columns of the result, and `first` is a place in the points.
 cdef struct recipe:
     ptrdiff_t flag, n_levels, first, width, tail
@@ -121,7 +148,7 @@ cdef struct recoding:
     const double *points
     const recipe *recipes
     ptrdiff_t block
-    bint usual
+    bint usual, readable
 
 
 cdef void recode_block(void *context, ptrdiff_t index, int _worker) noexcept nogil:
@@ -132,7 +159,7 @@ cdef void recode_block(void *context, ptrdiff_t index, int _worker) noexcept nog
     cdef double *out
     cdef double value
     cdef ptrdiff_t i, j, k
-    cdef bint is_gap, is_known, usual = True
+    cdef bint is_gap, is_known, usual = True, readable = True
     for i in range(index * r.block, min((index + 1) * r.block, r.x.rows)):
         x, out = <double *>r.x.data + i * r.x.stride, <double *>r.out.data + i * r.out.stride
         for k in range(r.x.columns):
@@ -140,6 +167,7 @@ cdef void recode_block(void *context, ptrdiff_t index, int _worker) noexcept nog
             is_gap = not (r.low[k] <= value <= r.high[k])
             if is_gap:
                 usual &= how.flag >= 0 and value != value
+                readable &= how.flag >= 0 if value != value else -DBL_MAX <= value <= DBL_MAX
                 value = r.fills[k]
             if how.flag >= 0:
                 out[how.flag] = is_gap
@@ -154,6 +182,8 @@ cdef void recode_block(void *context, ptrdiff_t index, int _worker) noexcept nog
                         out[how.tail + j - 1] = point[j]
     if not usual:
         r.usual = False
+    if not readable:
+        r.readable = False
 
 
 cdef class Recoder:
@@ -180,6 +210,6 @@ cdef class Recoder:
         cdef cnp.ndarray rows = new_matrix(r.x.rows, self.width)
         r.out, r.fills, r.points = matrix_of(rows), vector_of(self.limits, 3 * d), <double *>self.points.data
         r.low, r.high, r.recipes = r.fills + d, r.fills + 2 * d, <recipe *>self.recipes.data
-        r.block, r.usual = 1 + BLOCK_VALUES // self.width, True
+        r.block, r.usual, r.readable = 1 + BLOCK_VALUES // self.width, True, True
         run(recode_block, &r, count_blocks(r.x.rows, r.block), threads_for(20.0 * r.x.rows * self.width))
-        return rows, r.usual
+        return rows, r.usual, r.readable

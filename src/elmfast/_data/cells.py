@@ -9,10 +9,10 @@ import numpy as np
 from scipy.sparse import issparse
 
 from elmfast._data.columns import EMPTY, NUMBER, Column, column_of_array, column_of_series, interpret
+from elmfast._ext.columns import side_by_side
 from elmfast._types import Array, Indices
 
 _ADVICE = "Convert the column or, if it holds labels, give it a categorical type."
-_STRIP_VALUES = 1 << 14  # rows are filled from columns in strips that stay in the cache
 
 
 def is_dask(data: Any) -> bool:
@@ -81,11 +81,7 @@ class SideBySide:
         self.columns = columns
 
     def __getitem__(self, which: slice | Indices) -> Array:
-        parts = [column[which] for column in self.columns]
-        rows, step = np.empty((len(parts[0]), len(parts))), max(_STRIP_VALUES // len(parts), 1024)
-        for start in range(0, len(rows), step):
-            rows[start : start + step] = np.array([part[start : start + step] for part in parts], np.float64).T
-        return rows
+        return side_by_side([np.require(column[which], np.float64, ["C", "A"]) for column in self.columns])
 
 
 class Cells:

@@ -43,8 +43,8 @@ class EncodedTable(Table):
     def _finish(self, block: Array, which: slice | Indices) -> Array:
         if self.schema.is_plain and self._is_finite(block, which):
             return block
-        rows, is_usual = self.schema.recoder(block)
-        if not is_usual:
+        rows, _, is_readable = self.schema.recoder(block)
+        if not is_readable:
             self._check_gaps(block, which)
         if self._told is not None:
             rows[:, self._told.columns] = self._told.values[which]

@@ -65,5 +65,5 @@ def few_usual_rows(X: Any, names: list[str] | None, schema: Schema) -> Array | N
             return None
     else:
         return None
-    rows, is_usual = schema.recoder(numbers)
+    rows, is_usual, _ = schema.recoder(numbers)
     return rows if is_usual else None

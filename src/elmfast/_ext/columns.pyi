@@ -12,5 +12,11 @@ class Recoder:
     def __init__(
         self, fills: Array, low: Array, high: Array, flagged: Array, levels: Array, tables: dict[int, Array]
     ) -> None: ...
-    def __call__(self, X: Array) -> tuple[Array, bool]:
-        """The rows, and whether no cell was infinite, wild, of an unknown level, or a gap without a flag."""
+    def __call__(self, X: Array) -> tuple[Array, bool, bool]:
+        """The rows; whether all cells were usual; whether all were readable.
+
+        Infinity and a NaN without a flag are neither. A wild cell and an unknown level are readable, but not usual.
+        """
+
+def side_by_side(columns: list[Array]) -> Array:
+    """Rows from contiguous float64 columns."""
