@@ -15,8 +15,8 @@ from elmfast._report.check import Check, check_on_held_out_rows
 from elmfast._report.summary import summarise
 from elmfast._robust.correntropy import Loss, Reweighted, solve_half_quadratic, solve_judged
 from elmfast._solvers.base import Solution, Solver, out_of_fold
-from elmfast._stages.core import Stage, chain
-from elmfast._stages.warp import Warp
+from elmfast._stages.core import Stage
+from elmfast._stages.warp import Warp, unwarped
 from elmfast._tuning.choose_kernel import choose_kernel
 from elmfast._tuning.pilot import Pilot
 from elmfast._tuning.warp import choose_warp, keeping_the_mean
@@ -37,8 +37,7 @@ class _Candidate(NamedTuple):
 
     @property
     def model(self) -> Stage:
-        model = self.solved.solution.model
-        return model if self.warp is None else chain(model, self.warp.inverse)
+        return unwarped(self.solved.solution.model, self.warp)
 
 
 def fit(rows: Rows, family: Family, loss: Loss, holdout: Holdout, calibrate: bool) -> Fit:

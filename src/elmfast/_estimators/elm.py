@@ -40,8 +40,10 @@ class ELMRegressor(Regressor):
         A multiplier per input. "auto" learns them when `input_scale` is "auto".
     input_transform : "auto", bool, None or a fitted `input_transform_`
         Squashes skewed and heavy-tailed inputs. "auto" is off when `input_scale` is given.
-    direct_links : bool
-        Also join the scaled inputs straight to the output.
+    target_transform : "auto", None or a fitted `target_transform_`
+        Fits a skewed target on a logarithmic scale, and keeps its mean. "auto" is off when `alpha` is given.
+    direct_links : bool or "auto"
+        Also join the scaled inputs straight to the output. "auto" does where a linear model would otherwise win.
     hidden_weights : (inputs, nodes) array or None
         The layer's weights on the scaled inputs, or its centres with "rbf". None draws them.
     hidden_bias : (nodes,) array or None
@@ -76,6 +78,7 @@ class ELMRegressor(Regressor):
     Attributes
     ----------
     n_hidden_, alpha_, input_scale_, variable_weights_, input_transform_, hidden_weights_, hidden_bias_
+    target_transform_, direct_links_
         The values used. Passed back as parameters, they rebuild the model.
     forgetting_ : float
         The factor in use.
@@ -105,7 +108,8 @@ class ELMRegressor(Regressor):
         input_scale: float | str = "auto",
         variable_weights: Any = "auto",
         input_transform: Any = "auto",
-        direct_links: bool = False,
+        target_transform: Any = "auto",
+        direct_links: bool | str = "auto",
         hidden_weights: Any = None,
         hidden_bias: Any = None,
         loss: str = "auto",

@@ -43,6 +43,10 @@ def numbers(wanted: str, ndim: int, accepts: Callable[[Any], Any] = np.isfinite)
     return Rule(wanted, accepts_array)
 
 
+def _is_warp(array: Any) -> bool:
+    return len(array) == 4 and array[1] != 0 and 0 <= array[2] < 700 and array[3] > 0
+
+
 def _is_float_type(value: Any) -> bool:
     return isinstance(value, str | type | np.dtype) and value in ("float32", "float64", np.float32, np.float64, float)
 
@@ -68,7 +72,7 @@ RULES: dict[str, Rule] = {
     "bandwidth": AUTO | POSITIVE,
     "calibrate": AUTO | FLAG,
     "cv": NONE | whole_number(2) | SPLITS,
-    "direct_links": FLAG,
+    "direct_links": AUTO | FLAG,
     "dtype": Rule("float64, float32", _is_float_type),
     "fit_intercept": FLAG,
     "forgetting": AUTO | number("a number in (0, 1]", lambda value: 0 < value <= 1),
@@ -89,6 +93,7 @@ RULES: dict[str, Rule] = {
     "rough_term": AUTO | NONE | FLAG | numbers("a fitted rough_term_", 1, lambda array: array >= 0),
     "scale_weights": NONE | AUTO | WEIGHTS,
     "standardize": FLAG,
+    "target_transform": AUTO | NONE | numbers("a fitted target_transform_", 1, _is_warp),
     "tol": NON_NEGATIVE,
     "variable_weights": NONE | one_of("auto", "correlation", "learned") | WEIGHTS,
     "verbose": FLAG | whole_number(0),

@@ -24,6 +24,8 @@ class RandomScaleELMRegressor(Regressor):
         The weight of a linear term on the scaled inputs. "auto" is 0 when `gamma_max` is given.
     input_transform : "auto", bool, None or a fitted `input_transform_`
         Squashes skewed and heavy-tailed inputs. "auto" is off when `gamma_max` is given.
+    target_transform : "auto", None or a fitted `target_transform_`
+        Fits a skewed target on a logarithmic scale, and keeps its mean. "auto" is off when `alpha` is given.
     n_centers : int, "auto" or None
         How many rows are kernel centres. None is all; "auto" is all while that is affordable.
     loss : "auto", "squared" or "correntropy"
@@ -51,7 +53,7 @@ class RandomScaleELMRegressor(Regressor):
 
     Attributes
     ----------
-    alpha_, gamma_max_, variable_weights_, linear_weight_, input_transform_, loss_
+    alpha_, gamma_max_, variable_weights_, linear_weight_, input_transform_, target_transform_, loss_
         The values used. Passed back as parameters, they rebuild the model.
     gamma_ : (centres,) array
         The scale that each centre drew. Identical rows share one centre.
@@ -75,6 +77,7 @@ class RandomScaleELMRegressor(Regressor):
         variable_weights: Any = "auto",
         linear_weight: float | str = "auto",
         input_transform: Any = "auto",
+        target_transform: Any = "auto",
         n_centers: int | str | None = "auto",
         loss: str = "correntropy",
         bandwidth: float | str = "auto",

@@ -60,11 +60,13 @@ class Regressor(RegressorMixin, Estimator):
     def _warp(self) -> Warp | Literal[True] | None:
         """A given ridge or bandwidth is meant for the target as it is."""
         if np.ndim(self.target_transform):
-            return Warp(*map(float, self.target_transform))
+            return Warp.of(self.target_transform)
         is_open = is_auto(self.target_transform) and is_auto(self.alpha) and is_auto(self.bandwidth)
         return True if is_open and self.fit_intercept else None
 
     def _fit(self, rows: Rows, holdout: Holdout, seed: int) -> Fit:
+        if rows.n_targets > 1 and np.ndim(self.target_transform):
+            raise ValueError(f"A given target_transform is for one target, and y has {rows.n_targets}.")
         family = self._family(seed)
         return fit(
             rows, family, self._loss(), holdout, family.tunes if is_auto(self.calibrate) else bool(self.calibrate)

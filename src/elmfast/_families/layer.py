@@ -1,7 +1,7 @@
 """The ELM: a random hidden layer under a ridge solve."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -21,7 +21,7 @@ class LayerFamily(MappedFamily):
     n_hidden: Any
     activation: str
     input_scale: Any
-    direct_links: bool = False
+    direct_links: Any = False
     hidden_weights: Any = None
     hidden_bias: Any = None
     dtype: Any = np.float64
@@ -63,7 +63,7 @@ class LayerFamily(MappedFamily):
     def design(self, diagnosis: Diagnosis, pilot: KernelChoice | None, needs_held_out: bool) -> Design:
         n_inputs, dtype = diagnosis.rows.n_inputs, np.dtype(self.dtype).type.__name__
         inputs = pilot.inputs if pilot else given_inputs(diagnosis, self.input_request(n_inputs, False))
-        inputs = replace(inputs, linear_weight=float(self.direct_links))
+        inputs = replace(inputs, linear_weight=float(not is_auto(self.direct_links) and self.direct_links))
 
         weights = None if inputs.n_directions else inputs.variable_weights
 
@@ -84,4 +84,12 @@ class LayerFamily(MappedFamily):
             solver.alpha = choose_ridge(diagnosis, solver)
         choices = {"n_hidden_": width, "input_scale_": float(scale), "alpha_": float(solver.alpha)}
         nodes = {"basis_": solver.basis, "hidden_weights_": layer.weights, "hidden_bias_": layer.bias}
-        return Design(solver, input_attributes(inputs) | choices | nodes)
+        return Design(
+            solver, input_attributes(inputs) | choices | nodes | {"direct_links_": bool(inputs.linear_weight)}
+        )
+
+    def as_linear(self, alpha: float) -> Self | None:
+        """A few gentle nodes stay beside the links, so that a stream can still learn a curve."""
+        if not (is_auto(self.alpha) and is_auto(self.input_scale) and self.direct_links) or self.learns_inputs:
+            return None
+        return replace(self, direct_links=True, input_scale=0.3, n_hidden=16 if self._searches_width else self.n_hidden)

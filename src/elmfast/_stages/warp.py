@@ -6,6 +6,8 @@ A negative unit mirrors a target whose long tail points down.
 """
 
 from dataclasses import replace
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -38,12 +40,17 @@ class Warp(Record):
         sound = np.isfinite([self.origin, self.unit, self.gain]).all() and self.unit and self.gain > 0
         require(bool(sound) and 0 <= self.top < 700, "unsound Warp")
 
+    @classmethod
+    def of(cls, values: Any) -> "Warp | None":
+        """From `target_transform_`."""
+        return None if values is None else cls(*map(float, values))
+
     def __call__(self, Y: Array) -> Array:
         units = (Y - self.origin) / self.unit
         within = np.clip(units, 1, np.exp(self.top))
         return np.log(within) + (units - within) / within
 
-    @property
+    @cached_property
     def inverse(self) -> Stage:
         factor = np.array([self.gain * self.unit])
         return chain(Exponential(self.top), Scale(-self.origin / factor, factor))
@@ -57,3 +64,8 @@ class Warp(Record):
         wanted = np.average(Y[:, 0] - self.origin, weights=weights) / self.unit
         found = np.average(Exponential(self.top)(fitted[:, 0]), weights=weights)
         return replace(self, gain=float(wanted / found) if min(wanted, found) > 0 else 1.0)
+
+
+def unwarped(model: Stage, warp: Warp | None) -> Stage:
+    """From a model of the warped target to one in the target's own units."""
+    return model if warp is None else chain(model, warp.inverse)

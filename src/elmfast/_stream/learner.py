@@ -13,6 +13,7 @@ from elmfast._data.rows import Block, Rows, row_slices
 from elmfast._robust.deviation import robust_deviation
 from elmfast._solvers.base import Solution
 from elmfast._solvers.features import FeatureSolution
+from elmfast._stages.warp import Warp, unwarped
 from elmfast._stream.anchor import Anchor
 from elmfast._stream.held import HeldRows, moved
 from elmfast._stream.memory import after_rows, memories_of
@@ -73,6 +74,11 @@ def _blocks(rows: Rows | Block) -> Iterable[Block]:
     return map(rows.take, row_slices(rows.n_rows, rows.n_inputs + rows.n_targets))
 
 
+def _warped(blocks: Iterable[Block], warp: Warp | None) -> Iterable[Block]:
+    """The stream learns the target on the scale that the fit chose."""
+    return blocks if warp is None else (block._replace(Y=warp(block.Y)) for block in blocks)
+
+
 def _hold(held: HeldRows, blocks: Iterable[Block]) -> tuple[HeldRows, int, Iterable[Block]]:
     """Take blocks until there are rows enough. Also gives the number of rows taken, and the other blocks."""
     rest, n_before = iter(blocks), held.n_stored
@@ -118,26 +124,26 @@ class Learner(NamedTuple):
             return fitted
         if robust is not None:
             rows = rows.with_weights(robust if rows.weights is None else robust * rows.weights)
-        statistics = anchor.statistics.faded(0)
-        for block in _blocks(rows):
+        statistics, warp = anchor.statistics.faded(0), Warp.of(fitted.get("target_transform_"))
+        for block in _warped(_blocks(rows), warp):
             if len((block := block if block.weights is None else block.take(block.weights > 0)).X):
                 statistics = after_rows(statistics, anchor.basis, block, anchor.forgetting)
         stream = Stream.at(replace(anchor, memories=memories_of(statistics, anchor.policy.forgetting)))
-        return fitted | {"stream_": stream, "model_": stream.model()}
+        return fitted | {"stream_": stream, "model_": unwarped(stream.model(), warp)}
 
     def _follow(
         self, fitted: Attributes, blocks: Iterable[Block], held: HeldRows | None, robust: list[float]
     ) -> Attributes:
         """`robust` holds the weights of those of the call's rows that have been learned already."""
-        stream = fitted["stream_"]
+        stream, warp = fitted["stream_"], Warp.of(fitted.get("target_transform_"))
         if self.parameters != fitted["stream_parameters_"]:
             policy = _policy(*self.parameters, dirty=fitted.get("loss_") == "correntropy")
             with use_threads(self.n_threads):
                 stream = stream.merge(Block(stream.pending.X[:0], stream.pending.Y[:0]), policy)[0]
-        for block in blocks:
+        for block in _warped(blocks, warp):
             stream = self._learn(stream, block, robust)
         changed = followed_attributes(fitted, stream, robust)
-        changed["stream_"], changed["model_"] = stream, stream.model()
+        changed["stream_"], changed["model_"] = stream, unwarped(stream.model(), warp)
         changed["held_rows_"], changed["stream_parameters_"] = held, self.parameters
         return changed
 

@@ -1,12 +1,22 @@
 """The intervals, the probabilities and the other fitted attributes, moved along with a stream."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from elmfast._stream.recent import CALIBRATING_ROWS, FEWEST_TO_CALIBRATE
+from elmfast._stages.warp import Warp
+from elmfast._stream.recent import CALIBRATING_ROWS, FEWEST_TO_CALIBRATE, Recent
 from elmfast._stream.updates import Stream
 from elmfast._uncertainty.probabilities import fit_slope
+
+
+def in_own_units(rows: Recent, fitted: dict[str, Any]) -> Recent:
+    """A stream's rows hold the target as it is learned, which may be warped."""
+    if (warp := Warp.of(fitted.get("target_transform_"))) is None:
+        return rows
+    Y = replace(warp, gain=1.0).inverse(rows.Y)
+    return replace(rows, Y=Y, residuals=warp.residuals(Y, rows.residuals))
 
 
 def followed_attributes(fitted: dict[str, Any], stream: Stream, robust: list[float]) -> dict[str, Any]:
@@ -24,6 +34,7 @@ def followed_attributes(fitted: dict[str, Any], stream: Stream, robust: list[flo
         return changed
     if len(rows := after.recent.learned().latest(CALIBRATING_ROWS)) >= FEWEST_TO_CALIBRATE:
         if fitted.get("calibration_"):
+            rows = in_own_units(rows, fitted)
             changed["calibration_"] = fitted["calibration_"].followed(rows.X, rows.Y, rows.residuals)
         if "probability_slope_" in fitted:
             changed["probability_slope_"] = fit_slope(rows.Y, rows.residuals, rows.weights)

@@ -11,6 +11,7 @@ from elmfast._diagnosis.diagnosis import Diagnosis
 from elmfast._report.check import Check
 from elmfast._report.summary import FitSummary, rejected_among, summarise
 from elmfast._stages.inputs import standard_scale
+from elmfast._stream.recalibration import in_own_units
 from elmfast._stream.recent import CALIBRATING_ROWS, FEWEST_TO_CALIBRATE, Recent
 from elmfast._stream.updates import Stream
 from elmfast._tuning.linear import simple_residuals
@@ -43,6 +44,6 @@ def followed_summary(summary: FitSummary, fitted: dict[str, Any]) -> FitSummary:
         notes.append(f"forgetting={anchor.forgetting:.4g} has had the least error of late.")
     if len(rows := rows.learned().latest(CALIBRATING_ROWS)) >= FEWEST_TO_CALIBRATE:
         notes.append(f"The errors are those of the last {len(rows):,} rows that were learned, from before that.")
-        summary = replace(summary, **_errors(rows, "probability_slope_" in fitted))
+        summary = replace(summary, **_errors(in_own_units(rows, fitted), "probability_slope_" in fitted))
     rejected = rejected_among(fitted.get("row_weights_"))
     return replace(summary, rejected_rows=rejected, unused_rows=rejected[:0], decisions=(*summary.decisions, *notes))
