@@ -454,5 +454,6 @@ cdef class Layer:
 
 include "packing.pxi"
 include "elementwise.pxi"
+include "leaves.pxi"
 include "neighbors.pxi"
 include "row_source.pxi"

@@ -251,11 +251,9 @@ cdef void square_panel(void *context, ptrdiff_t index, int _worker) noexcept nog
 def inverse_diagonal(cnp.ndarray L):
     cdef inverting v
     v.lower = square_of(L)
-    if v.lower.item_size != 8:
-        raise TypeError("expected a float64 factor")
     cdef ptrdiff_t n = v.lower.rows
     cdef int threads = threads_for(n ** 3.0 / 12)
-    cdef bint by_panels = stays_in_cache(v.lower)
+    cdef bint by_panels = stays_in_cache(v.lower) or v.lower.item_size == 4
     v.tile = kernels_for(v.lower).panel_width if by_panels else 4 * LEAF
     panels, scratch = new_panels(v.lower, threads), new_matrix(0 if by_panels else threads * v.tile, n)
     diagonal = np.empty(n)

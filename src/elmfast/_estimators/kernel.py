@@ -28,8 +28,9 @@ class KernelELMRegressor(Regressor):
         Squashes skewed and heavy-tailed inputs, or whitens correlated ones. "auto" is off when `gamma` is given.
     rough_term : "auto", bool, None or a fitted `rough_term_`
         A term on the inputs' ranks that can follow steps. "auto" is off when `gamma` or `scale_weights` is given.
-    n_centers : int, "auto" or None
-        How many rows are kernel centres. None is all; "auto" is all while that is affordable.
+    n_centers : int, "auto", "fast" or None
+        How many rows are kernel centres. None is all. "fast" solves only as exactly as the noise makes worth while.
+        "auto" is "fast" if `gamma` is "auto", and else all while that is affordable.
     loss : "auto", "squared" or "correntropy"
         "auto" is squared when `alpha` is given, else correntropy only if there are gross outliers.
     bandwidth : float or "auto"
@@ -49,14 +50,14 @@ class KernelELMRegressor(Regressor):
     n_threads : int or None
         None is every core that the process may use.
     random_state : int, NumPy generator or None
-        Picks the centres, when they are fewer than the rows.
+        Picks the centres, when `n_centers` leaves fewer than the rows.
     verbose : bool
         Show progress bars.
 
     Attributes
     ----------
     alpha_, gamma_, scale_weights_, variable_weights_, linear_weight_, input_transform_, rough_term_, loss_
-        The values used. Passed back as parameters, they rebuild the model.
+        The values used. Passed back as parameters, with `n_centers="fast"`, they rebuild the model.
     robust_weights_ : (rows,) array
         The final correntropy weight of each training row.
     n_iter_ : int
@@ -66,6 +67,8 @@ class KernelELMRegressor(Regressor):
     solver_ : str
         How the system was solved.
     """
+
+    _takes_codes = True
 
     def __init__(
         self,

@@ -28,8 +28,9 @@ class KernelELMClassifier(Classifier):
         Squashes skewed and heavy-tailed inputs, or whitens correlated ones. "auto" is off when `gamma` is given.
     rough_term : "auto", bool, None or a fitted `rough_term_`
         A term on the inputs' ranks that can follow steps. "auto" is off when `gamma` or `scale_weights` is given.
-    n_centers : int, "auto" or None
-        How many rows are kernel centres. None is all; "auto" is all while that is affordable.
+    n_centers : int, "auto", "fast" or None
+        How many rows are kernel centres. None is all. "fast" solves only as exactly as the noise makes worth while.
+        "auto" is "fast" if `gamma` is "auto", and else all while that is affordable.
     class_weight : dict, "balanced" or None
         Multiplies each row's weight. "balanced" gives every class the same total.
     cv : int, splitter, list of (train, test) or None
@@ -41,7 +42,7 @@ class KernelELMClassifier(Classifier):
     n_threads : int or None
         None is every core that the process may use.
     random_state : int, NumPy generator or None
-        Picks the centres, when they are fewer than the rows.
+        Picks the centres, when `n_centers` leaves fewer than the rows.
     verbose : bool
         Show progress bars.
 
@@ -57,6 +58,8 @@ class KernelELMClassifier(Classifier):
     solver_ : str
         How the system was solved.
     """
+
+    _takes_codes = True
 
     def __init__(
         self,

@@ -53,6 +53,12 @@ class Layer:
     def largest(self, X: Array) -> Array:
         """The maximum of each row of H."""
 
+class LeafLayers:
+    """Layers of one kernel and one size, with (leaves, nodes, targets) coefficients, under the splits of `Leaves`."""
+
+    def __init__(self, splits: Array, layers: list[Layer], coefficients: Array) -> None: ...
+    def apply(self, X: Array) -> Array: ...
+
 class Columns:
     """A layer's columns of `inputs`, then the plain arrays', for `updates.add_columns` to make a few rows at a time."""
 

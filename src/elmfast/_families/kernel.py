@@ -97,7 +97,9 @@ class KernelFamily(CenteredFamily):
         }
 
     def kernel_problem(self, choice: KernelChoice, held_out: bool) -> KernelProblem:
-        return self.problem(choice, partial(Radial, kernel=choice.kernel), held_out)
+        problem = self.problem(choice, partial(Radial, kernel=choice.kernel), held_out)
+        # Nobody can expect the exact solution for a kernel that the fit itself chose.
+        return problem._replace(n_centers="fast") if is_auto(self.n_centers) and is_auto(self.gamma) else problem
 
     def design(self, diagnosis: Diagnosis, pilot: KernelChoice | None, needs_held_out: bool) -> Design:
         choice = self.choose(diagnosis, pilot)

@@ -10,6 +10,7 @@ import numpy as np
 from elmfast._onnx.graph import Graph, Value, integers
 from elmfast._stages.core import Chain, Dense, Expansion, Radial, Scale, Squash, Stage, Sum
 from elmfast._stages.kernel import PROFILES, Term
+from elmfast._stages.leaves import Leaves
 from elmfast._stages.mixture import Clip, Mixture, Products, Proximity
 from elmfast._stages.ranks import Beside, Ranks
 from elmfast._types import Array
@@ -30,13 +31,22 @@ def _affine(graph: Graph, x: Value, weights: Array, bias: Array) -> Value:
     return graph("Add", graph("Gemm", x, weights), bias)
 
 
+def _sum_along(graph: Graph, x: Value, axis: int) -> Value:
+    return graph("Squeeze", graph("ReduceSum", x, integers(axis)), integers(axis))
+
+
 def _row_squares(graph: Graph, x: Value) -> Value:
     return graph("ReduceSum", graph("Mul", x, x), integers(1))
 
 
-def _offsets(graph: Graph, x: Value, centers: Array, columns: Array) -> list[Value]:
-    """For each of these columns, the (rows, centres) differences."""
-    return [graph("Sub", graph("Gather", x, integers(k), axis=1), centers[:, k].copy()) for k in columns]
+def _offsets(graph: Graph, x: Value, centers: Array, columns: Array, members: Value | None) -> list[Value]:
+    """For each of these columns, the differences from all centres, or from each row's own `members`."""
+    others = (
+        centers[:, k].copy() if members is None else graph("Gather", centers[:, k].copy(), members) for k in columns
+    )
+    return [
+        graph("Sub", graph("Gather", x, integers(k), axis=1), each) for k, each in zip(columns, others, strict=True)
+    ]
 
 
 def _expanded_distances(graph: Graph, x: Value, centers: Array) -> Value:
@@ -46,7 +56,7 @@ def _expanded_distances(graph: Graph, x: Value, centers: Array) -> Value:
     return graph("Relu", graph("Add", cross, _row_squares(graph, x)))
 
 
-def _term(graph: Graph, x: Value, stage: Radial, term: Term) -> Value:
+def _term(graph: Graph, x: Value, stage: Radial, term: Term, members: Value | None) -> Value:
     (power, frequency), centers = PROFILES[term.profile], stage.centers
     metric = np.ones(centers.shape[1]) if term.metric is None else term.metric
     is_code = np.zeros(len(metric), bool) if stage.kernel.categories is None else stage.kernel.categories
@@ -56,12 +66,12 @@ def _term(graph: Graph, x: Value, stage: Radial, term: Term) -> Value:
     x, centers = graph("Mul", x, stretch), centers * stretch
     reach = np.square(centers - np.median(centers, axis=0))[:, numbers].sum(axis=1).max() * term.gammas.max()
     offsets = []
-    if power == 2 and not frequency and len(numbers) and reach * factors.max() <= _MOST_REACH:
+    if members is None and power == 2 and not frequency and len(numbers) and reach * factors.max() <= _MOST_REACH:
         gaps = [_expanded_distances(graph, graph("Gather", x, integers(*numbers), axis=1), centers[:, numbers])]
     else:
-        offsets = _offsets(graph, x, centers, numbers if len(numbers) or len(codes) else np.zeros(1, int))
+        offsets = _offsets(graph, x, centers, numbers if len(numbers) or len(codes) else np.zeros(1, int), members)
         gaps = [graph("Mul", offset, offset) if power == 2 else graph("Abs", offset) for offset in offsets]
-    for k, offset in zip(codes, _offsets(graph, x, centers, codes), strict=True):
+    for k, offset in zip(codes, _offsets(graph, x, centers, codes, members), strict=True):
         gaps.append(graph("Mul", graph("Sign", graph("Abs", offset)), metric[k]))
     distances, scales = reduce(partial(graph, "Add"), gaps), []
     for gamma, weight in zip(term.gammas, term.weights, strict=True):
@@ -96,10 +106,41 @@ def _dense(stage: Dense, graph: Graph, x: Value) -> Value:
     return graph(_ACTIVATIONS[stage.activation], _affine(graph, x, stage.weights, stage.bias))
 
 
+def _kernel(graph: Graph, x: Value, stage: Radial, members: Value | None = None) -> Value:
+    x = graph("Clip", x, -_SQUARABLE, _SQUARABLE)
+    return reduce(partial(graph, "Add"), [_term(graph, x, stage, term, members) for term in stage.kernel.terms])
+
+
 @translate.register
 def _radial(stage: Radial, graph: Graph, x: Value) -> Value:
-    x = graph("Clip", x, -_SQUARABLE, _SQUARABLE)
-    return reduce(partial(graph, "Add"), [_term(graph, x, stage, term) for term in stage.kernel.terms])
+    return _kernel(graph, x, stage)
+
+
+def _leaf_shares(graph: Graph, x: Value, splits: Array) -> Value:
+    """(rows, leaves): the product, along each leaf's path, of what each split sends that way."""
+    second = graph("Clip", _affine(graph, x, splits[:, :-1].T.copy(), splits[:, -1].copy()), 0.0, 1.0)
+    sent = graph("Pad", graph("Concat", graph("Sub", 1.0, second), second, axis=1), integers(0, 0, 0, 1), 1.0)
+    nodes, factors = np.arange(len(splits), 2 * len(splits) + 1), []
+    while nodes.any():
+        parents = np.maximum(nodes - 1, 0) // 2
+        places = np.where(nodes, parents + len(splits) * (nodes % 2 == 0), 2 * len(splits))
+        factors.append(graph("Gather", sent, integers(*places), axis=1))
+        nodes = parents
+    return reduce(partial(graph, "Mul"), factors)
+
+
+@translate.register
+def _leaves(stage: Leaves, graph: Graph, x: Value) -> Value:
+    """The kernel is made only for the visits: the pairs of a row and a leaf that has a share of it."""
+    shares = _leaf_shares(graph, graph("Clip", x, -_SQUARABLE, _SQUARABLE), stage.splits)
+    visits = graph("NonZero", graph("Greater", shares, 0.0))
+    row, leaf = (graph("Gather", visits, np.array(axis, np.int64)) for axis in (0, 1))
+    values = _kernel(graph, graph("Gather", x, row), stage.nodes, graph("Gather", stage.members, leaf))
+    terms = graph("Mul", graph("Unsqueeze", values, integers(2)), graph("Gather", stage.coefficients, leaf))
+    shares = graph("Unsqueeze", shares, integers(2))
+    zeros = graph("Mul", shares, np.zeros(stage.coefficients.shape[2]))
+    outputs = graph("ScatterND", zeros, graph("Transpose", visits), _sum_along(graph, terms, 1))
+    return _sum_along(graph, graph("Mul", outputs, shares), 1)
 
 
 @translate.register
@@ -109,9 +150,7 @@ def _ranks(stage: Ranks, graph: Graph, x: Value) -> Value:
     slopes = np.divide(np.diff(stage.heights), high - low, out=np.zeros(low.shape), where=high > low)
     x = graph("Unsqueeze", graph("Gather", x, integers(*stage.columns), axis=1), integers(2))
     ramps = graph("Mul", graph("Sub", graph("Min", graph("Max", x, low), high), low), slopes)
-    return graph(
-        "Add", graph("Squeeze", graph("ReduceSum", ramps, integers(2)), integers(2)), stage.heights[:, 0].copy()
-    )
+    return graph("Add", _sum_along(graph, ramps, 2), stage.heights[:, 0].copy())
 
 
 @translate.register

@@ -20,7 +20,8 @@ class Factor(Protocol):
     def solve(self, B: Array) -> Array:
         """A⁺b for each row b. May overwrite B."""
 
-    def inverse_diagonal(self) -> Array: ...
+    def inverse_diagonal(self, first: int = 0) -> Array:
+        """That of A⁺, from this entry on. The last entries are much cheaper than the first."""
 
 
 class Cholesky:
@@ -33,8 +34,8 @@ class Cholesky:
     def solve(self, B: Array) -> Array:
         return linalg.solve_rows(self.lower, self.whiten(B), transposed=True)
 
-    def inverse_diagonal(self) -> Array:
-        return linalg.inverse_diagonal(self.lower)
+    def inverse_diagonal(self, first: int = 0) -> Array:
+        return linalg.inverse_diagonal(self.lower[first:, first:])
 
     def smallest_eigenvalue(self) -> float:
         """An estimate from above, by inverse iteration. It is seldom out by more than a factor of 2."""
@@ -44,15 +45,24 @@ class Cholesky:
         return float(1 / np.sqrt(np.square(vector).sum()))
 
 
-class SingleCholesky(Cholesky):
-    """A float32 factor of A/scale, which takes half the time and memory, and serves as a preconditioner."""
+class SingleCholesky:
+    """A float32 factor of A/scale, which takes half the time and memory."""
 
     def __init__(self, lower: Array, scale: float) -> None:
         self.lower, self.scale = lower, scale
 
-    def solve(self, B: Array) -> Array:
+    def _in_single(self, apply: Callable[[Array], Array], B: Array, divisor: float) -> Array:
         sizes = np.abs(B).max(axis=1, keepdims=True) + 1e-300  # float32 has a short range
-        return super().solve((B / sizes).astype(np.float32, order="C")) * (sizes / self.scale)
+        return apply((B / sizes).astype(np.float32, order="C")) * (sizes / divisor)
+
+    def whiten(self, B: Array) -> Array:
+        return self._in_single(Cholesky(self.lower).whiten, B, np.sqrt(self.scale))
+
+    def solve(self, B: Array) -> Array:
+        return self._in_single(Cholesky(self.lower).solve, B, self.scale)
+
+    def inverse_diagonal(self, first: int = 0) -> Array:
+        return Cholesky(self.lower).inverse_diagonal(first) / self.scale
 
 
 class Whitener:
@@ -67,8 +77,8 @@ class Whitener:
     def solve(self, B: Array) -> Array:
         return linalg.matmul(self.whiten(B), self.W)
 
-    def inverse_diagonal(self) -> Array:
-        return np.einsum("ij,ij->j", self.W, self.W)
+    def inverse_diagonal(self, first: int = 0) -> Array:
+        return np.einsum("ij,ij->j", self.W, self.W)[first:]
 
 
 def spectrum(lower: Array) -> tuple[Array, Array]:

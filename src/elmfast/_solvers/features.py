@@ -5,6 +5,7 @@ cheaply as the ridge allows: in float32, in float64, or by QR, which does not sq
 alpha·‖Lᵀβ‖² is the plain one on the columns HL⁻ᵀ. A row with centred columns h has the leverage hᵀ(HᵀWH + alpha·I)⁻¹h.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial, reduce
 from typing import NamedTuple, TypeAlias
@@ -87,10 +88,16 @@ def _solve_if_accurate(
 
 
 def _measure_whitened(basis: Basis, penalty: Array, block: Block, precision: Precision) -> Statistics:
-    penalty = np.require(penalty, requirements=["C", "A"])  # a Dask worker unpickles it in place
-    strips = map(block.take, row_slices(len(block.X), min(len(penalty), 400)))
-    parts = (measure(Columns(linalg.solve_rows(penalty, basis.columns(X)), Y), w, precision) for X, Y, w in strips)
-    return reduce(Statistics.merge, parts)
+    """The penalty of the links is I."""
+    m, dtype = basis.nodes.n_nodes, basis.nodes.dtype
+    lower = np.require(penalty[:m, :m], dtype, "A")  # a Dask worker unpickles it in place
+
+    def of_strip(X: Array, Y: Array, weights: Array | None) -> Statistics:
+        whitened = linalg.solve_rows(lower, basis.nodes.layer.columns(basis.inputs(X), np.empty((len(X), m), dtype)))
+        others = Y if basis.links is None else np.hstack([basis.links(X), Y])
+        return measure(Columns(whitened, others), weights, precision)
+
+    return reduce(Statistics.merge, (of_strip(*block.take(which)) for which in row_slices(len(block.X), min(m, 200))))
 
 
 class Equations(NamedTuple):
@@ -99,6 +106,9 @@ class Equations(NamedTuple):
     statistics: Statistics  # of the columns HL⁻ᵀ, then the targets
     precision: Precision
     factor: Factor
+
+
+Guess: TypeAlias = tuple[Array, Array, Equations]  # coefficients and an intercept, and the equations that gave them
 
 
 @dataclass(frozen=True, eq=False)
@@ -153,24 +163,40 @@ class FeatureSolver(Solver):
         mean = equations.statistics.mean[: self.n_columns] * self.fit_intercept
         return mean if self.penalty is None else self.penalty @ mean
 
+    def _guess(self, statistics: Statistics, precision: Precision, ridge: Ridge | None = None) -> Guess:
+        whitened, intercept, factor = ridge or solve_ridge(
+            statistics, self.rows.n_targets, self.alpha, self.fit_intercept, self.basis.nodes.dtype
+        )
+        return self.unwhiten(whitened.T, transposed=True).T, intercept, Equations(statistics, precision, factor)
+
+    def solve_on(self, rows: Rows, precision: Precision) -> Guess:
+        """With no check of the rounding."""
+        return self._guess(self.measure(rows, precision), precision)
+
+    def solution(
+        self,
+        weights: Array | None,
+        guess: Guess,
+        method: str,
+        rough: bool,
+        leave_out: Callable[[Array, Equations, Array | None], HeldOut] | None,
+    ) -> FeatureSolution:
+        model = self.basis.model(*guess[:2])
+        held_out = None if leave_out is None else leave_out(residuals_of(model, self.rows), guess[2], weights)
+        return FeatureSolution(self, weights, model, held_out, method, rough, *guess)
+
     def solve(
         self, weights: Array | None, start: Solution | None = None, *, rough: bool = False, leave_one_out: bool = False
     ) -> FeatureSolution:
-        precision = "root" if self.alpha == 0 else self._cheapest
+        precision, ridge = "root" if self.alpha == 0 else self._cheapest, None
         if isinstance(start, FeatureSolution) and start.method == self.method:
             precision = start.equations.precision
-        while precision != "root":
+        while precision != "root" and ridge is None:
             statistics = self.statistics(weights, precision)
-            if ridge := _solve_if_accurate(statistics, self.n_columns, self.alpha, self.fit_intercept, precision):
-                break
-            precision = "float64" if precision == "float32" else "root"
-        else:
-            statistics = self.statistics(weights, precision)
-            ridge = solve_ridge(statistics, self.rows.n_targets, self.alpha, self.fit_intercept, self.basis.nodes.dtype)
-        coefficients, intercept = self.unwhiten(ridge[0].T, transposed=True).T, ridge[1]
-        model, equations = self.basis.model(coefficients, intercept), Equations(statistics, precision, ridge[2])
-        held_out = self.left_out(residuals_of(model, self.rows), equations, weights) if leave_one_out else None
-        return FeatureSolution(self, weights, model, held_out, self.method, False, coefficients, intercept, equations)
+            if not (ridge := _solve_if_accurate(statistics, self.n_columns, self.alpha, self.fit_intercept, precision)):
+                precision = "float64" if precision == "float32" else "root"
+        guess = self._guess(self.statistics(weights, precision), precision, ridge)
+        return self.solution(weights, guess, self.method, False, self.left_out if leave_one_out else None)
 
     def leverages(self, equations: Equations, block: Block) -> Array:
         """Per unit of each row's weight."""

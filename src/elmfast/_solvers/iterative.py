@@ -16,13 +16,12 @@ import numpy as np
 
 from elmfast._data.rows import Rows
 from elmfast._data.summary import Summary
-from elmfast._ext import linalg
 from elmfast._memory import fits_in_memory, require_memory
 from elmfast._progress import progress
 from elmfast._solvers.base import HeldOut, Solution, Solver, left_out
 from elmfast._solvers.conjugate import ROUGH, IterativeSolver, Operator, conjugate_gradients
 from elmfast._solvers.costs import gradient_steps, kernel_step_cost
-from elmfast._solvers.factor import EPSILON, SingleCholesky, add_to_diagonal
+from elmfast._solvers.factor import EPSILON
 from elmfast._solvers.kernel import KernelMatrix
 from elmfast._solvers.pivots import PivotedCholesky
 from elmfast._solvers.preconditioners import LowRank, find_neighbors
@@ -203,16 +202,12 @@ class KernelIteration(IterativeSolver):
                     yield self._solution(system, weights, tolerance, pivots, low_rank if leave_one_out else None)
                 del low_rank
             del pivots
-        if factors:
-            scale = np.max(system.weights * system.diagonal)
-            lower = self.matrix.weighted(system.root / np.sqrt(scale), np.empty((n, n), np.float32))
-            # The shift covers float32's rounding, which would otherwise break the factorisation.
-            factored = linalg.cholesky(add_to_diagonal(lower, max(self.alpha / scale, 1e-7 * np.sqrt(n))))
-            most_steps = self.fallback_cost / factor_step
-            if factored and system.refine(SingleCholesky(lower, scale).solve, tolerance, most_steps):
-                del lower
-                near = self._low_rank(system, self._grow_pivots(system, budget), True) if leave_one_out else None
-                yield self._solution(system, weights, tolerance, None, near)
+        # The least ridge covers float32's rounding, which would otherwise break the factorisation.
+        single = self.matrix.single_factor(system.root, self.alpha, 1e-7 * np.sqrt(n)) if factors else None
+        if single and system.refine(single.solve, tolerance, self.fallback_cost / factor_step):
+            del single
+            near = self._low_rank(system, self._grow_pivots(system, budget), True) if leave_one_out else None
+            yield self._solution(system, weights, tolerance, None, near)
 
     def _solution(
         self,

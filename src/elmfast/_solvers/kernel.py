@@ -5,13 +5,15 @@ no small weight is ever inverted. A row's residual is alpha·aᵢ/wᵢ. Its slac
 times its entry on the diagonal of the inverse (Rasmussen and Williams, Gaussian Processes for Machine Learning, 5.4.2).
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
-from elmfast._data.rows import Rows, stack_rows
+from elmfast._data.rows import Rows, row_slices
 from elmfast._ext import linalg
 from elmfast._memory import require_memory
 from elmfast._solvers.base import HeldOut, Solution, Solver, left_out
-from elmfast._solvers.factor import Factor, factor_ridged
+from elmfast._solvers.factor import Factor, SingleCholesky, add_to_diagonal, factor_ridged
 from elmfast._stages.basis import Basis
 from elmfast._stages.core import Radial, Stage
 from elmfast._types import Array, Indices
@@ -46,6 +48,24 @@ class KernelMatrix:
             linalg.syrk((self.links if root is None else self.links * root[:, None]).astype(out.dtype, copy=False), out)
         return out
 
+    def single_factor(self, root: Array, alpha: float, least_ridge: float = 0.0) -> SingleCholesky | None:
+        """Of SKS + alpha·I, in float32. `least_ridge` is a share of the largest entry."""
+        n, scale = len(root), np.max(root**2 * self.diagonal()) + alpha
+        lower = self.weighted(root / np.sqrt(scale), np.empty((n, n), np.float32))
+        factored = linalg.cholesky(add_to_diagonal(lower, max(alpha / scale, least_ridge)))
+        return SingleCholesky(lower, scale) if factored else None
+
+    def factor(self, root: Array | None, alpha: float) -> Factor:
+        """Of SKS + alpha·I, in the precision of the nodes if that is enough."""
+        n = self.nodes.n_nodes
+        require_memory(8 * n * n, "Set n_centers below the number of rows")
+        if self.nodes.dtype == "float32" and (
+            single := self.single_factor(np.ones(n) if root is None else root, alpha)
+        ):
+            return single
+        square = np.empty((n, n))
+        return factor_ridged(lambda: self.weighted(root, square), alpha)
+
     def between(self, other: "KernelMatrix") -> Array:
         """A row for each of the other's rows."""
         cross = self.nodes.layer.columns(other.nodes.centers)
@@ -64,60 +84,68 @@ class KernelMatrix:
         return Basis(basis.inputs, self.nodes, basis.links).model(coefficients, intercept)
 
 
+class Dual(NamedTuple):
+    kept: Indices  # the rows that have weight
+    coefficients: Array  # (kept, targets)
+    intercept: Array
+    left_out: HeldOut | None
+
+
+def solve_directly(
+    matrix: KernelMatrix, Y: Array, weights: Array | None, alpha: float, fit_intercept: bool, first_left_out: int | None
+) -> Dual:
+    """Leave-one-out is for the rows from `first_left_out` on."""
+    kept = np.arange(len(Y)) if weights is None else np.flatnonzero(weights)
+    among_kept, root = matrix.take(kept), np.ones(len(Y)) if weights is None else np.sqrt(weights[kept])
+    factor = among_kept.factor(None if weights is None else root, alpha)
+    if fit_intercept:
+        intercept = root**2 @ Y[kept] / (root @ root)  # a first guess, which keeps the digits of a far-off target
+        solved = factor.solve(np.multiply(np.vstack([(Y[kept] - intercept).T, np.ones(len(kept))]), root, order="C"))
+        solved, ones = solved[:-1], solved[-1]
+        correction = solved @ root / (ones @ root)
+        solved, intercept = solved - correction[:, None] * ones, intercept + correction
+    else:
+        solved, intercept = factor.solve(np.multiply(Y[kept].T, root, order="C")), np.zeros(Y.shape[1])
+    coefficients = (solved * root).T
+    if first_left_out is None:
+        return Dual(kept, coefficients, intercept, None)
+
+    first = int(kept.searchsorted(first_left_out))
+    tested, inverse = kept[first:], factor.inverse_diagonal(first)
+    if fit_intercept:
+        inverse = np.maximum(inverse - ones[first:] ** 2 / (ones @ root), 1e-14 * inverse)
+    # Residual and slack both vanish with the ridge, and a trace of one keeps their ratio.
+    ridge = max(alpha, 1e-12 * float(np.mean(root**2 * among_kept.diagonal())))
+    residuals, leverage, slack = np.zeros_like(Y), np.zeros(len(Y)), np.ones(len(Y))
+    residuals[tested], slack[tested] = ridge * (solved / root).T[first:], ridge * inverse
+    leverage[tested] = (1 - alpha * inverse) / root[first:] ** 2
+    # A row without weight has no entry in the inverse. Its leverage is the variance of the fit there.
+    if weights is not None and (dropped := first_left_out + np.flatnonzero(weights[first_left_out:] == 0)).size:
+        for which in row_slices(len(dropped), len(kept)):
+            others = matrix.take(rows := dropped[which])
+            cross, variance = among_kept.between(others) * root, others.diagonal()
+            residuals[rows] = Y[rows] - intercept - linalg.matmul(cross, solved.T)
+            if fit_intercept:
+                variance += (1 - cross @ ones) ** 2 / (ones @ root)
+            whitened = factor.whiten(cross)
+            leverage[rows] = (variance - np.einsum("ij,ij->i", whitened, whitened)) / ridge
+    errors, deviation = left_out(residuals, leverage, weights, slack)
+    return Dual(kept, coefficients, intercept, HeldOut(errors[first_left_out:], np.asarray(deviation)[first_left_out:]))
+
+
 class KernelSolver(Solver):
     """`basis.nodes` has one centre per row, and `basis.links` adds a linear term to the kernel."""
 
     def __init__(self, rows: Rows, basis: Basis, alpha: float, fit_intercept: bool) -> None:
         self.rows, self.basis, self.alpha, self.fit_intercept = rows, basis, alpha, fit_intercept
-        self.X, self.Y, _ = rows.load()
-        self.matrix = KernelMatrix.of(basis, self.X)
+        X, self.Y, _ = rows.load()
+        self.matrix = KernelMatrix.of(basis, X)
 
     def solve(
         self, weights: Array | None, start: Solution | None = None, *, rough: bool = False, leave_one_out: bool = False
     ) -> Solution:
-        kept = np.arange(len(self.Y)) if weights is None else np.flatnonzero(weights)
-        matrix, Y, n = self.matrix.take(kept), self.Y[kept], len(kept)
-        root = np.ones(n) if weights is None else np.sqrt(weights[kept])
-        require_memory(8 * n * n, "Set n_centers below the number of rows")
-        square = np.empty((n, n))
-        factor = factor_ridged(lambda: matrix.weighted(None if weights is None else root, square), self.alpha)
-        if self.fit_intercept:
-            intercept = root**2 @ Y / (root @ root)  # a first guess, which keeps the digits of a far-off target
-            solved = factor.solve(np.multiply(np.concatenate([(Y - intercept).T, np.ones((1, n))]), root, order="C"))
-            solved_ones = solved[-1]
-            correction = solved[:-1] @ root / (solved_ones @ root)
-            solved, intercept = solved[:-1] - correction[:, None] * solved_ones, intercept + correction
-        else:
-            solved, solved_ones = factor.solve(np.multiply(Y.T, root, order="C")), None
-            intercept = np.zeros(Y.shape[1])
-        model = matrix.model(self.basis, (solved * root).T, intercept)
-        held_out = self._left_out(weights, kept, model, factor, solved, solved_ones) if leave_one_out else None
-        return Solution(self, weights, model, held_out, "direct", False)
-
-    def _left_out(
-        self, weights: Array | None, kept: Indices, model: Stage, factor: Factor, solved: Array, ones: Array | None
-    ) -> HeldOut:
-        """`solved` and `ones` are the inverse times S(y - b), and times S·1 if there is an intercept."""
-        matrix, n = self.matrix.take(kept), len(self.Y)
-        root = np.ones(n) if weights is None else np.sqrt(weights[kept])
-        inverse = factor.inverse_diagonal()
-        if ones is not None:
-            inverse = np.maximum(inverse - ones**2 / (ones @ root), 1e-14 * inverse)
-        # Residual and slack both vanish with the ridge, and a trace of one keeps their ratio.
-        ridge = max(self.alpha, 1e-12 * float(np.mean(root**2 * matrix.diagonal())))
-        residuals, leverage, slack = np.empty_like(self.Y), np.empty(n), np.ones(n)
-        residuals[kept], slack[kept] = ridge * (solved / root).T, ridge * inverse
-        leverage[kept] = (1 - self.alpha * inverse) / root**2
-
-        def variance_at(rows: Indices) -> Array:
-            others = self.matrix.take(rows)
-            cross, prior = matrix.between(others) * root, others.diagonal()
-            if ones is not None:
-                prior += (1 - cross @ ones) ** 2 / (ones @ root)
-            whitened = factor.whiten(cross)
-            return prior - np.einsum("ij,ij->i", whitened, whitened)
-
-        if weights is not None and (dropped := np.flatnonzero(weights == 0)).size:
-            residuals[dropped] = self.Y[dropped] - model(self.X[dropped])
-            leverage[dropped] = stack_rows(lambda part: variance_at(dropped[part]), len(dropped), len(kept)) / ridge
-        return left_out(residuals, leverage, weights, slack)
+        dual = solve_directly(
+            self.matrix, self.Y, weights, self.alpha, self.fit_intercept, 0 if leave_one_out else None
+        )
+        model = self.matrix.take(dual.kept).model(self.basis, dual.coefficients, dual.intercept)
+        return Solution(self, weights, model, dual.left_out, "direct", False)

@@ -13,16 +13,14 @@ import numpy as np
 
 from elmfast._data.rows import Block, Rows
 from elmfast._ext import linalg
-from elmfast._solvers.base import HeldOut, Solution, residuals_of
+from elmfast._solvers.base import HeldOut, Solution
 from elmfast._solvers.conjugate import IterativeSolver, conjugate_gradients
 from elmfast._solvers.factor import SingleCholesky, add_to_diagonal
-from elmfast._solvers.features import MANY_ROWS_PER_COLUMN, Equations, FeatureSolution, FeatureSolver
+from elmfast._solvers.features import MANY_ROWS_PER_COLUMN, Equations, FeatureSolution, FeatureSolver, Guess
 from elmfast._stages.basis import Basis
 from elmfast._types import Array
 
 SINGLE_CONDITION = 1e8  # up to this condition number, sums in float32 are near enough
-
-Guess = tuple[Array, Array, Equations]  # coefficients and an intercept to start from, and the preconditioner
 
 
 def _gradient_of(basis: Basis, coefficients: Array, intercept: Array, with_targets: bool, block: Block) -> Array:
@@ -45,6 +43,7 @@ class NormalSolver(IterativeSolver):
     method = "conjugate gradients"
     # The fitted values' mean error, as a share of the target's deviation.
     tolerance = rough_tolerance = 3e-11
+    has_leverages = False  # whether its own equations give them. Those of other weights never do
 
     def __init__(self, direct: FeatureSolver, most_steps: float, renewal_steps: float) -> None:
         self.direct, self.rows, self.most_steps, self.renewal_steps = direct, direct.rows, most_steps, renewal_steps
@@ -65,9 +64,6 @@ class NormalSolver(IterativeSolver):
 
     def _left_out(self, residuals: Array, equations: Equations, weights: Array | None) -> HeldOut:
         return HeldOut(residuals)
-
-    def _can_leave_out(self) -> bool:
-        return self.rows.n_rows > MANY_ROWS_PER_COLUMN * self.direct.n_columns
 
     def _gradient(self, rows: Rows, unknowns: Array, with_targets: bool = False) -> Array:
         """Each row of unknowns is one target's coefficients, then its intercept."""
@@ -100,19 +96,21 @@ class NormalSolver(IterativeSolver):
         unknowns = np.column_stack([coefficients.T, intercept])
         if (step := conjugate_gradients(gradient, precondition, -gradient(unknowns, True), excess, most_steps)) is None:
             return None
-        coefficients, intercept = coefficients + step[:, :-1].T, intercept + step[:, -1]
-        model, rough = direct.basis.model(coefficients, intercept), tolerance > self.tolerance
-        held_out = self._left_out(residuals_of(model, self.rows), near, weights) if leave_one_out else None
-        return FeatureSolution(self.direct, weights, model, held_out, self.method, rough, coefficients, intercept, near)
+        guess, rough = (coefficients + step[:, :-1].T, intercept + step[:, -1], near), tolerance > self.tolerance
+        return direct.solution(weights, guess, self.method, rough, self._left_out if leave_one_out else None)
 
     def _attempts(
         self, weights: Array | None, start: Solution | None, rough: bool, leave_one_out: bool
     ) -> Iterator[Solution | None]:
-        if leave_one_out and not self._can_leave_out():
+        if (
+            leave_one_out
+            and not self.has_leverages
+            and self.rows.n_rows <= MANY_ROWS_PER_COLUMN * self.direct.n_columns
+        ):
             return
         refine = partial(self._refine, weights, rough, leave_one_out)
         start = start if isinstance(start, FeatureSolution) else None
-        if start is not None and start.equations.precision != "root":
+        if start is not None and start.equations.precision != "root" and not (leave_one_out and self.has_leverages):
             yield refine((start.coefficients, start.intercept, start.equations), self.renewal_steps)
         if guess := self._guess(weights, start):
             yield refine(guess, self.most_steps)

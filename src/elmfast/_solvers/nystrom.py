@@ -7,6 +7,7 @@ leverage, and precondition conjugate gradients over all rows.
 
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,10 +17,16 @@ from elmfast._memory import require_memory
 from elmfast._progress import progress
 from elmfast._solvers.base import HeldOut, left_out
 from elmfast._solvers.conjugate import ROUGH
-from elmfast._solvers.features import MANY_ROWS_PER_COLUMN, Equations, FeatureSolution, FeatureSolver, solve_ridge
-from elmfast._solvers.normal import SINGLE_CONDITION, Guess, NormalSolver
+from elmfast._solvers.factor import Cholesky
+from elmfast._solvers.features import (
+    MANY_ROWS_PER_COLUMN,
+    Equations,
+    FeatureSolution,
+    FeatureSolver,
+    Guess,
+)
+from elmfast._solvers.normal import SINGLE_CONDITION, NormalSolver
 from elmfast._solvers.pivots import PivotedCholesky
-from elmfast._solvers.statistics import Precision
 from elmfast._stages.basis import Basis
 from elmfast._stages.core import Radial, Stage
 from elmfast._types import Array, Indices
@@ -32,56 +39,80 @@ def _mean_square(model: Stage, block: Block) -> Array:
     return np.square(model(block.X)).mean(axis=1)
 
 
-class NystromSolver(FeatureSolver):
-    """`basis.nodes` is centred on the `candidates`. It keeps at most `n_centers` of them, and no redundant one."""
+class Centers(NamedTuple):
+    basis: Basis
+    rows: Indices
+    lower: Array  # L
+    unexplained: float  # what they leave of the kernel's diagonal at other rows, on average
+    seed: int
 
+
+def choose_centers(rows: Rows, basis: Basis, candidates: Indices, count: int, seed: int, negligible: float) -> Centers:
+    """At most `count` of the `candidates` that `basis` is centred on, and no more once they leave a negligible part."""
+    assert isinstance(basis.nodes, Radial)
+    require_memory(8 * count * (len(candidates) + 6 * count), "Lower n_centers")
+    weights = None if rows.weights is None else rows.weights[candidates]
+    cholesky = PivotedCholesky(replace(basis.nodes, dtype="float64"), None, weights, count, np.float64, seed)
+    for _ in progress(iter(cholesky.grow, False), "centres"):
+        if cholesky.usually_unexplained < negligible:
+            break
+    chosen = cholesky.pivots
+    basis, lower = replace(basis, nodes=basis.nodes.take(chosen)), np.tril(cholesky.factor[chosen])
+    return Centers(basis, candidates[chosen], lower, cholesky.usually_unexplained, seed)
+
+
+class NystromSolver(FeatureSolver):
     method = "nystrom"
 
-    def __init__(
-        self,
-        rows: Rows,
-        basis: Basis,
-        alpha: float,
-        fit_intercept: bool,
-        candidates: Indices,
-        n_centers: int,
-        seed: int,
-    ) -> None:
-        assert isinstance(basis.nodes, Radial)
-        require_memory(8 * n_centers * (len(candidates) + 6 * n_centers), "Lower n_centers")
-        weights = None if rows.weights is None else rows.weights[candidates]
-        cholesky = PivotedCholesky(basis.nodes, None, weights, n_centers, np.float64, seed)
-        for _ in progress(iter(cholesky.grow, False), "centres"):
-            pass
-        self.center_rows, self.seed = candidates[cholesky.pivots], seed
-        self.nodes = basis.nodes.take(cholesky.pivots)
-        basis = replace(basis, nodes=self.nodes)
-        penalty = np.eye(basis.n_columns(rows.n_inputs))
-        penalty[: cholesky.rank, : cholesky.rank] = np.tril(cholesky.factor[cholesky.pivots])
-        super().__init__(rows, basis, alpha, fit_intercept, penalty)
+    def __init__(self, rows: Rows, centers: Centers, alpha: float, fit_intercept: bool) -> None:
+        assert isinstance(centers.basis.nodes, Radial)
+        self.nodes, self.center_rows, self.seed = centers.basis.nodes, centers.rows, centers.seed
+        penalty = np.eye(centers.basis.n_columns(rows.n_inputs))
+        penalty[: len(centers.lower), : len(centers.lower)] = centers.lower
+        super().__init__(rows, centers.basis, alpha, fit_intercept, penalty)
+
+    def sketch(self, equations: Equations) -> Stage:
+        """A leverage is a squared length, and so the mean square of these products with random directions."""
+        random = np.random.default_rng(self.seed).standard_normal((_SKETCH, self.n_columns + 1))
+        factor = equations.factor
+        if isinstance(factor, Cholesky):
+            directions = linalg.solve_rows(factor.lower, random[:, 1:].copy(), transposed=True)
+        else:
+            W = factor.whiten(np.eye(self.n_columns))
+            directions = linalg.matmul(random[:, 1 : 1 + W.shape[1]], W.T)
+        directions = self.unwhiten(directions, transposed=True).T
+        of_intercept = random[:, 0] * self.fit_intercept / np.sqrt(equations.statistics.weight)
+        return self.basis.model(directions, of_intercept - self.column_means(equations) @ directions)
 
     def sketched_leverages(self, equations: Equations) -> Array:
-        """A leverage is a squared length, and so the mean square of its products with random directions."""
-        W = equations.factor.whiten(np.eye(self.n_columns))
-        directions = linalg.matmul(np.random.default_rng(self.seed).standard_normal((_SKETCH, W.shape[1])), W.T)
-        directions = self.unwhiten(directions, transposed=True).T
-        model = self.basis.model(directions, -self.column_means(equations) @ directions)
-        return self.rows.map_rows(partial(_mean_square, model)) + self.fit_intercept / equations.statistics.weight
+        return self.rows.map_rows(partial(_mean_square, self.sketch(equations)))
 
-    def left_out(self, residuals: Array, equations: Equations, weights: Array | None, sampled: bool = False) -> HeldOut:
-        """The centres stay as they are."""
-        if not sampled and self.rows.n_rows <= MANY_ROWS_PER_COLUMN * self.n_columns:
-            return super().left_out(residuals, equations, weights)
-        leverage, unit = self.sketched_leverages(equations), 1.0 if weights is None else weights
+    def left_out_by_sketch(
+        self,
+        residuals: Array,
+        leverage: Array,
+        equations: Equations,
+        weights: Array | None,
+        rows: Indices | None = None,
+    ) -> HeldOut:
+        """From the sketched leverages of these rows, or of all."""
+        unit = 1.0 if weights is None else weights
         if (doubtful := np.flatnonzero(leverage * unit > _DOUBTFUL_LEVERAGE)).size:
-            leverage[doubtful] = self.leverages(equations, self.rows.take(doubtful))
+            leverage[doubtful] = self.leverages(equations, self.rows.take(doubtful if rows is None else rows[doubtful]))
         # Under a sample's equations, a row that was not drawn can seem to have more leverage than is possible.
-        return left_out(residuals, leverage, weights, np.maximum(1 - leverage * unit, 1e-3) if sampled else None)
+        return left_out(residuals, leverage, weights, np.maximum(1 - leverage * unit, 1e-3))
+
+    def left_out(self, residuals: Array, equations: Equations, weights: Array | None) -> HeldOut:
+        """The centres stay as they are."""
+        if self.rows.n_rows <= MANY_ROWS_PER_COLUMN * self.n_columns:
+            return super().left_out(residuals, equations, weights)
+        return self.left_out_by_sketch(residuals, self.sketched_leverages(equations), equations, weights)
 
 
 class SampledNystromSolver(NormalSolver):
     method = "nystrom, conjugate gradients"
     tolerance, rough_tolerance = 1e-5, ROUGH
+    has_leverages = True
     direct: NystromSolver
 
     def __init__(self, direct: NystromSolver, most_steps: float, renewal_steps: float, sample_size: int) -> None:
@@ -98,10 +129,7 @@ class SampledNystromSolver(NormalSolver):
         sample = self.rows.take(chosen)._replace(weights=weights[chosen] / np.minimum(chances[chosen], 1))
         # These columns fall steadily in size, which hides much of the condition number.
         in_single = weights.sum() * direct.nodes.kernel.diagonal < 10 * SINGLE_CONDITION * direct.alpha
-        precision: Precision = "float32" if in_single else "float64"
-        statistics = direct.measure(TableRows.of(sample), precision)
-        whitened, intercept, factor = solve_ridge(statistics, self.rows.n_targets, direct.alpha, direct.fit_intercept)
-        return direct.unwhiten(whitened.T, transposed=True).T, intercept, Equations(statistics, precision, factor)
+        return direct.solve_on(TableRows.of(sample), "float32" if in_single else "float64")
 
     def _guess(self, weights: Array | None, start: FeatureSolution | None) -> Guess:
         weights = np.ones(self.rows.n_rows) if weights is None else weights
@@ -111,7 +139,4 @@ class SampledNystromSolver(NormalSolver):
         return self._solve_sample(weights, importance, self.sample_size)
 
     def _left_out(self, residuals: Array, equations: Equations, weights: Array | None) -> HeldOut:
-        return self.direct.left_out(residuals, equations, weights, sampled=True)
-
-    def _can_leave_out(self) -> bool:
-        return True
+        return self.direct.left_out_by_sketch(residuals, self.direct.sketched_leverages(equations), equations, weights)

@@ -39,6 +39,11 @@ class PivotedCholesky:
         return self._columns[:, : self.rank]
 
     @property
+    def usually_unexplained(self) -> float:
+        """The mean of what is left of K's diagonal, over the rows that are not pivots."""
+        return float(self.unexplained.sum() / max(len(self.unexplained) - len(self.pivots), 1))
+
+    @property
     def last_gain(self) -> float:
         """About the largest eigenvalue that is left."""
         return self._gains[-1][1]

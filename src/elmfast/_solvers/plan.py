@@ -5,7 +5,9 @@ factorisation is worth, and falls back on it rather than spend more.
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -17,8 +19,10 @@ from elmfast._solvers.costs import entry_cost
 from elmfast._solvers.features import FeatureSolver
 from elmfast._solvers.iterative import KernelIteration
 from elmfast._solvers.kernel import KernelSolver
+from elmfast._solvers.local import LocalSolver
 from elmfast._solvers.normal import NormalSolver
-from elmfast._solvers.nystrom import NystromSolver, SampledNystromSolver
+from elmfast._solvers.nystrom import Centers, NystromSolver, SampledNystromSolver, choose_centers
+from elmfast._solvers.wide import WideSolver
 from elmfast._stages.basis import Basis
 from elmfast._stages.core import Radial
 from elmfast._stages.inputs import InputMap
@@ -33,6 +37,13 @@ _FEW_ROWS = 4_096
 _FINEST, _FINE = 1e-10, 4e-7  # errors of prediction, as shares of the target's deviation
 _FEWEST_STEPS = 16  # a factorisation that is worth fewer steps than this is made at once
 _MOST_STEPS = 300  # before "auto" gives up the exact solve
+
+# n_centers="fast": rows that are solved in float64, and exactly; beyond those, the wide centres and a leaf's members.
+DOUBLE_ROWS, DIRECT_ROWS, WIDE_CENTERS, LEAF_MEMBERS = 1_024, 2_048, 512, 768
+LOCAL_CELLS = 2**25  # the leaves keep at most this many numbers of their rows
+_SINGLE_NOISE = 3e-4  # the least noise, as a share of the kernel's diagonal, that hides the rounding of float32
+_SINGLE_RANGE = 1e10  # and how far targets and weights may then be from 1, either way
+_NEGLIGIBLE = 0.01  # of the noise: a part of the kernel that is not worth more centres
 
 
 class KernelProblem(NamedTuple):
@@ -61,10 +72,15 @@ def _draw_rows(rows: Rows, count: int, seed: int) -> Indices:
     return drawn if rows.weights is None else np.flatnonzero(rows.weights)[drawn]
 
 
+def _centers(rows: Rows, problem: KernelProblem, count: int, negligible: float = 0.0) -> Centers:
+    candidates = _draw_rows(rows, count + max(count // 2, 500), problem.seed)
+    return choose_centers(
+        rows, _basis_on(rows.take(candidates).X, problem), candidates, count, problem.seed, negligible
+    )
+
+
 def _nystrom_solver(rows: Rows, problem: KernelProblem, n_centers: int) -> Solver:
-    candidates = _draw_rows(rows, n_centers + max(n_centers // 2, 500), problem.seed)
-    basis = _basis_on(rows.take(candidates).X, problem)
-    direct = NystromSolver(rows, basis, problem.alpha, problem.fit_intercept, candidates, n_centers, problem.seed)
+    direct = NystromSolver(rows, _centers(rows, problem, n_centers), problem.alpha, problem.fit_intercept)
     n, p = rows.n_rows, direct.n_columns
     steps_per_row = 2 * p / (n * entry_cost(direct.nodes, 2 * rows.n_targets))
     # A larger sample costs more to sum, and leaves fewer steps.
@@ -85,7 +101,7 @@ def _exact_solver(rows: Rows, problem: KernelProblem) -> Solver:
         return direct()
     fallback: Callable[[], Solver] = direct
     fallback_cost = direct_cost + product_cost
-    if problem.n_centers == "auto" and n > AUTO_CENTERS and (n > FACTORED_ROWS or not fits_in_memory(8 * n * n)):
+    if isinstance(problem.n_centers, str) and n > AUTO_CENTERS and (n > FACTORED_ROWS or not fits_in_memory(8 * n * n)):
         fallback, fallback_cost = partial(_nystrom_solver, rows, problem, AUTO_CENTERS), _MOST_STEPS * product_cost
     if problem.alpha == 0:
         return fallback()
@@ -93,9 +109,30 @@ def _exact_solver(rows: Rows, problem: KernelProblem) -> Solver:
     return KernelIteration(rows, basis, problem.alpha, problem.fit_intercept, tolerance, fallback, fallback_cost)
 
 
+def _fast_solver(rows: Rows, problem: KernelProblem) -> Solver:
+    """Only as exact as the noise makes worth while. Like the exact solve, it is the same on every run."""
+    n, nodes_at, problem = _count_rows(rows), problem.nodes_at, problem._replace(seed=0)
+    weight = 1.0 if rows.weights is None else rows.weights.sum() / n
+    noise, one = problem.alpha / weight, nodes_at(problem.inputs.stage(rows.take(slice(1)).X))
+    sizes = np.append(np.ptp(rows.map_rows(attrgetter("Y")), axis=0), [weight, one.kernel.diagonal])
+    if noise > _SINGLE_NOISE * one.kernel.diagonal and 1 / _SINGLE_RANGE < sizes.min() <= sizes.max() < _SINGLE_RANGE:
+        problem = problem._replace(nodes_at=lambda centers: replace(nodes_at(centers), dtype="float32"))
+    if n <= DIRECT_ROWS:
+        block = rows.load()
+        return KernelSolver(TableRows.of(block), _basis_on(block.X, problem), problem.alpha, problem.fit_intercept)
+    centers = _centers(rows, problem, WIDE_CENTERS, _NEGLIGIBLE * noise)
+    wide = WideSolver(rows, centers, problem.alpha, weight, problem.fit_intercept)
+    if centers.unexplained <= _NEGLIGIBLE * noise:
+        return wide
+    local = _draw_rows(rows, max(LOCAL_CELLS // one.centers.shape[1], DIRECT_ROWS), problem.seed)
+    return LocalSolver(wide, problem.alpha, local, LEAF_MEMBERS)
+
+
 def kernel_solver(rows: Rows, problem: KernelProblem) -> Solver:
     """The penalty is the kernel's norm."""
     n, wanted = _count_rows(rows), problem.n_centers
+    if wanted == "fast" and n > DOUBLE_ROWS and problem.alpha > 0:
+        return _fast_solver(rows, problem)
     if isinstance(wanted, str):
         wanted = None if n <= EXACT_ROWS else AUTO_CENTERS
     return _exact_solver(rows, problem) if wanted is None or wanted >= n else _nystrom_solver(rows, problem, wanted)

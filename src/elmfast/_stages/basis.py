@@ -26,10 +26,11 @@ class Basis(Record):
         hidden = self.hidden(X)
         return hidden if self.links is None else np.hstack([hidden, self.links(X)])
 
-    def model(self, coefficients: Array, intercept: Array) -> Stage:
-        """From (columns, targets) coefficients."""
+    def model(self, coefficients: Array, intercept: Array, beside: Stage | None = None) -> Stage:
+        """From (columns, targets) coefficients. A stage `beside` the nodes sees their inputs, and adds its output."""
         of_nodes, of_links = coefficients[: self.nodes.n_nodes], coefficients[self.nodes.n_nodes :]
-        curved = chain(self.inputs, Expansion(self.nodes, of_nodes, intercept))
+        expansion = Expansion(self.nodes, of_nodes, intercept)
+        curved = chain(self.inputs, expansion if beside is None else Sum((expansion, beside)))
         if self.links is None:
             return curved
         return Sum((curved, chain(self.links, Dense(of_links, np.zeros_like(intercept)))))

@@ -85,13 +85,20 @@ class Radial(Stage):
 
     def check(self, sizes: Sizes) -> None:
         require(self.dtype in _PRECISIONS, f"Radial.dtype cannot be {self.dtype!r}")
-        n_waves = sum(len(term.gammas) for term in self.kernel.terms if PROFILES[term.profile].frequency)
         if self.center_gammas is not None:
             require(self.center_gammas.min() >= 0, "a Radial stage has a negative gamma")
-            require(not n_waves, "wavelets cannot have a gamma for each centre")
-        # A layer keeps each centre once for each term, and its sines and cosines, in panels of up to 64 centres.
-        size = 64 * (len(self.kernel.terms) // 2 + n_waves) * sizes["inputs"] * (self.n_nodes + 64)
-        require(fits_in_memory(size), "its kernel needs more memory than this process may use")
+            require(not self._n_waves, "wavelets cannot have a gamma for each centre")
+        require(
+            fits_in_memory(self.layer_bytes(self.n_nodes)), "its kernel needs more memory than this process may use"
+        )
+
+    @property
+    def _n_waves(self) -> int:
+        return sum(len(term.gammas) for term in self.kernel.terms if PROFILES[term.profile].frequency)
+
+    def layer_bytes(self, n_nodes: int) -> int:
+        """A layer keeps each centre once for each term, and its sines and cosines, in panels of up to 64 centres."""
+        return 16 * (len(self.kernel.terms) + 4 * self._n_waves) * self.centers.shape[1] * (n_nodes + 64)
 
     def take(self, which: Array | slice) -> "Radial":
         """With some of the centres."""

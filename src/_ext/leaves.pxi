@@ -1,0 +1,140 @@
+# Part of layers.pyx: rows go down a tree, and each leaf that they reach applies its own small layer.
+
+cdef enum:
+    ROUTED_ROWS = 512  # by one task
+
+
+# A visit is one row at one leaf. They are stored by row, and `queue` lists them by leaf.
+cdef struct visiting:
+    sweep sweep
+    matrix splits, gathered, outputs
+    layer **leaves
+    cnp.npy_intp *firsts  # of each row's visits
+    cnp.npy_intp *visits  # pairs of a row and a leaf; NULL while they are counted
+    double *shares
+    cnp.npy_intp *queue
+    cnp.npy_intp *tasks  # where each starts in the queue
+
+
+cdef ptrdiff_t descend(visiting *v, ptrdiff_t row, ptrdiff_t node, double share, ptrdiff_t at) noexcept nogil:
+    """Note the row's visits below this node from `at` on, and return where they end."""
+    cdef ptrdiff_t d = v.sweep.x.columns, k
+    cdef const double *x = <double *>v.sweep.x.data + row * v.sweep.x.stride
+    cdef const double *split
+    cdef double even, odd
+    while node < v.splits.rows:
+        split = <double *>v.splits.data + node * v.splits.stride
+        even, odd = split[d], split[d - 1] * x[d - 1] if d % 2 else 0
+        for k in range(0, d - 1, 2):
+            even += split[k] * x[k]
+            odd += split[k + 1] * x[k + 1]
+        even += odd
+        if 0 < even < 1:
+            at = descend(v, row, 2 * node + 1, share * (1 - even), at)
+            share *= even
+        node = 2 * node + 1 + (even > 0)
+    if v.visits:
+        v.visits[2 * at], v.visits[2 * at + 1], v.shares[at] = row, node - v.splits.rows, share
+    return at + 1
+
+
+cdef void route_rows(void *context, ptrdiff_t index, int _worker) noexcept nogil:
+    cdef visiting *v = <visiting *>context
+    cdef ptrdiff_t row
+    for row in range(index * ROUTED_ROWS, min((index + 1) * ROUTED_ROWS, v.sweep.x.rows)):
+        if v.visits:
+            descend(v, row, 0, 1, v.firsts[row])
+        else:
+            v.firsts[row + 1] = descend(v, row, 0, 1, 0)
+
+
+cdef void visit_leaf(void *context, ptrdiff_t index, int worker) noexcept nogil:
+    """At most one tile of the visits to one leaf."""
+    cdef visiting *v = <visiting *>context
+    cdef sweep s = v.sweep
+    cdef cnp.npy_intp *visits = v.queue + v.tasks[index]
+    cdef ptrdiff_t count = v.tasks[index + 1] - v.tasks[index], leaf = v.visits[2 * visits[0] + 1], i, t
+    cdef matrix x = matrix(part(v.gathered, worker, 1, 0, 1).data, count, s.x.columns, s.x.columns, 8)
+    for i in range(count):
+        memcpy(part(x, i, 1, 0, 1).data, part(s.x, v.visits[2 * visits[i]], 1, 0, 1).data, 8 * x.columns)
+    s.nodes = v.leaves[leaf]
+    s.coefficients = part(s.coefficients, leaf * v.outputs.columns, v.outputs.columns, 0, s.coefficients.columns)
+    cdef matrix sums = outputs_of(&s, prepare_rows(&s, x, worker), count)
+    for i in range(count):
+        for t in range(sums.columns):
+            (<double *>v.outputs.data)[visits[i] * sums.columns + t] = v.shares[visits[i]] * (
+                (<double *>sums.data)[i * sums.stride + t] if sums.item_size == 8
+                else (<float *>sums.data)[i * sums.stride + t])
+
+
+cdef inline cnp.npy_intp *indices_of(cnp.ndarray array) noexcept:
+    return <cnp.npy_intp *>cnp.PyArray_DATA(array)
+
+
+cdef ptrdiff_t queue_visits(visiting *v, cnp.npy_intp *ends) noexcept nogil:
+    """A counting sort, with zeros in `ends` for each leaf. Returns the number of tasks."""
+    cdef ptrdiff_t n_visits = v.outputs.rows, n_tasks = 0, start = 0, count, leaf, i
+    for i in range(n_visits):
+        ends[v.visits[2 * i + 1]] += 1
+    for leaf in range(v.splits.rows + 1):
+        count, ends[leaf] = ends[leaf], start
+        for i in range(count_blocks(count, TILE_ROWS)):
+            v.tasks[n_tasks] = start + i * TILE_ROWS
+            n_tasks += 1
+        start += count
+    v.tasks[n_tasks] = n_visits
+    for i in range(n_visits):
+        v.queue[ends[v.visits[2 * i + 1]]] = i
+        ends[v.visits[2 * i + 1]] += 1
+    return n_tasks
+
+
+cdef class LeafLayers:
+    cdef list layers
+    cdef cnp.ndarray splits, packed, pointers
+    cdef Layer widest  # whose prepared rows need the most room
+
+    def __cinit__(self, cnp.ndarray splits not None, layers, coefficients):
+        cdef Layer leaf
+        cdef ptrdiff_t index
+        self.layers, self.splits, self.widest = list(layers), splits, layers[0]
+        self.pointers = np.empty(len(splits) + 1, np.intp)
+        if not len(self.layers) == len(coefficients) == len(self.pointers):
+            raise ValueError("expected one leaf more than there are splits")
+        for index, leaf in enumerate(self.layers):
+            if (leaf.nodes.tiles == NULL or leaf.nodes.tiles != self.widest.nodes.tiles
+                    or leaf.nodes.n_inputs != doubles_of(splits).columns - 1
+                    or leaf.nodes.n_terms != self.widest.nodes.n_terms or leaf.nodes.n_nodes != coefficients.shape[1]):
+                raise ValueError("expected leaves of one kernel and one size")
+            indices_of(self.pointers)[index] = <cnp.npy_intp>&leaf.nodes
+            if leaf.nodes.row_stride > self.widest.nodes.row_stride:
+                self.widest = leaf
+        self.packed = np.vstack([self.widest.pack_coefficients(each) for each in coefficients])
+
+    def apply(self, cnp.ndarray X):
+        cdef visiting v
+        cdef int threads
+        v.sweep.coefficients, v.splits = matrix_of(self.packed), matrix_of(self.splits)
+        cdef ptrdiff_t n_leaves = v.splits.rows + 1, n_targets = v.sweep.coefficients.rows // n_leaves, i, t
+        _scratch = self.widest.begin(&v.sweep, X, n_targets, &threads)
+        cdef ptrdiff_t n_rows = v.sweep.x.rows
+        firsts = np.zeros(n_rows + 1, np.intp)
+        v.leaves, v.firsts, v.visits = <layer **>indices_of(self.pointers), indices_of(firsts), NULL
+        run(route_rows, &v, count_blocks(n_rows, ROUTED_ROWS), threads)
+        for i in range(n_rows):
+            v.firsts[i + 1] += v.firsts[i]
+        cdef ptrdiff_t n_visits = v.firsts[n_rows]
+        lists = np.zeros(4 * n_visits + 1 + n_leaves, np.intp)
+        shares, outputs = new_matrix(1, n_visits), new_matrix(n_visits, n_targets)
+        gathered = new_matrix(threads, min(n_rows, TILE_ROWS) * v.sweep.x.columns + ELM_SLACK // 8)
+        v.visits, v.shares = indices_of(lists), vector_of(shares, n_visits)
+        v.queue, v.tasks = v.visits + 2 * n_visits, v.visits + 3 * n_visits
+        v.outputs, v.gathered = matrix_of(outputs), matrix_of(gathered)
+        run(route_rows, &v, count_blocks(n_rows, ROUTED_ROWS), threads)
+        run(visit_leaf, &v, queue_visits(&v, v.tasks + n_visits + 1), threads)
+        out = np.zeros((n_rows, n_targets))
+        cdef double *total = vector_of(out, n_rows * n_targets)
+        for i in range(n_visits):
+            for t in range(n_targets):
+                total[v.visits[2 * i] * n_targets + t] += (<double *>v.outputs.data)[i * n_targets + t]
+        return out

@@ -1,0 +1,84 @@
+"""Cut rows into leaves of equal size, each with a halo of the nearest rows outside it.
+
+A node is split across the direction in which its rows vary most, with each column measured by how fast the kernel falls
+along it (a principal-direction tree). A row's distance from a node is how far it lies beyond the splits above that
+node. Each node passes its nearest outside rows down, so finding the halos costs little more than the splits.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from elmfast._data.rows import evenly
+from elmfast._ext.runtime import parallel_map
+from elmfast._stages.kernel import Kernel
+from elmfast._types import Array, Indices
+
+_DIRECTION_ROWS = 512
+_POWER_STEPS = 8
+_VISITS = 1.2  # how many leaves a new row blends, on average
+
+
+class Tree(NamedTuple):
+    splits: Array  # as in `Leaves`
+    members: Array  # (leaves, members): the halo, then the leaf's own rows
+    n_own: Indices
+
+
+class _Node(NamedTuple):
+    rows: Indices  # its own come last
+    distances: Array  # squared
+    n_own: int
+
+
+def _direction(sample: Array, kernel: Kernel) -> Array:
+    """The weights w for which w·x is the rows' position along their first principal direction."""
+    stretch, offsets = kernel.steepness(sample.shape[1]), sample - np.median(sample, axis=0)
+    for k in () if kernel.categories is None else np.flatnonzero(kernel.categories):
+        # Any two codes are 1 apart, however far apart their numbers are.
+        shares = np.unique(sample[:, k], return_counts=True)[1] / len(sample)
+        stretch[k] *= np.sqrt((1 - shares @ shares) / 2) / (offsets[:, k].std() or 1)
+    offsets = np.clip(offsets * stretch, -1e6, 1e6)
+    offsets -= offsets.mean(axis=0)
+    direction = np.eye(1, len(stretch), np.einsum("ij,ij->j", offsets, offsets).argmax())[0]
+    for _ in range(_POWER_STEPS):
+        direction = offsets @ direction @ offsets
+        direction /= np.linalg.norm(direction) or 1
+    return direction * stretch
+
+
+def grow_tree(X: Array, kernel: Kernel, n_leaves: int, n_members: int) -> Tree:
+    """For at least two leaves. `n_members` is at least a leaf's own rows, and at most all rows."""
+    leaves_below = np.ones(2 * n_leaves - 1, np.intp)
+    for index in reversed(range(n_leaves - 1)):
+        leaves_below[index] = leaves_below[2 * index + 1] + leaves_below[2 * index + 2]
+    blended = _VISITS ** (1 / np.log2(n_leaves)) - 1  # the share of a node's rows that go both ways
+    splits, nodes = np.empty((n_leaves - 1, X.shape[1] + 1)), {0: _Node(np.arange(len(X)), np.zeros(len(X)), len(X))}
+
+    def split(index: int) -> None:
+        rows, distances, n_own = nodes.pop(index)
+        own = np.arange(len(rows) - n_own, len(rows))
+        direction = _direction(X[rows[own[evenly(n_own, _DIRECTION_ROWS)]]], kernel)
+        positions = np.concatenate(
+            [X.take(part, axis=0) @ direction for part in np.array_split(rows, len(rows) // 65536 + 1)]
+        )
+        cut = n_own * leaves_below[2 * index + 1] // leaves_below[index]
+        own = own[np.argpartition(positions[own], cut)]
+        border = (positions[own[:cut]].max() + positions[own[cut]]) / 2
+        positions -= border
+        n_blended = int(blended * n_own)
+        width = 2 * np.partition(np.abs(positions[own]), n_blended)[n_blended]
+        width = max(width, 1e-6 * (1 + abs(border)))  # rows that tie on the border go both ways
+        splits[index] = *direction / width, 0.5 - border / width
+        for child, side, its_own in ((2 * index + 1, 1, own[:cut]), (2 * index + 2, -1, own[cut:])):
+            outside = distances + np.square(np.maximum(side * positions, 0))
+            outside[its_own] = np.inf
+            n_halo = min(n_members * leaves_below[child], len(rows)) - len(its_own)
+            chosen = np.concatenate([np.argpartition(outside, n_halo)[:n_halo], its_own])
+            outside[its_own] = 0
+            nodes[child] = _Node(rows[chosen], outside[chosen], len(its_own))
+
+    for level in range(int(n_leaves - 1).bit_length()):
+        parallel_map(split, range(2**level - 1, min(2 ** (level + 1), n_leaves) - 1))
+    leaves = [nodes[index] for index in range(n_leaves - 1, 2 * n_leaves - 1)]
+    return Tree(splits, np.array([leaf.rows for leaf in leaves], np.int32), np.array([leaf.n_own for leaf in leaves]))

@@ -1,0 +1,33 @@
+"""The wide scales of a kernel model, on a few centres, and only as exact as the noise makes worth while.
+
+Centres are added until what they leave of the kernel is far below the noise, or until there are enough. What they do
+leave is noise to this fit, and adds to its ridge. The sums are taken once, in the precision of the nodes.
+"""
+
+import numpy as np
+
+from elmfast._data.rows import Block, Rows, TableRows, evenly
+from elmfast._solvers.base import Solution
+from elmfast._solvers.features import FeatureSolution
+from elmfast._solvers.nystrom import Centers, NystromSolver
+from elmfast._types import Array
+
+_ROUGH_ROWS_PER_COLUMN = 40
+
+
+class WideSolver(NystromSolver):
+    def __init__(self, rows: Rows, centers: Centers, alpha: float, usual_weight: float, fit_intercept: bool) -> None:
+        super().__init__(rows, centers, alpha + centers.unexplained * usual_weight, fit_intercept)
+
+    def solve(
+        self, weights: Array | None, start: Solution | None = None, *, rough: bool = False, leave_one_out: bool = False
+    ) -> FeatureSolution:
+        """A rough solve takes a sample of the rows."""
+        rows, enough = self.rows.with_weights(weights), _ROUGH_ROWS_PER_COLUMN * self.n_columns
+        counted = np.arange(rows.n_rows) if weights is None else np.flatnonzero(weights)
+        if rough := rough and not leave_one_out and len(counted) > enough:
+            X, Y, its_weights = rows.take(counted[evenly(len(counted), enough)])
+            scaled = np.full(enough, len(counted) / enough) * (1 if its_weights is None else its_weights)
+            rows = TableRows.of(Block(X, Y, scaled))
+        guess = self.solve_on(rows, "float32" if self.nodes.dtype == "float32" else "float64")
+        return self.solution(weights, guess, self.method, rough, self.left_out if leave_one_out else None)

@@ -1,0 +1,189 @@
+"""The fast solve of a tuned kernel model: a wide fit on a few centres, and local fits on the leaves of a tree."""
+
+import pickle
+from dataclasses import replace
+from functools import cache, partial
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import elmfast
+from elmfast import KernelELMRegressor, reference
+from elmfast._data.rows import Block, TableRows
+from elmfast._solvers import plan
+from elmfast._solvers.base import out_of_fold
+from elmfast._solvers.tree import grow_tree
+from elmfast._stages.core import Radial, Scale
+from elmfast._stages.inputs import InputMap
+from elmfast._stages.kernel import Kernel, Term
+from elmfast._stages.leaves import Leaves
+from elmfast._threads import use_threads
+
+NOISE = 0.1
+SMOOTH = Term("gaussian", np.array([0.1, 3.0]), np.array([0.8, 0.2]))
+ROUGH = Term("laplacian", np.ones(1), np.full(1, 0.1), np.array([1.0, 0.0, 0.5]))
+
+
+@pytest.fixture(autouse=True)
+def _small_leaves(monkeypatch):
+    for name, value in {"DOUBLE_ROWS": 100, "DIRECT_ROWS": 300, "WIDE_CENTERS": 48, "LEAF_MEMBERS": 200}.items():
+        monkeypatch.setattr(plan, name, value)
+    with use_threads(None):
+        yield
+
+
+def make_rows(n, seed=0):
+    rng = np.random.default_rng(seed)
+    X = rng.uniform(-2, 2, (n, 3)) * [1, 1, 0.2]
+    return X, np.sin(3 * X[:, :1]) * np.cos(3 * X[:, 1:2]) + X[:, 2:] + rng.normal(0, NOISE, (n, 1))
+
+
+def solver_of(X, Y, n_centers="fast", alpha=0.02, term=SMOOTH):
+    inputs = InputMap(Scale(np.zeros(X.shape[1]), np.ones(X.shape[1])), linear_weight=0.1)
+    problem = plan.KernelProblem(inputs, partial(Radial, kernel=Kernel((term,))), alpha, True, n_centers, 0, True)
+    return plan.kernel_solver(TableRows.of(Block(X, Y)), problem)
+
+
+def rms(values):
+    return np.sqrt(np.mean(np.square(values)))
+
+
+def random_leaves(n_leaves, n_targets=1, dtype="float64"):
+    rng = np.random.default_rng(n_leaves)
+    X = np.column_stack([rng.normal(size=(300, 2)), rng.integers(0, 4, 300)])
+    kernel = Kernel((SMOOTH, ROUGH), np.array([False, False, True]))
+    tree = grow_tree(X, kernel, n_leaves, 170)
+    return Leaves(
+        tree.splits, Radial(X, kernel, dtype=dtype), tree.members, rng.normal(size=(n_leaves, 170, n_targets))
+    )
+
+
+def plain_leaves(stage, X):
+    shares = {0: np.ones(len(X))}
+    for node, split in enumerate(stage.splits):
+        second = np.clip(X @ split[:-1] + split[-1], 0, 1)
+        shares[2 * node + 1], shares[2 * node + 2] = shares[node] * (1 - second), shares[node] * second
+    K = stage.nodes.kernel.gram(X, stage.nodes.centers)
+    leaves = enumerate(zip(stage.members, stage.coefficients, strict=True), len(stage.splits))
+    return sum(shares[node][:, None] * (K[:, members] @ each) for node, (members, each) in leaves)
+
+
+@pytest.mark.parametrize(("n_leaves", "n_targets", "dtype"), [(2, 1, "float64"), (7, 6, "float64"), (12, 2, "float32")])
+def test_leaves_equal_their_formula(isa, n_leaves, n_targets, dtype):
+    stage = random_leaves(n_leaves, n_targets, dtype)
+    X = np.vstack([stage.nodes.centers * [1.3, 0.9, 1]] * 3 + [[[1e300, -1e300, 9]]])
+    assert_allclose(stage(X)[:-1], plain_leaves(stage, X[:-1]), atol=1e-3 if dtype == "float32" else 1e-10)
+    assert_allclose(stage(X[5:6]), stage(X)[5:6], atol=1e-4 if dtype == "float32" else 1e-12)
+    assert (stage(X[:0]).shape, np.abs(stage(X[-1:])).max() < 1e-30) == ((0, n_targets), True)
+
+
+def test_leaves_have_no_seams():
+    stage = random_leaves(12)
+    line = np.linspace([-2, -1, 1], [2, 1.5, 1], 20_001)
+    coarse, fine = (np.abs(np.diff(stage(line[::step]), axis=0)).max() for step in (4, 1))
+    assert fine < 0.3 * coarse
+
+
+def test_leaves_check_themselves():
+    stage = random_leaves(3)
+    assert stage.output_width(3) == 1
+    for fault in ({"members": stage.members + 1}, {"members": stage.members - 1}, {"splits": stage.splits[:1]}):
+        with pytest.raises(ValueError, match="members"):
+            replace(stage, **fault).output_width(3)
+
+
+@pytest.mark.parametrize("rows", ["spread", "identical", "two points"])
+def test_each_row_is_one_leafs_own(rows):
+    X = make_rows(1001)[0]
+    X = {"spread": X, "identical": 0 * X, "two points": np.sign(X[:, :1]) + 0 * X}[rows]
+    splits, members, n_own = grow_tree(X, Kernel((SMOOTH,)), 11, 200)
+    own = [leaf[-count:] for leaf, count in zip(members, n_own, strict=True)]
+    assert sorted(np.concatenate(own)) == list(range(1001))
+    assert (np.ptp(n_own) <= 1, np.isfinite(splits).all()) == (True, True)
+    assert all(len(set(leaf)) == 200 for leaf in members)
+
+
+@pytest.mark.parametrize("alpha", [0.02, 1e-4], ids=["float32", "float64"])
+def test_it_is_as_accurate_as_the_exact_solve(alpha):
+    (X, Y), (Z, T) = make_rows(1500), make_rows(1500, 1)
+    fast, exact = (solver_of(X, Y, how, alpha).solve(None, leave_one_out=True) for how in ("fast", None))
+    assert (fast.method, fast.n_centers) == ("nystrom, leaves", 1500)
+    assert rms(fast.model(Z) - T) < 1.02 * rms(exact.model(Z) - T)
+    assert rms(fast.left_out.residuals) == pytest.approx(rms(fast.model(Z) - T), rel=0.08)
+
+
+def test_leave_one_out_is_close_to_refitting():
+    X, Y = make_rows(600)
+    solver, weights = solver_of(X, Y), np.ones(600)
+    held_out, errors = solver.solve(weights, leave_one_out=True).left_out, []
+    for row in range(12):
+        without = solver.solve(weights * (np.arange(600) != row), leave_one_out=True)
+        errors.append(without.left_out.residuals[row] - held_out.residuals[row])
+        assert without.left_out.deviation[row] == pytest.approx(held_out.deviation[row], rel=0.05)
+    assert rms(errors) < 0.15 * rms(held_out.residuals)
+
+
+def test_a_row_without_weight_has_no_effect():
+    X, Y = make_rows(900)
+    weights = 1.0 * (np.arange(900) % 9 > 0) * (X[:, 0] < 1)
+    clean, dirty = (solver_of(X, each).solve(weights) for each in (Y, np.where(weights[:, None], Y, 9999)))
+    assert_allclose(dirty.model(X), clean.model(X), atol=1e-4)
+
+
+def test_rough_solves_serve_for_folds():
+    X, Y = make_rows(3000)
+    solver, rows = solver_of(X, Y), np.arange(3000)
+    full = solver.solve(None, leave_one_out=True)
+    folds = [(rows[rows % 5 != fold], rows[fold::5]) for fold in range(5)]
+    assert 1 < rms(out_of_fold(solver, None, folds, full).residuals) / rms(full.left_out.residuals) < 1.25
+
+
+def test_leaves_are_left_out_where_they_are_of_no_use():
+    X, Y = make_rows(1500)
+    wide = Term("gaussian", np.full(1, 0.02), np.ones(1))
+    noise = np.random.default_rng(1).normal(size=(1500, 1))
+    for solution in (solver_of(X, Y, term=wide).solve(None), solver_of(X, noise).solve(None)):
+        assert (solution.method, solution.n_centers <= 48) == ("nystrom", True)
+
+
+def test_rows_beyond_the_leaves_capacity_reach_the_wide_fit(monkeypatch):
+    X, Y = make_rows(1500)
+    monkeypatch.setattr(plan, "LOCAL_CELLS", 3 * 900)
+    solution = solver_of(X, Y).solve(None, leave_one_out=True)
+    assert solution.n_centers == 900
+    assert NOISE < rms(solution.left_out.residuals) < 2 * NOISE
+
+
+@pytest.mark.parametrize("n", [250, 900], ids=["direct", "leaves"])
+@pytest.mark.parametrize("scale", [1e-40, 1e6, 1e40])
+def test_targets_of_any_scale(n, scale):
+    X, Y = make_rows(n)
+    plain, scaled = (solver_of(X, each).solve(None).model(X) for each in (Y, (Y + 1000) * scale))
+    assert_allclose(scaled / scale - 1000, plain, atol=0.02 * NOISE)
+
+
+def test_float32_is_far_below_the_noise():
+    X, Y = make_rows(300)
+    fast = solver_of(X, Y).solve(None, leave_one_out=True)
+    K = reference.gaussian_gram(X, gamma=SMOOTH.gammas, weights=SMOOTH.weights) + 0.1 * X @ X.T + 1e5
+    inverse = np.linalg.inv(K + 0.02 * np.eye(300))
+    assert_allclose(fast.residuals, 0.02 * inverse @ Y, atol=0.005 * NOISE)
+    assert_allclose(fast.left_out.residuals, inverse @ Y / inverse.diagonal()[:, None], atol=0.01 * NOISE)
+
+
+@cache
+def default_fit():
+    X, Y = make_rows(900)
+    return X, Y[:, 0], KernelELMRegressor().fit(X, Y[:, 0])
+
+
+def test_it_survives_saving_and_onnx(tmp_path):
+    X, _, model = default_fit()
+    elmfast.save(model, tmp_path / "model.npz")
+    for copy in (elmfast.load(tmp_path / "model.npz"), pickle.loads(pickle.dumps(model))):
+        assert_allclose(copy.predict(X), model.predict(X), rtol=0, atol=0)
+    session = pytest.importorskip("onnxruntime").InferenceSession(elmfast.to_onnx(model).SerializeToString())
+    for rows in (X * 1.1, X[:1], X[:0]):
+        exported = session.run(None, {session.get_inputs()[0].name: rows})[0].ravel()
+        assert_allclose(exported, model.predict(rows) if len(rows) else [], atol=0.005 * NOISE)
