@@ -129,7 +129,7 @@ def solve_directly(
                 variance += (1 - cross @ ones) ** 2 / (ones @ root)
             whitened = factor.whiten(cross)
             leverage[rows] = (variance - np.einsum("ij,ij->i", whitened, whitened)) / ridge
-    errors, deviation = left_out(residuals, leverage, weights, slack)
+    errors, deviation, _ = left_out(residuals, leverage, weights, slack)
     return Dual(kept, coefficients, intercept, HeldOut(errors[first_left_out:], np.asarray(deviation)[first_left_out:]))
 
 
