@@ -21,7 +21,7 @@ from elmfast._data.rows import Rows, evenly, row_slices
 from elmfast._progress import progress
 from elmfast._robust.deviation import core_of
 from elmfast._robust.regions import Regions, find_regions
-from elmfast._robust.tails import CONVINCING, LEAST_GROSS, SUSPICIOUS, find_cut
+from elmfast._robust.tails import CONVINCING, LEAST_GROSS, SUSPICIOUS, find_cuts
 from elmfast._solvers.base import HeldOut
 from elmfast._types import Array, Indices
 
@@ -124,7 +124,7 @@ def _beyond_the_tail(errors: Array, evidence: float, blurred_spread: float | Non
     Such a fit bends towards them and hides some. So a weak hint is enough, as are large errors that carry much of the
     target's variance, and the cut is deep. Good rows return in the next round.
     """
-    above, below = find_cut(errors, evidence), find_cut(-errors, evidence)
+    above, below = find_cuts(errors, evidence)
     sizes, strength = np.abs(errors), max(above.evidence, below.evidence)
     if blurred_spread is not None:
         large = sizes[sizes > max(LEAST_GROSS, 1.5 * blurred_spread)].clip(max=1e8)

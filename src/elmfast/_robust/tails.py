@@ -20,6 +20,7 @@ _SKEWS = np.array([1e-6, 0.15, 0.3, 0.5, 0.8, 1.2, 1.7, 2.3])
 _SYMMETRIC_SKEW = 0.5  # two tails wilder than this ruin a squared fit, and dropping both keeps the mean
 _SKEW_COST = 2.0  # in log likelihood per unit of g
 _GROSS_STARTS = np.array([0, 0.15, 0.3, 0.7])  # as shares of the largest error
+_MANY = 5
 _EXACT_COUNT = 50  # no real noise follows a formula: a bin says no more than one of this many rows
 
 
@@ -63,3 +64,13 @@ def find_cut(errors: Array, evidence: float = CONVINCING) -> Cut:
         size = max(inner.size, LEAST_GROSS, np.median(sizes[sizes > inner.size]) / 4)
         cut, sizes, evidence = Cut(size, max(inner.evidence, cut.evidence)), sizes[sizes <= size], 1.5 * CONVINCING
     return cut
+
+
+def find_cuts(errors: Array, evidence: float) -> tuple[Cut, Cut]:
+    """Above and below. Where gross errors are many, a weak hint of much smaller ones on the other side is no proof."""
+    cuts = [find_cut(errors, evidence), find_cut(-errors, evidence)]
+    weaker = int(cuts[1].evidence < cuts[0].evidence)
+    weak, strong = cuts[weaker], cuts[1 - weaker]
+    if weak.evidence < 2 * CONVINCING and np.count_nonzero(np.abs(errors) > strong.size) >= _MANY:
+        cuts[weaker] = weak._replace(size=max(weak.size, strong.size))
+    return cuts[0], cuts[1]
