@@ -20,7 +20,19 @@ _DIMENSIONS = 10  # a projection to so few keeps a wide gap between distances
 _NEARER = 6.0
 
 
-def _copy_radius(U: Array) -> float | None:
+def _radius_by_value(U: Array, y: Array) -> float | None:
+    """Copies that carry one lab value need no gap: it is enough that rows of equal values lie very close together."""
+    _, first, labels, counts = np.unique(y, return_index=True, return_inverse=True, return_counts=True)
+    is_rare = counts[labels] <= _MOST_COPIES
+    later = np.flatnonzero(is_rare & (first[labels] != np.arange(len(U))))
+    if len(later) < max(_MOST_COPIES, is_rare.sum() / 4):
+        return None
+    radius = 3 * np.median(np.linalg.norm(U[later] - U[first[labels[later]]], axis=1)) + 1e-9
+    usual_spacing = np.sqrt(U.shape[1]) / len(U) ** (1 / max(U.shape[1], 2))
+    return float(radius) if radius < usual_spacing else None
+
+
+def _radius_by_gap(U: Array) -> float | None:
     """The distance within which rows are copies, if most rows have some."""
     asked = U[evenly(len(U), _ASKED_ROWS)]
     squares = np.partition(-distance_layer(U).columns(asked), _MOST_COPIES, axis=1)[:, : _MOST_COPIES + 1]
@@ -33,13 +45,13 @@ def _copy_radius(U: Array) -> float | None:
     return float(np.median(beyond[has_copies]) / _NEARER)
 
 
-def copy_groups(U: Array) -> Indices | None:
+def copy_groups(U: Array, y: Array) -> Indices | None:
     """A label for each row of the scaled inputs U, which its copies share. None if they are not the rule."""
     if len(U) <= _MOST_COPIES or not U.shape[1]:
         return None
     if U.shape[1] > _DIMENSIONS:
         U = U @ np.random.default_rng(0).normal(0, U.shape[1] ** -0.5, (U.shape[1], _DIMENSIONS))
-    if (radius := _copy_radius(np.ascontiguousarray(U))) is None:
+    if (radius := _radius_by_value(U, y) or _radius_by_gap(np.ascontiguousarray(U))) is None:
         return None
     distances, neighbors = KDTree(U).query(U, _MOST_COPIES, distance_upper_bound=radius)
     rows, places = np.nonzero(np.isfinite(distances))
@@ -48,20 +60,3 @@ def copy_groups(U: Array) -> Indices | None:
     sizes = np.bincount(labels)
     by_chance = not distances[rows, places].any() and sizes.var() > sizes.mean() / 4
     return None if by_chance or len(sizes) < 4 else labels
-
-
-def groups_of_one_value(U: Array, Y: Array) -> Indices | None:
-    """Copies that carry one lab value need no gap: it is enough that rows of equal targets lie very close together."""
-    _, first, labels = np.unique(Y[:, 0], return_index=True, return_inverse=True)
-    later = np.flatnonzero(first[labels] != np.arange(len(U)))
-    if len(first) < 2 * _MOST_COPIES or len(later) < len(U) / 4:
-        return None
-    # Rows of different samples may share a value by chance. They stay alone.
-    is_near = (
-        np.square(U[later] - U[first[labels[later]]]).sum(axis=1)
-        < (U.shape[1] / len(first) ** min(1, 2 / U.shape[1])) / 4
-    )
-    if is_near.mean() < 0.7:
-        return None
-    labels[later[~is_near]] = len(first) + np.arange(np.count_nonzero(~is_near))
-    return labels

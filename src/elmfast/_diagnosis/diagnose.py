@@ -7,7 +7,7 @@ import numpy as np
 
 from elmfast._data.rows import Block, Rows, TableRows
 from elmfast._data.summary import summarise_inputs
-from elmfast._diagnosis.copies import copy_groups, groups_of_one_value
+from elmfast._diagnosis.copies import copy_groups
 from elmfast._diagnosis.diagnosis import Diagnosis, loadable_rows
 from elmfast._diagnosis.filling import corners, holds_values, run_starts, sampled_ends, with_hidden_samples
 from elmfast._diagnosis.folds import Holdout, as_listed, by_group, time_blocks
@@ -75,11 +75,10 @@ def _with_copies(diagnosis: Diagnosis) -> Diagnosis:
     X, Y, _ = rows.take(counted)
     U = standardised(diagnosis.summary, rows.levels)(X)
     U = U[:, (U[0] != U).any(axis=0)]
-    by_value = groups_of_one_value(U, Y)
-    if (labels := copy_groups(U) if by_value is None else by_value) is None:
+    if (labels := copy_groups(U, Y[:, 0])) is None:
         return diagnosis
     groups, of_one_value = np.zeros(rows.n_rows, np.intp), np.unique(np.c_[labels, Y], axis=0, return_inverse=True)[1]
-    shares_values = of_one_value.max() < 1.1 * labels.max()
+    shares_values = of_one_value.max() < (labels.max() + len(labels)) / 2
     groups[counted] = of_one_value if shares_values else labels
     finding = f"The rows are near copies of {groups.max() + 1:,} samples. Copies are held out together."
     return diagnosis.noting(finding, groups=groups, runs=groups if shares_values else None)

@@ -26,6 +26,8 @@ class KernelELMRegressor(Regressor):
         The weight of a linear term on the scaled inputs. "auto" is 0 when `gamma` is given.
     input_transform : "auto", bool, None or a fitted `input_transform_`
         Squashes skewed and heavy-tailed inputs, or whitens correlated ones. "auto" is off when `gamma` is given.
+    target_transform : "auto", None or a fitted `target_transform_`
+        Fits a skewed target on a logarithmic scale, and keeps its mean. "auto" is off when `alpha` is given.
     rough_term : "auto", bool, None or a fitted `rough_term_`
         A term on the inputs' ranks that can follow steps. "auto" is off when `gamma` or `scale_weights` is given.
     n_centers : int, "auto", "fast" or None
@@ -57,6 +59,7 @@ class KernelELMRegressor(Regressor):
     Attributes
     ----------
     alpha_, gamma_, scale_weights_, variable_weights_, linear_weight_, input_transform_, rough_term_, loss_
+    target_transform_
         The values used. Passed back as parameters, with `n_centers="fast"`, they rebuild the model.
     robust_weights_ : (rows,) array
         The final correntropy weight of each training row.
@@ -80,6 +83,7 @@ class KernelELMRegressor(Regressor):
         variable_weights: Any = "auto",
         linear_weight: float | str = "auto",
         input_transform: Any = "auto",
+        target_transform: Any = "auto",
         rough_term: Any = "auto",
         n_centers: int | str | None = "auto",
         loss: str = "auto",

@@ -86,7 +86,7 @@ RULES: dict[str, Rule] = {
     "linear_weight": AUTO | NON_NEGATIVE,
     "loss": one_of("auto", "squared", "correntropy"),
     "max_iter": whole_number(1),
-    "n_centers": AUTO | NONE | whole_number(1),
+    "n_centers": one_of("auto", "fast") | NONE | whole_number(1),
     "n_hidden": AUTO | whole_number(1),
     "n_threads": NONE | whole_number(1),
     "random_state": NONE | whole_number(0) | GENERATOR,

@@ -61,7 +61,7 @@ def find_cut(errors: Array, evidence: float = CONVINCING) -> Cut:
     skews, cut = _SKEWS[_SKEWS <= _SYMMETRIC_SKEW] if two_tailed else _SKEWS, Cut()
     while len(sizes) and sizes[-1] > LEAST_GROSS and (inner := _outermost_cut(sizes, skews)).evidence >= evidence:
         # An error far smaller than the gross ones is more likely a hard row than one of them.
-        size = max(inner.size, LEAST_GROSS, np.median(sizes[sizes > inner.size]) / 4)
+        size = max(inner.size, LEAST_GROSS, np.median(sizes[sizes > inner.size]) / 3)
         cut, sizes, evidence = Cut(size, max(inner.evidence, cut.evidence)), sizes[sizes <= size], 1.5 * CONVINCING
     return cut
 

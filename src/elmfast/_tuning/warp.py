@@ -20,9 +20,10 @@ _MEAN_ROWS = 10_000
 _LEAST_GAIN, _LEAST_GAIN_PER_ROW = 10.0, 0.05  # in log likelihood
 
 
-def _promising_warp(Y: Array, residuals: Array) -> Warp | None:
+def _promising_warp(Y: Array, residuals: Array) -> tuple[Warp | None, float]:
+    """The best candidate, and its gain in log likelihood per row."""
     if Y.shape[1] > 1 or not np.ptp(Y):
-        return None
+        return None, 0.0
     mean = Y.mean()
     end, far_end = sorted((Y.min(), Y.max()), key=lambda value: abs(value - mean))
     best, best_gain = None, max(_LEAST_GAIN, _LEAST_GAIN_PER_ROW * len(Y))
@@ -33,14 +34,15 @@ def _promising_warp(Y: Array, residuals: Array) -> Warp | None:
         shrinkage = np.square(residuals / unit).sum() / (np.square(Z - warp(Y - residuals)).sum() + 1e-300)
         if (gain := len(Y) / 2 * np.log(shrinkage + 1e-300) - Z.sum()) > best_gain:
             best, best_gain = warp, gain
-    return best
+    return best, best_gain / len(Y)
 
 
 def choose_warp(diagnosis: Diagnosis, request: KernelRequest, plain: Pilot) -> tuple[Pilot, Warp | None]:
     """The pilot for the warped target and the warp, or else the plain pilot."""
     if plain.tested is None or plain.residuals is None:
         return plain, None
-    if (warp := _promising_warp(plain.tested.block.Y, plain.residuals)) is None:
+    warp, gain = _promising_warp(plain.tested.block.Y, plain.residuals)
+    if warp is None:
         return plain, None
     warped = choose_kernel(diagnosis.warped(warp), request)
     if warped.tested is None or warped.residuals is None:
@@ -50,7 +52,9 @@ def choose_warp(diagnosis: Diagnosis, request: KernelRequest, plain: Pilot) -> t
         return plain, None
     Y, residuals = plain.tested.block.Y[theirs], warped.residuals[ours]
     errors = warp.keeping_the_mean(Y, warp(Y) - residuals, None).residuals(Y, residuals)
-    if np.square(errors).sum() > np.square(plain.residuals[theirs]).sum():
+    # A few large values make this comparison noisy. The likelier the warp, the more of that doubt it is granted.
+    excess = np.square(errors) - np.square(plain.residuals[theirs])
+    if excess.sum() > min(1, 2 * gain) * np.sqrt(np.square(excess).sum()):
         return plain, None
     return plain._replace(kernel=warped.kernel), warp
 
