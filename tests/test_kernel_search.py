@@ -52,6 +52,14 @@ def test_the_rough_term_follows_steps_and_is_dropped_from_a_smooth_table():
     assert list(np.flatnonzero(model.variable_weights_)) == [0, 1]
 
 
+@pytest.mark.parametrize("given", [{"gamma": 0.1}, {"variable_weights": None}, {"scale_weights": [1, 0.1]}], ids=str)
+def test_beside_a_given_shape_the_rough_term_must_be_asked_for(given):
+    plain, asked = KernelELMRegressor(**given), KernelELMRegressor(rough_term=True, **given)
+    smooth, rough = errors(*steps(600), 200, 0.05, plain, asked)
+    assert plain.rough_term_ is None
+    assert rough < 0.9 * smooth
+
+
 def test_the_tuned_model_is_the_documented_formula():
     (X, y), n = steps(250), 200
     model = KernelELMRegressor(input_transform=False, loss="squared").fit(X[:n], y[:n])

@@ -14,7 +14,7 @@ from elmfast._solvers.plan import KernelProblem, kernel_solver
 from elmfast._stages.core import Radial
 from elmfast._stages.kernel import PROFILES
 from elmfast._tuning.class_search import choose_for_classes
-from elmfast._tuning.kernel_choice import ROUGH_RATIOS, KernelChoice, KernelRequest, fallback_choice
+from elmfast._tuning.kernel_choice import ROUGH_RATIOS, KernelChoice, KernelRequest, fallback_choice, is_word
 from elmfast._types import Array, given, is_auto
 
 _SPREAD_ROWS = 1000
@@ -61,7 +61,8 @@ class KernelFamily(CenteredFamily):
             if not rough[n_inputs:].any():
                 raise ValueError("rough_term must end with the weights of its two scales, which cannot both be 0.")
             return rough
-        is_open = request.gammas is None and request.shares is None and self.kernel == "gaussian"
+        is_open = request.gammas is None and request.shares is None and is_word(request.variable_weights, "learned")
+        is_open = is_open and self.kernel == "gaussian"
         return "learned" if (is_open if is_auto(self.rough_term) else self.rough_term) else "none"
 
     def _request(self, n_inputs: int) -> KernelRequest:

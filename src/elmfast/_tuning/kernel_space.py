@@ -70,6 +70,7 @@ class KernelSpace:
             # A rough weight multiplies |x - z|, and so goes with the square root of the smooth one.
             alone = own / 4 + share * _ROUGH_DOUBT**2
             covariance[rough[:, None], rough] = _SCALE_DOUBT**2 + alone * np.eye(len(rough))
+        if len(rough) and not self.start.smooth.tied:
             covariance[rough, weights] = covariance[weights, rough] = own / 2
         return np.linalg.inv(covariance)
 

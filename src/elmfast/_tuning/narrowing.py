@@ -46,7 +46,7 @@ def narrowed(likelihood: Likelihood, point: Point) -> Point | None:
     column = rippled_column(smooth.columns[:, accepted], residuals) if len(space.weights) == len(smooth.gaps) else None
     if column is not None:
         starts, to_beat = _ladder(point, space.weights[[column]], range(2, 7)), np.inf
-    elif rough.amplitudes.sum() > _PLAIN:
+    elif rough.amplitudes.sum() > _PLAIN and not smooth.tied:
         starts = _taking_over(point)
     elif np.square(residuals).sum() > np.square(likelihood.centered[accepted]).sum() / 2:
         starts = _ladder(point, space.weights, range(2, 5))

@@ -100,7 +100,7 @@ class Views:
             metric[is_code] = 1 if given.variable_weights is None else given.variable_weights[origins[is_code]] ** 2
             variances = np.where(is_code, 1, columns.var(axis=1))
         smooth = self._smooth(columns, is_code, metric, variances, tied=not each)
-        rough = self._rough(inputs if each and not is_word(request.rough, "none") else inputs[:0])
+        rough = self._rough(inputs if are_few and not is_word(request.rough, "none") else inputs[:0])
         freedom = Freedom(each or request.gammas is None, request.shares is None)
         return View(KernelSpace(Covariance(smooth, rough, self._linear(inputs), squashing), freedom), inputs)
 
