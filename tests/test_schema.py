@@ -4,6 +4,7 @@ import warnings
 from datetime import date, timedelta
 from decimal import Decimal
 from functools import cache
+from itertools import pairwise
 
 import catalogue
 import numpy as np
@@ -223,6 +224,27 @@ def test_a_stream_learns_a_new_level():
         model.partial_fit(more.assign(flow=np.inf), more_y)
     assert "lean" not in model.schema_.vocabulary.labels[0]
     assert model.partial_fit(more, more_y).score(NEW, Y_NEW) > 0.95
+
+
+@pytest.mark.parametrize("known", ["a", "ab"])
+def test_a_stream_learns_new_levels_of_a_category_that_had_one_or_two(known):
+    rng, effects = np.random.default_rng(0), pd.Series({"a": 0, "b": 2, "c": -3, "d": 4})
+    frame = pd.DataFrame({"flow": rng.normal(size=1500), "grade": rng.choice(effects.index, 1500)})
+    target, first = frame.flow + frame.grade.map(effects) + rng.normal(0, 0.1, 1500), frame.grade.isin(list(known))
+    model = ELMRegressor(random_state=0).fit(frame[first][:200], target[first][:200])
+    assert model.partial_fit(frame[500:], target[500:]).score(frame[:500], target[:500]) > 0.99
+
+
+def test_a_stream_from_one_row_finds_its_categories_and_gaps(tmp_path):
+    late, model = X.assign(grade=X.grade.where(X.index > 2), heat=X.heat.where(X.index > 0)), make_quick("ELMRegressor")
+    for start, stop in pairwise([0, 1, 2, 3, 4, 5, 20, 21, 150, 400]):
+        model.partial_fit(late[start:stop], y[start:stop])
+        elmfast.save(model, tmp_path / "model.npz")
+        model = elmfast.load(tmp_path / "model.npz")
+    batch = make_quick("ELMRegressor").fit(late, y)
+    assert model.schema_.vocabulary.kinds == batch.schema_.vocabulary.kinds
+    assert_array_equal(model.schema_.origins, batch.schema_.origins)
+    assert model.score(NEW, Y_NEW) > batch.score(NEW, Y_NEW) - 0.1
 
 
 def test_an_empty_column_has_no_effect():

@@ -24,18 +24,21 @@ def _scattered(codes: Array, width: int) -> Array:
     return np.outer(codes + 1, np.sqrt(list(primes))) % 1
 
 
-def _fixed_table(n_levels: int) -> Array:
+def _fixed_table(n_levels: int, with_room: bool) -> Array:
     if n_levels <= EXACT_LEVELS:
         points = np.eye(n_levels)[:, int(n_levels == 2) :]
     else:
         points = _scattered(np.arange(n_levels), _CODE_WIDTH)
+    if with_room and n_levels <= 2:
+        points = np.pad(points, ((0, 0), (0, 2)))
     return np.vstack([points, points.mean(axis=0)])
 
 
 def _grown(table: Array, n_levels: int) -> Array:
     """New levels are scattered about the unknown one, as widely as the old ones are. Their effects start at 0."""
     offsets = _scattered(np.arange(len(table) - 1, n_levels), table.shape[1]) - 0.5
-    spread = np.where(table[-1] == 0, 0, np.sqrt(12) * table.std(axis=0))
+    deviation = table.std(axis=0)
+    spread = np.sqrt(12) * np.where(deviation, deviation * (table[-1] != 0), 1)
     return np.vstack([table[:-1], table[-1] + offsets * spread, table[-1]])
 
 
@@ -46,10 +49,13 @@ class Embedding(Record):
     tables: tuple[Annotated[Array, "* *"], ...]  # each (levels + 1, width): the last row is for an unknown level
 
     @classmethod
-    def fixed(cls, levels: Array) -> "Embedding":
-        """From the count of levels in each column, which is 0 for a number."""
+    def fixed(cls, levels: Array, with_room: bool = False) -> "Embedding":
+        """From the count of levels in each column, which is 0 for a number.
+
+        `with_room` adds columns of zeros where one column could not keep new levels apart from the old ones.
+        """
         columns = np.flatnonzero(levels)
-        return cls(columns, tuple(map(_fixed_table, levels[columns])))
+        return cls(columns, tuple(_fixed_table(n_levels, with_room) for n_levels in levels[columns]))
 
     @cached_property
     def origins(self) -> Indices:

@@ -7,12 +7,12 @@ import numpy as np
 
 from elmfast._data.cells import Cells, in_memory, is_dask
 from elmfast._data.encoded import EncodedTable, RawTable, Told
-from elmfast._data.rows import Rows, TableRows
+from elmfast._data.rows import Block, Rows, TableRows
 from elmfast._data.schema import Schema
 from elmfast._data.survey import Reading, survey
-from elmfast._data.tables import Table, read_sample_weight
+from elmfast._data.tables import Numbers, Table, read_sample_weight
 from elmfast._data.vocabulary import Vocabulary, sight
-from elmfast._types import Indices
+from elmfast._types import Array, Indices
 
 
 class Raw(NamedTuple):
@@ -50,8 +50,27 @@ def encode_training(raw: Rows, vocabulary: Vocabulary, reading: Reading, groups:
     codes = read_groups(groups, raw.n_rows) if vocabulary.labels else None
     schema, summary, told = survey(raw, vocabulary, through, reading, codes)
     rows = through(schema, told)
-    rows.levels, rows.summary = schema.levels, summary
+    rows.levels, rows.summary, rows.raw = schema.levels, summary, raw
     rows.origins = schema.origins if schema.n_encoded > schema.n_columns else None
+    return rows, schema
+
+
+def raw_rows(block: Block) -> Rows:
+    """Of a vocabulary's numbers that were kept, gaps and all."""
+    return TableRows(RawTable(Numbers(Cells(block.X, "X"))), Table(block.Y, "y"), block.weights)
+
+
+def encode_block(schema: Schema, raw: Block) -> Block:
+    return raw._replace(X=EncodedTable(Numbers(Cells(raw.X, "X")), schema).read(slice(None)))
+
+
+def read_later(cells: Cells, targets: Table, weights: Array | None, schema: Schema, warns: bool) -> tuple[Rows, Schema]:
+    """Rows to learn after the first ones, and the schema that knows their new levels."""
+    Rows.require_equal_lengths(cells.shape[0], targets.shape[0])
+    schema = schema.extended(cells, weights)
+    numbers = schema.vocabulary.read(cells)
+    rows = TableRows(EncodedTable(numbers, schema, warns), targets, weights)
+    rows.raw = TableRows(RawTable(numbers), targets, weights)
     return rows, schema
 
 

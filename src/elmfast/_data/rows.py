@@ -31,6 +31,7 @@ class Rows(ABC):
     weights: Array | None
     levels: Array  # for each input: 0 for a number, and for a category's codes the count of its levels
     origins: Indices | None = None  # for each input, the user's column that it comes from, if they are not the same
+    raw: "Rows | None" = None  # the same rows before a schema encoded them, if it did
     summary: Any = None  # the inputs' Summary under these weights, if it is known already
 
     @abstractmethod

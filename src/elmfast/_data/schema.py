@@ -63,7 +63,7 @@ class Schema(Record):
 
     def check(self, sizes: Sizes) -> None:
         levels = self.vocabulary.levels
-        require(not np.isinf(self.fills).any() and (self.fills[levels > 0] == UNKNOWN).all(), "Schema.fills is unsound")
+        require(not np.isinf(self.fills).any() and (self.fills >= UNKNOWN)[levels > 0].all(), "Schema.fills is unsound")
         require(set(self.flagged.tolist()) <= set(range(self.n_columns)), "Schema.flagged is unsound")
         require(self.embedding is None or self.embedding.fits(levels), "Schema.embedding is of other levels")
         sizes["outputs"] = self.n_encoded
@@ -122,5 +122,5 @@ class Schema(Record):
         if vocabulary is self.vocabulary:
             return self
         embedding, levels = self.embedding or Embedding.fixed(self.levels), vocabulary.levels
-        fills = np.where(levels, UNKNOWN, self.fills)
+        fills = vocabulary.with_gap_codes(self.fills)
         return replace(self, vocabulary=vocabulary, fills=fills, embedding=embedding.extended(levels))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from elmfast._data.columns import EMPTY
+from elmfast._data.columns import CATEGORY, EMPTY, NUMBER
 from elmfast._data.effects import level_effects
 from elmfast._data.embedding import EXACT_LEVELS, Embedding
 from elmfast._data.encoded import Told
@@ -15,7 +15,7 @@ from elmfast._data.magnitudes import require_squarable_targets, require_visible_
 from elmfast._data.rows import Block, Rows, evenly
 from elmfast._data.schema import Schema
 from elmfast._data.summary import Summary, summarise_block
-from elmfast._data.vocabulary import UNKNOWN, Vocabulary
+from elmfast._data.vocabulary import Vocabulary
 from elmfast._data.wild import find_fences
 from elmfast._ext.columns import all_finite
 from elmfast._types import Array, Indices
@@ -29,6 +29,7 @@ class Reading(NamedTuple):
 
     keeps_codes: bool = False  # it reads categories by `Rows.levels`; otherwise they are embedded
     screens: bool = False  # it tunes something, which wild cells must not steer
+    streams: bool = False  # it may have to learn new levels
 
 
 class Survey(NamedTuple):
@@ -69,8 +70,11 @@ def _fill_gaps(raw: Rows, summary: Summary, vocabulary: Vocabulary, screens: boo
         extents: Array = raw.map_merge(partial(_extents, flagged), np.maximum)
         highest, minus_lowest, has_gaps = extents
         low[flagged], high[flagged], flagged = -minus_lowest, highest, flagged[has_gaps > 0]
-        kinds = np.where(low > high, EMPTY, np.array(vocabulary.kinds, object))
-        vocabulary = Vocabulary(tuple(np.where(vocabulary.levels, vocabulary.kinds, kinds)), vocabulary.labels)
+        kinds = [
+            kind if kind == CATEGORY else EMPTY if is_empty else NUMBER if kind == EMPTY else kind
+            for kind, is_empty in zip(vocabulary.kinds, low > high, strict=True)
+        ]
+        vocabulary = Vocabulary(tuple(kinds), vocabulary.labels)
     fences = n_wild = None
     if screens:
         glimpse = _sample(raw, _GLIMPSE_ROWS)
@@ -82,13 +86,13 @@ def _fill_gaps(raw: Rows, summary: Summary, vocabulary: Vocabulary, screens: boo
         X, _, weights = _sample(raw)
         X = X if fences is None else np.where((fences[0] > X) | (fences[1] < X), np.nan, X)
         fills[flagged] = [_median(X[:, column], weights) for column in flagged]
-    fills[vocabulary.levels > 0] = UNKNOWN
+    fills, flagged = vocabulary.with_gap_codes(fills), flagged[vocabulary.levels[flagged] == 0]
     return Schema(vocabulary, fills, flagged, None, fences, None if fences is None else n_wild)
 
 
-def _embed(schema: Schema, through: Callable[[Schema], Rows], groups: Indices | None) -> Survey:
+def _embed(schema: Schema, through: Callable[[Schema], Rows], streams: bool, groups: Indices | None) -> Survey:
     levels = schema.vocabulary.levels
-    fixed, large = Embedding.fixed(levels), np.flatnonzero(levels > EXACT_LEVELS)
+    fixed, large = Embedding.fixed(levels, streams), np.flatnonzero(levels > EXACT_LEVELS)
     if not len(large):
         return Survey(replace(schema, embedding=fixed))
     rows = through(replace(schema, embedding=Embedding.fixed(np.where(levels > EXACT_LEVELS, 0, levels))))
@@ -107,5 +111,5 @@ def survey(
         return Survey(Schema(vocabulary, summary.mean, np.empty(0, np.intp)), summary)
     schema = _fill_gaps(raw, summary, vocabulary, reading.screens)
     if vocabulary.labels and not reading.keeps_codes:
-        return _embed(schema, through, groups)
+        return _embed(schema, through, reading.streams, groups)
     return Survey(schema, summary if is_finite and not len(schema.flagged) else None)

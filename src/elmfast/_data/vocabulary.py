@@ -118,6 +118,12 @@ class Vocabulary(Record):
         counts[list(self.codes)] = list(map(len, self.labels))
         return counts
 
+    def with_gap_codes(self, fills: Array) -> Array:
+        """A gap in a category is its own level if it has one, and else an unknown one."""
+        fills = fills.copy()
+        fills[list(self.codes)] = np.nan_to_num([codes[GAP_LABEL] for codes in self.codes.values()], nan=UNKNOWN)
+        return fills
+
     @cached_property
     def is_numeric(self) -> bool:
         return set(self.kinds) <= {NUMBER, EMPTY}
@@ -149,7 +155,8 @@ class Vocabulary(Record):
         for column in (column for column, kind in enumerate(self.kinds) if kind in (CATEGORY, EMPTY)):
             seen, codes = _sight(cells.columns[column], weights, column in labels), self.codes.get(column, {})
             kinds[column] = CATEGORY if column in labels else seen.kind
-            new = [label for label in seen.labels if not codes.get(label, nan) >= 0]
+            had_gaps = set() if column in labels else {GAP_LABEL}
+            new = [label for label in seen.labels | had_gaps if not codes.get(label, nan) >= 0]
             if new and kinds[column] == CATEGORY:
                 labels[column], grew = np.concatenate([labels.get(column, []), _sorted(new)]), True
         if not grew and tuple(kinds) == self.kinds:

@@ -16,7 +16,7 @@ from sklearn.utils.validation import validate_data
 from elmfast._data.cells import Cells, as_frame, in_memory, is_dask
 from elmfast._data.encoded import EncodedTable
 from elmfast._data.few_rows import few_usual_rows
-from elmfast._data.inputs import encode_training, in_one_order, read_raw
+from elmfast._data.inputs import encode_training, in_one_order, read_later, read_raw
 from elmfast._data.magnitudes import require_float32_targets
 from elmfast._data.rows import Rows, TableRows
 from elmfast._data.schema import Schema
@@ -142,7 +142,8 @@ class Estimator(BaseEstimator):
         """With nothing to tune, every cell is taken at its word. But a tuned model's weights must rebuild it."""
         parameters = self.__dict__
         rebuilds = np.size(parameters.get("variable_weights", 0)) > n_columns
-        return Reading(self._takes_codes, rebuilds or any(is_auto(parameters.get(name)) for name in _TUNED))
+        tunes = any(is_auto(parameters.get(name)) for name in _TUNED)
+        return Reading(self._takes_codes, tunes or rebuilds, hasattr(self, "partial_fit"))
 
     def _training_rows(self, X: Any, y: Any, sample_weight: Any, groups: Any = None) -> Rows:
         if y is None:
@@ -175,13 +176,10 @@ class Estimator(BaseEstimator):
         return cells
 
     def _streamed_rows(self, X: Any, targets: Table, weights: Array | None) -> tuple[Rows, Schema]:
-        """Rows to learn after the first ones, and the schema that knows their new levels."""
-        if (rows := self._usual_rows(X)) is not None:
+        is_young = self.__dict__["held_rows_"] is not None  # it keeps the raw rows, to choose its schema again
+        if (self.schema_.is_plain or not is_young) and (rows := self._usual_rows(X)) is not None:
             return TableRows(Table(rows, "X"), targets, weights), self.schema_
-        cells = self._input_cells(X)
-        Rows.require_equal_lengths(cells.shape[0], targets.shape[0])
-        schema = self.schema_.extended(cells, weights)
-        return TableRows(EncodedTable(schema.vocabulary.read(cells), schema), targets, weights, schema.levels), schema
+        return read_later(self._input_cells(X), targets, weights, self.schema_, warns=not is_young)
 
     def _apply_lazily(self, function: Callable[..., Array], X: Any, with_unseen: bool) -> Any:
         from elmfast._data.dask_rows import DaskTable  # Dask is optional

@@ -1,6 +1,6 @@
 """The ELM classifier."""
 
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from elmfast._families.layer import LayerFamily
 from elmfast._fit import Fit
 from elmfast._report.summary import FitSummary
 from elmfast._stages.basis import Basis
+from elmfast._stream.held import HeldRows
 from elmfast._stream.learner import Attributes, Learner, open_stream
 from elmfast._stream.report import followed_summary
 from elmfast._stream.updates import Stream
@@ -84,6 +85,8 @@ class ELMClassifier(Classifier):
     standardize: bool
     variable_weights: Any
 
+    held_rows_: Annotated[HeldRows, "columns outputs"] | None
+
     def __init__(
         self,
         n_hidden: int | str = "auto",
@@ -121,7 +124,7 @@ class ELMClassifier(Classifier):
         return self._fit(rows, holdout_of(rows, self.cv if uses_cv else None, None, True), seed).attributes
 
     def _learner(self) -> Learner:
-        return Learner(self._fit_first_rows, (self.forgetting, self.alpha), self.n_threads)
+        return Learner(self._fit_first_rows, (self.forgetting, self.alpha), self.n_threads, self._reading)
 
     @property
     def output_weights_(self) -> Array:
@@ -152,12 +155,12 @@ class ELMClassifier(Classifier):
                     raise ValueError("class_weight='balanced' needs all the labels: call fit first, or pass a dict.")
                 with self._refit() as draft:
                     rows = draft._first_rows(X, y, sample_weight, classes)
-                    draft.__dict__.update(self._learner().begin(rows, seed_from(self.random_state)))
+                    draft.__dict__.update(self._learner().begin(rows, draft.schema_, seed_from(self.random_state)))
                 return self
             if (learner := self._learner()).parameters != self.stream_parameters_:
                 self._check_parameters()
             later, schema = self._later_rows(X, y, classes, sample_weight)
-            self.__dict__.update(learner.carry_on(self.__dict__, later), schema_=schema)
+            self.__dict__.update(learner.carry_on(self.__dict__, later, schema))
         return self
 
     def _later_rows(self, X: Any, y: Any, classes: Any, sample_weight: Any) -> tuple[Rows | Block, Schema]:

@@ -1,11 +1,15 @@
-"""A stream's first rows, kept until they are enough to choose the features from."""
+"""A stream's first rows, kept until they are enough to choose the features from.
+
+They are raw, with gaps and codes, as the schema is chosen again with the features.
+"""
 
 from dataclasses import replace
 from typing import Annotated
 
 import numpy as np
 
-from elmfast._data.rows import Block, Rows, TableRows
+from elmfast._data.inputs import raw_rows
+from elmfast._data.rows import Block, Rows
 from elmfast._invariants import require
 from elmfast._records import Record, Sizes
 from elmfast._types import Array
@@ -15,13 +19,13 @@ _LONG_RUN = 10
 
 def moved(X: Array) -> Array:
     """Whether each row after the first differs from the one before."""
-    return (X[1:] != X[:-1]).any(axis=1)
+    return ((X[1:] != X[:-1]) & ~(np.isnan(X[1:]) & np.isnan(X[:-1]))).any(axis=1)
 
 
 class HeldRows(Record):
     n_inputs: Annotated[int, "inputs"]
     seed: int
-    blocks: tuple[Annotated[Array, "* inputs+outputs+1"], ...] = ()  # [X, Y, weight]
+    blocks: tuple[Annotated[Array, "* inputs+outputs+1", np.float64], ...] = ()  # [X, Y, weight]
     n_stored: int = 0
     count: int = 0  # a run of rows with the same inputs counts once: it says nothing of how they vary
     n_fitted: int = 0  # the count when the features were last chosen
@@ -34,7 +38,7 @@ class HeldRows(Record):
     def extended(self, block: Block) -> "HeldRows":
         X, Y, weights = block
         weights = np.ones(len(X)) if weights is None else weights
-        opens = not self.blocks or (X[0] != self.blocks[-1][-1, : self.n_inputs]).any()
+        opens = not self.blocks or moved(np.array([self.blocks[-1][-1, : self.n_inputs], X[0]]))[0]
         blocks = (*self.blocks, np.concatenate([X, Y, weights[:, None]], axis=1))
         count = self.count + int(opens) + int(np.count_nonzero(moved(X)))
         return replace(self, blocks=blocks, n_stored=self.n_stored + len(X), count=count)
@@ -68,4 +72,4 @@ class HeldRows(Record):
     def rows(self) -> Rows:
         table = np.concatenate(self.blocks)
         weights = None if (table[:, -1] == 1).all() else table[:, -1].copy()
-        return TableRows.of(Block(table[:, : self.n_inputs], table[:, self.n_inputs : -1], weights))
+        return raw_rows(Block(table[:, : self.n_inputs], table[:, self.n_inputs : -1], weights))

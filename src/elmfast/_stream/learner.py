@@ -9,7 +9,10 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from elmfast._data.inputs import encode_block, encode_training
 from elmfast._data.rows import Block, Rows, row_slices
+from elmfast._data.schema import Schema
+from elmfast._data.survey import Reading
 from elmfast._robust.deviation import robust_deviation
 from elmfast._solvers.base import Solution
 from elmfast._solvers.features import FeatureSolution
@@ -79,9 +82,9 @@ def _warped(blocks: Iterable[Block], warp: Warp | None) -> Iterable[Block]:
     return blocks if warp is None else (block._replace(Y=warp(block.Y)) for block in blocks)
 
 
-def _hold(held: HeldRows, blocks: Iterable[Block]) -> tuple[HeldRows, int, Iterable[Block]]:
-    """Take blocks until there are rows enough. Also gives the number of rows taken, and the other blocks."""
-    rest, n_before = iter(blocks), held.n_stored
+def _hold(held: HeldRows, rows: Rows | Block) -> tuple[HeldRows, int, Iterable[Block]]:
+    """Take raw blocks until there are rows enough. Also gives the number of rows taken, and the other blocks."""
+    rest, n_before = iter(_blocks(getattr(rows, "raw", None) or rows)), held.n_stored
     while held.count < _HELD_ROWS and (block := next(rest, None)) is not None:
         held = held.extended(block)
     return held, held.n_stored - n_before, rest
@@ -92,30 +95,36 @@ class Learner(NamedTuple):
     fit: Callable[[Rows, int, bool], Attributes]
     parameters: tuple[Any, ...]  # those that may change between two calls: forgetting, alpha, and a loss and bandwidth
     n_threads: int | None
+    reading: Callable[[int], Reading]  # from the count of the user's columns
 
-    def begin(self, rows: Rows, seed: int) -> Attributes:
+    def begin(self, rows: Rows, schema: Schema, seed: int) -> Attributes:
         if rows.n_rows >= _ENOUGH_AT_ONCE and moved(rows.take(slice(_ENOUGH_AT_ONCE)).X).mean() > 0.5:
             return self._faded(self.fit(rows, seed, True), rows)
-        return self._choose_features(*_hold(HeldRows(rows.n_inputs, seed), _blocks(rows)))
+        return self._choose_features(schema, *_hold(HeldRows(schema.n_columns, seed), rows))
 
-    def carry_on(self, fitted: Attributes, rows: Rows | Block) -> Attributes:
+    def carry_on(self, fitted: Attributes, rows: Rows | Block, schema: Schema) -> Attributes:
+        """`schema` has encoded the rows."""
         if (held := fitted["held_rows_"]) is not None:
             if held.n_stored > 2 * _HELD_ROWS:
                 held = held.collapsed(fitted["stream_"].anchor.policy.forgetting or 1.0)
-            held, n_new, rest = _hold(held, _blocks(rows))
+            held, n_new, rest = _hold(held, rows)
             if held.count >= min(_GROWTH * held.n_fitted, _HELD_ROWS):
                 with use_threads(self.n_threads):
-                    return self._choose_features(held, n_new, rest)
-        return self._follow(fitted, _blocks(rows), held, [])
+                    return self._choose_features(schema, held, n_new, rest)
+        changed = self._follow(fitted, _blocks(rows), held, [])
+        changed["schema_"] = schema
+        return changed
 
-    def _choose_features(self, held: HeldRows, n_new: int, rest: Iterable[Block]) -> Attributes:
+    def _choose_features(self, schema: Schema, held: HeldRows, n_new: int, rest: Iterable[Block]) -> Attributes:
         """The seed is kept, so the layer's draws are the same each time."""
-        rows, choosers = held.rows(), held.one_per_run()
+        rows, schema = encode_training(held.rows(), schema.vocabulary, self.reading(held.n_inputs))
+        choosers = (firsts := held.one_per_run()) and rows.with_weights(firsts.weights)
         fitted = self._faded(self.fit(choosers or rows, held.seed, False), rows, reweighted=choosers is not None)
         robust = fitted.get("row_weights_")
         still_held = replace(held, n_fitted=held.count) if held.count < _HELD_ROWS else None
         weights = [1.0] * n_new if robust is None else robust[-n_new:].tolist()
-        return fitted | self._follow(fitted, rest, still_held, weights)
+        encoded = (encode_block(schema, block) for block in rest)
+        return fitted | self._follow(fitted, encoded, still_held, weights) | {"schema_": schema}
 
     def _faded(self, fitted: Attributes, rows: Rows, reweighted: bool = False) -> Attributes:
         """Solve again on the fitted features, with the rows' own weights, and the older ones faded."""
