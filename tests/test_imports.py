@@ -10,7 +10,7 @@ PACKAGE = Path(__file__).parents[1] / "src" / "elmfast"
 # A part may import its own line and the lines above it.
 LAYERS = [
     {"_types", "_extras", "_records", "_memory", "_progress", "_ext", "_threads"},
-    {"_invariants"},
+    {"_axes", "_invariants"},
     {"_data"},
     {"_stages"},
     {"_solvers"},
@@ -19,7 +19,7 @@ LAYERS = [
     {"_uncertainty"},
     {"_tuning"},
     {"_report"},
-    {"_stream", "_fuzzy", "_autoencoder"},
+    {"_sensor", "_stream", "_fuzzy", "_autoencoder"},
     {"_families"},
     {"_fit"},
     {"_functions", "_pinv", "_config", "datasets"},

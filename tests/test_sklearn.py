@@ -11,7 +11,7 @@ WEIGHTS_AS_REPEATS = [f"check_sample_weight_equivalence_on_{kind}_data" for kind
 def test_the_catalogue_lists_every_estimator():
     public = {name: getattr(elmfast, name) for name in elmfast.__all__}
     found = {name for name, value in public.items() if isinstance(value, type) and issubclass(value, BaseEstimator)}
-    assert found == set(catalogue.ESTIMATORS)
+    assert found == {*catalogue.ESTIMATORS, "SoftSensor"}  # which takes two records in time, not X and y
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")

@@ -92,7 +92,7 @@ cdef class Monitor(Holder):
                 self.cholesky[a * n + b] = self.precision[self.which[a] * self.width + self.which[b]]
         if not potrf(self.factor_of_failed()):
             raise ValueError("the sensors' precision matrix is not positive definite")
-        trsv(self.solved, self.factor_of_failed(), False)
+        trsv(self.solved, self.factor_of_failed(), True)
         passes().product(self.solved, 1, n, self.solved, &self.doubt)
         return 0
 
@@ -106,8 +106,8 @@ cdef class Monitor(Holder):
             self.row[self.which[a]] = 0
         for a in range(self.n_failed):
             passes().product(self.precision + self.which[a] * d, 1, d, self.row, self.solved + a)
-        trsv(self.solved, self.factor_of_failed(), False)
         trsv(self.solved, self.factor_of_failed(), True)
+        trsv(self.solved, self.factor_of_failed(), False)
         for a in range(self.n_failed):
             self.row[self.which[a]] = -self.solved[a]
 

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from elmfast._estimators.kernel import KernelELMRegressor
     from elmfast._estimators.kernel_classifier import KernelELMClassifier
     from elmfast._estimators.random_scale import RandomScaleELMRegressor
+    from elmfast._estimators.soft_sensor import SoftSensor
     from elmfast._estimators.variable_weighted import VariableWeightedELMRegressor
     from elmfast._functions import correntropy_weights, gaussian_gram
     from elmfast._onnx import to_onnx
@@ -32,6 +33,7 @@ __all__ = [
     "KernelELMClassifier",
     "KernelELMRegressor",
     "RandomScaleELMRegressor",
+    "SoftSensor",
     "StackedAutoencoder",
     "VariableWeightedELMRegressor",
     "correntropy_weights",
@@ -61,6 +63,7 @@ _HOMES = {
     "KernelELMClassifier": "_estimators.kernel_classifier",
     "KernelELMRegressor": "_estimators.kernel",
     "RandomScaleELMRegressor": "_estimators.random_scale",
+    "SoftSensor": "_estimators.soft_sensor",
     "StackedAutoencoder": "_estimators.autoencoder",
     "VariableWeightedELMRegressor": "_estimators.variable_weighted",
     "correntropy_weights": "_functions",

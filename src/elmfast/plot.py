@@ -5,20 +5,26 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
+from elmfast._axes import label_times, new_axes
 from elmfast._data.cells import Cells
 from elmfast._data.tables import Table
-from elmfast._extras import import_extra
 from elmfast._report.summary import REJECTED
+from elmfast._sensor.times import describe_duration
 from elmfast._types import Array
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-__all__ = ["importances", "input_weights", "memberships", "predictions", "regimes", "rejected_rows", "training_curves"]
-
-
-def _axes(ax: "Axes | None") -> "Axes":
-    return import_extra("matplotlib.pyplot", "plot").subplots(layout="constrained")[1] if ax is None else ax
+__all__ = [
+    "importances",
+    "input_weights",
+    "memberships",
+    "predictions",
+    "regimes",
+    "rejected_rows",
+    "sensor_inputs",
+    "training_curves",
+]
 
 
 def _needed(model: Any, name: str) -> Any:
@@ -53,9 +59,7 @@ def _positions(x: Any, n_rows: int) -> Array:
 
 
 def _label_positions(ax: "Axes", x: Any) -> None:
-    dates, locator = import_extra("matplotlib.dates", "plot"), ax.xaxis.get_major_locator()
-    if is_time := isinstance(locator, dates.DateLocator):
-        ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator, locator.tz))  # full dates overlap
+    is_time = label_times(ax)
     ax.set_xlabel(_name(x, "row" if x is None else "time" if is_time else "x"))
 
 
@@ -67,7 +71,7 @@ def predictions(
     `coverage=None` leaves the intervals out. `target` picks one of several targets.
     """
     predicted = _target_column(_needed(model, "predict")(X), target)
-    measured, ax = _target_column(y, target, len(predicted)), _axes(ax)
+    measured, ax = _target_column(y, target, len(predicted)), new_axes(ax)
     inside = np.ones(len(measured), bool)
     if coverage is not None and getattr(model, "calibration_", None) is not None:
         lower, upper = (_target_column(bound, target) for bound in model.predict_interval(X, coverage))
@@ -90,7 +94,7 @@ def rejected_rows(model: Any, y: Any, *, x: Any = None, target: int = 0, ax: "Ax
     `x` places the rows, by a time or an input; the default is the row number.
     """
     rejected = _needed(model, "robust_weights_") < REJECTED
-    measured, positions, ax = _target_column(y, target, len(rejected)), _positions(x, len(rejected)), _axes(ax)
+    measured, positions, ax = _target_column(y, target, len(rejected)), _positions(x, len(rejected)), new_axes(ax)
     ax.plot(positions[~rejected], measured[~rejected], ".", color="C0", alpha=0.6, label=f"kept ({np.sum(~rejected)})")
     ax.plot(positions[rejected], measured[rejected], "x", color="C3", label=f"rejected ({rejected.sum()})")
     _label_positions(ax, x)
@@ -102,7 +106,7 @@ def rejected_rows(model: Any, y: Any, *, x: Any = None, target: int = 0, ax: "Ax
 def _ranking(values: Array, names: list[str], top: int, label: str, ax: "Axes | None") -> "Axes":
     if top < 1:
         raise ValueError(f"top must be at least 1; got {top!r}.")
-    shown, ax = np.argsort(-values, kind="stable")[:top][::-1], _axes(ax)
+    shown, ax = np.argsort(-values, kind="stable")[:top][::-1], new_axes(ax)
     ax.barh(range(len(shown)), values[shown], tick_label=[names[k] for k in shown])
     ax.set(xlabel=label)
     return ax
@@ -111,6 +115,21 @@ def _ranking(values: Array, names: list[str], top: int, label: str, ax: "Axes | 
 def importances(model: Any, *, top: int = 20, ax: "Axes | None" = None) -> "Axes":
     """The `top` inputs that the predictions depend on most, by `feature_importances_`."""
     return _ranking(_needed(model, "feature_importances_"), _input_names(model), top, "importance", ax)
+
+
+def sensor_inputs(sensor: Any, *, top: int = 20, ax: "Axes | None" = None) -> "Axes":
+    """A `SoftSensor`'s `top` sensors. Each bar points the way that the sensor moves the estimate, and gives its lag."""
+    found = _needed(sensor, "influence_")
+    ax = _ranking(found.importance, list(map(str, sensor.chain_.reader.names)), top, "importance", ax)
+    shown = np.argsort(-found.importance, kind="stable")[:top][::-1]
+    for bar, gain, lag in zip(ax.patches[-len(shown) :], found.gain[shown], found.lag[shown], strict=True):
+        bar.set(width=bar.get_width() * (-1 if gain < 0 else 1), color="C3" if gain < 0 else "C0" if gain > 0 else "C7")  # type: ignore[attr-defined]
+        label = f" {gain:+.2g} after {describe_duration(lag)}" if gain == gain else " a category"
+        ax.annotate(label, (max(bar.get_width(), 0), bar.get_center()[1]), va="center", fontsize="small")  # type: ignore[attr-defined]
+    reach = 1.5 * found.importance.max() or 1
+    ax.axvline(0, color="0.4", linewidth=1)
+    ax.set(xlim=(-reach, reach), xlabel="importance, with the sign of the gain")
+    return ax
 
 
 def input_weights(model: Any, *, top: int = 20, ax: "Axes | None" = None) -> "Axes":
@@ -136,7 +155,7 @@ def regimes(model: Any, X: Any, y: Any, *, feature: int | str = 0, target: int =
     x, measured, ax = (
         model.schema_.vocabulary.read(Cells(X, "X")).read(slice(None))[:, column],
         _target_column(y, target),
-        _axes(ax),
+        new_axes(ax),
     )
     curves, order = np.atleast_3d(model.predict_models(X))[:, :, target], np.argsort(x)
     for number in range(model.n_models_):
@@ -154,7 +173,7 @@ def memberships(model: Any, X: Any = None, y: Any = None, *, x: Any = None, ax: 
     `x` places the rows, by a time or an input; the default is the row number.
     """
     shares = _needed(model, "memberships_") if X is None else _needed(model, "memberships")(X, y)
-    positions, ax = _positions(x, len(shares)), _axes(ax)
+    positions, ax = _positions(x, len(shares)), new_axes(ax)
     order = np.argsort(positions, kind="stable")
     numbers = range(shares.shape[1])
     labels, colors = [f"model {number}" for number in numbers], [f"C{number}" for number in numbers]
@@ -174,7 +193,7 @@ def training_curves(model: Any, *, ax: "Axes | None" = None) -> "Axes":
         layers = enumerate(_needed(model, "pretrain_loss_curves_"), 1)
         curves, unit, quantity = {f"pre-training, layer {number}": curve for number, curve in layers}, "epoch", "loss"
         curves |= {"fine-tuning": model.loss_curve_, "fine-tuning, held-back rows": model.validation_loss_curve_}
-    curves, ax = {label: curve for label, curve in curves.items() if len(curve)}, _axes(ax)
+    curves, ax = {label: curve for label, curve in curves.items() if len(curve)}, new_axes(ax)
     for label, curve in curves.items():
         ax.plot(np.arange(1, len(curve) + 1), curve, label=label, marker="." if len(curve) < 30 else None)
     positive = all(curve.min() > 0 for curve in curves.values())

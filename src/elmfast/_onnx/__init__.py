@@ -8,6 +8,7 @@ import numpy as np
 from elmfast._estimators.base import Estimator
 from elmfast._estimators.classifier import Classifier
 from elmfast._estimators.regressor import Regressor
+from elmfast._estimators.soft_sensor import SoftSensor
 from elmfast._onnx import warp  # noqa: F401
 from elmfast._onnx.graph import Graph, Value, integers
 from elmfast._onnx.schema import encoded_inputs
@@ -60,6 +61,8 @@ def to_onnx(model: Any) -> "ModelProto":
     """
     if not isinstance(model, Estimator):
         raise TypeError(f"to_onnx takes an elmfast estimator, not a {type(model).__name__}.")
+    if isinstance(model, SoftSensor):
+        raise TypeError("A SoftSensor remembers rows and learns from the lab, which an ONNX graph cannot: use save.")
     model._require_fitted()
     graph, n_outputs = Graph(), model.model_.output_width(model.schema_.n_encoded)
     names = getattr(model, "feature_names_in_", None)

@@ -24,12 +24,13 @@ def _is_fitted_name(name: str) -> bool:
 def _describe(model: Estimator) -> tuple[bytes, Array]:
     encoder = Encoder()
     parameters = {name: storable(name, value) for name, value in model.get_params(deep=False).items()}
+    fitted = {name: value for name, value in model.__getstate__().items() if _is_fitted_name(name)}
     header = {
         "format": FORMAT,
         "estimator": type(model).__name__,
         "output": getattr(model, "_sklearn_output_config", {}).get("transform"),
         "parameters": encoder.encode_each(parameters),
-        "fitted": encoder.encode_each({name: value for name, value in vars(model).items() if _is_fitted_name(name)}),
+        "fitted": encoder.encode_each(fitted),
     }
     return json.dumps(header, allow_nan=False, separators=(",", ":")).encode(), encoder.data()
 

@@ -23,6 +23,7 @@ from elmfast.reference.kernel import (
     term_gram,
     wavelet_gram,
 )
+from elmfast.reference.sensor import lag_averages, reconstruct, sensor_nodes, soft_sensor
 
 __all__ = [
     "cascaded_hidden_space",
@@ -39,10 +40,14 @@ __all__ = [
     "gaussian_gram",
     "hidden_layer",
     "kernel_elm",
+    "lag_averages",
     "network_gradient",
     "polynomial_columns",
     "random_scale_elm",
     "ranks",
+    "reconstruct",
+    "sensor_nodes",
+    "soft_sensor",
     "stacked_autoencoder",
     "term_gram",
     "train_network",

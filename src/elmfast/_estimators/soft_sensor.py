@@ -1,0 +1,239 @@
+"""The soft sensor's parameters and public methods. The work is in `_sensor`."""
+
+from datetime import timedelta
+from functools import partial
+from numbers import Real
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from elmfast._estimators.base import Estimator
+from elmfast._estimators.parameters import AUTO, NONE, Rule, seed_from
+from elmfast._invariants import require
+from elmfast._progress import show_progress
+from elmfast._records import Sizes
+from elmfast._sensor.backtest import Backtest
+from elmfast._sensor.export import Export
+from elmfast._sensor.filled import Filling, find_filling, real_samples
+from elmfast._sensor.fit import Settings, fit, misfit
+from elmfast._sensor.frames import Library, estimate_columns, frame_of, library_of, time_labels
+from elmfast._sensor.influence import Influence
+from elmfast._sensor.lab import NO_LAB, Lab, lab_number, read_lab
+from elmfast._sensor.model import SensorModel, SensorState
+from elmfast._sensor.report import SensorSummary, summarise
+from elmfast._sensor.session import Estimate, Session, estimate
+from elmfast._sensor.times import check_zones, duration, read_times
+from elmfast._threads import use_threads
+from elmfast._types import Seed, is_auto
+
+_TRAINING_SHARE = 0.6  # of the lab values, in a backtest with no start
+
+
+def _limits(bounds: Any) -> tuple[float, float]:
+    low, high = (None, None) if bounds is None else bounds
+    return float(-np.inf if low is None else low), float(np.inf if high is None else high)
+
+
+def _are_bounds(value: Any) -> bool:
+    is_pair = isinstance(value, tuple | list | np.ndarray) and np.shape(value) == (2,)
+    return is_pair and all(end is None or isinstance(end, Real) for end in value) and np.less(*_limits(value))
+
+
+_DURATION = Rule('a duration of at least 0, such as "2h" or a timedelta', lambda value: duration(value) >= 0)
+
+
+class SoftSensor(Estimator):
+    """Estimates a lab value from a plant's sensors, at any time, with an interval.
+
+    It takes a historian's export and the lab's log as they are. It finds each sensor's lag, follows drift as results
+    arrive, and works around failed sensors. No estimate uses anything that was unknown at its time.
+
+    Parameters
+    ----------
+    lab_delay : str or timedelta
+        How long after its sample a result is known, such as "2h" or "1h 30min".
+    max_lag : "auto", str or timedelta
+        How far back a sensor may matter. "auto" is 128 rows or 8 lab intervals, whichever is longer, but at most a
+        tenth of the record.
+    bounds : (low, high) or None
+        Physical limits for the estimate and its interval. Either may be None.
+    n_threads : int or None
+        None uses every core.
+    random_state : int, NumPy generator or None
+        Picks the hidden nodes. None is the same as 0, so that a fit can be repeated.
+    verbose : bool
+        Show progress.
+
+    Attributes
+    ----------
+    inputs_ : frame
+        By sensor: `importance`, which sums to 1; `gain`, the lasting change of the lab value for one unit of the
+        sensor; and `lag`, the time after which most of that change has come.
+    """
+
+    _own_rules: ClassVar[dict[str, Rule]] = {
+        "lab_delay": _DURATION,
+        "max_lag": AUTO | _DURATION,
+        "bounds": NONE | Rule("a pair (low, high) of rising numbers or None", _are_bounds),
+    }
+
+    lab_delay: str | timedelta
+    max_lag: str | timedelta
+    bounds: tuple[float | None, float | None] | None
+    random_state: Seed
+    chain_: SensorModel
+    state_: SensorState  # at the end of the fit
+    live_state_: SensorState  # only in a file or a pickle, after `step` or `add_lab`
+    influence_: Influence
+    filling_: Filling
+    summary_: SensorSummary
+    library_: Library
+
+    def __init__(
+        self,
+        lab_delay: str | timedelta = "0s",
+        max_lag: str | timedelta = "auto",
+        bounds: tuple[float | None, float | None] | None = None,
+        n_threads: int | None = None,
+        random_state: Seed = None,
+        verbose: bool = False,
+    ) -> None:
+        self._store_parameters(locals())
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "chain_" in self.__dict__
+
+    def _check_fitted(self, sizes: Sizes) -> None:
+        require(len(self.influence_.gain) == len(self.chain_.reader.names), "influence_ does not fit the sensors")
+        for state in self._states():
+            Session(self.chain_, state)  # the compiled classes check the size of every array that they take
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = dict(super().__getstate__())
+        if session := state.pop("_running", None):
+            state["live_state_"] = session.state()
+        return state
+
+    def _states(self) -> list[SensorState]:
+        self._require_fitted()
+        live = self._running.state() if "_running" in vars(self) else vars(self).get("live_state_")
+        return [self.state_] if live is None else [self.state_, live]
+
+    def _session(self) -> Session:
+        if "_running" not in vars(self):
+            state = self._states()[-1]
+            self._running: Session = Session(self.chain_, state)
+        return self._running
+
+    def _settings(self) -> Settings:
+        max_lag = None if is_auto(self.max_lag) else duration(self.max_lag)
+        seed = seed_from(0 if self.random_state is None else self.random_state)
+        return Settings(duration(self.lab_delay), max_lag, _limits(self.bounds), seed)
+
+    def _results(self, lab: Any, export: Export, states: list[SensorState]) -> Lab:
+        """A column that was filled in the fit is taken to be filled still."""
+
+        def frozen_misfit(samples: Lab) -> float:
+            errors = estimate(self.chain_, states, export, samples.times)[:, 0] - samples.values
+            return len(errors) * float(np.log(np.median(np.abs(errors)) + 1e-300))
+
+        results = read_lab(lab, export.zoned)[0]
+        return real_samples(results, self.filling_ or find_filling(results, frozen_misfit))
+
+    def fit(self, sensors: Any, lab: Any) -> Self:
+        """Learn from a record.
+
+        Parameters
+        ----------
+        sensors : frame
+            A pandas frame with a time index, or a polars frame with one column of times.
+        lab : series or frame
+            The results, by the time at which each sample was taken.
+        """
+        with self._refit() as draft:
+            draft.__dict__.pop("_running", None)
+            export, settings = Export(sensors), self._settings()
+            results, row_times, _ = read_lab(lab, export.zoned)
+            draft.filling_ = find_filling(results, partial(misfit, export, settings))
+            fitted = fit(export, real_samples(results, draft.filling_), settings)
+            draft.chain_, draft.state_, draft.influence_ = fitted.model, fitted.state, fitted.influence
+            draft.summary_, draft.library_ = summarise(fitted, row_times, draft.filling_), library_of(sensors)
+            draft.n_features_in_ = len(export.reader.names)
+        return self
+
+    def summary(self) -> SensorSummary:
+        """What the fit did, and its error beside a linear model's and the last lab value's."""
+        self._require_fitted()
+        return self.summary_
+
+    @property
+    def inputs_(self) -> Any:
+        self._require_fitted()
+        found = self.influence_
+        columns = {"importance": found.importance, "gain": found.gain, "lag": found.lag.round().astype("m8[us]")}
+        return frame_of(self.library_, "sensor", list(self.chain_.reader.names), columns)
+
+    @property
+    def feature_importances_(self) -> Any:
+        self._require_fitted()
+        return self.influence_.importance
+
+    def predict(self, sensors: Any, lab: Any = None, at: Any = None) -> Any:
+        """Estimate from what was known at each time. The sensor is not changed.
+
+        Parameters
+        ----------
+        sensors : frame
+            As in `fit`. It may overlap the training rows.
+        lab : series, frame or None
+            Each result is learned `lab_delay` after its sample. With None, the model stays as it is.
+        at : times or None
+            When to estimate. None means at every row of `sensors`, in time order.
+
+        Returns
+        -------
+        frame
+            By time: `estimate`; `lower` and `upper`, a 90% interval; `in_domain`, False for a flagged row; and
+            `suspect`, the sensor to blame for the flag.
+        """
+        states, reader = self._states(), self.chain_.reader
+        with use_threads(self.n_threads), show_progress(self.verbose, "predict"):
+            export = Export(sensors, reader)
+            results = NO_LAB if lab is None else self._results(lab, export, states)
+            times, zoned = (export.times, reader.zoned) if at is None else read_times(at, "at")
+            check_zones("at", zoned if len(times) else reader.zoned, reader.zoned)
+            answers = estimate(self.chain_, states, export, times, results)
+        label, keys = time_labels(at if type(at) is type(export.native_times) else export.native_times, times)
+        return frame_of(library_of(sensors), label, keys, estimate_columns(answers, reader))
+
+    def backtest(self, sensors: Any, lab: Any, start: Any = None) -> Backtest:
+        """Fit on what was known at `start`, and replay the rest. This sensor is not changed, and need not be fitted.
+
+        `start` is a time. By default 60% of the lab values come before it.
+        """
+        self._check_parameters()
+        with use_threads(self.n_threads), show_progress(self.verbose, "backtest"):
+            export, settings = Export(sensors), self._settings()
+            results, _, name = read_lab(lab, export.zoned)
+            results = real_samples(results, find_filling(results, partial(misfit, export, settings)))
+            within = results.times[(export.times[0] <= results.times) & (results.times <= export.times[-1])]
+            usual = within[int(_TRAINING_SHARE * len(within))] if len(within) else export.times[-1]
+            begin = usual if start is None else export.reader.moment(start, "start")
+            known = results.take(results.times + settings.delay <= begin)
+            fitted = fit(export.until(begin), known, settings)
+            return Backtest(fitted, export.read_by(fitted.model.reader), results, begin, library_of(sensors), name)
+
+    def step(self, time: Any, readings: Any) -> Estimate:
+        """Take one new row, a mapping from sensors' names to readings, and return the five values of `predict`.
+
+        It carries on from the end of `fit`. A sensor that is left out is a gap.
+        """
+        return (self.__dict__.get("_running") or self._session()).step(time, readings)
+
+    def add_lab(self, sampled_at: Any, value: Any) -> None:
+        """Take a result that has arrived. It may be late or out of order. It replaces an earlier one for its sample,
+        and NaN withdraws that.
+        """
+        session, reader = self._session(), self.chain_.reader
+        time = reader.moment(sampled_at, "sampled_at")
+        session.add(time, lab_number(value, time, reader.zoned))

@@ -1,0 +1,110 @@
+"""Groups of features with the prior of their gains, from which each member's design is put together."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import block_diag
+
+from elmfast._ext.linalg import matmul
+from elmfast._sensor.features import Bank, Features
+from elmfast._sensor.lags import Timing
+from elmfast._sensor.relevance import Design
+from elmfast._types import Array, Indices
+
+_GROUP_DOUBT = 3.0  # all doubts are deviations of a log variance
+_NEIGHBOURING_LAGS = 2.0
+
+
+class Group(NamedTuple):
+    columns: Indices  # among the features
+    typical: Array | float
+    doubt: Array
+    mixing: Array | None = None  # the gains belong to features[:, columns] @ mixing
+
+
+def _related(sensors: Indices, lags: Indices, of_sensor: float, of_lag: float, of_both: float) -> Array:
+    near = np.exp(-0.5 * (np.arange(lags.max() + 1) / _NEIGHBOURING_LAGS) ** 2)[np.abs(lags - lags[:, None])]
+    return (sensors == sensors[:, None]) * (of_sensor**2 + of_both**2 * near) + of_lag**2 * near
+
+
+class Groups:
+    """For features in the order of the compiled `FeatureMap`."""
+
+    def __init__(self, features: Features, timing: Timing, n_sensors: int) -> None:
+        self.features = features
+        self.lags, self.sensors = np.divmod(features.taps, n_sensors)
+        self.rows = timing.lags[self.lags] / timing.step + 1  # that each tap averages
+        self.taps = 1 + np.arange(len(self.lags))
+
+    def averages(self, learned: bool = True) -> Group:
+        """Alike in their gains, they favour effects that fade smoothly with the lag."""
+        return Group(self.taps, 0.0, _related(self.sensors, self.lags, 1, 1.5, 1) * learned)
+
+    def bins(self) -> Group:
+        """The differences of neighbouring averages, among which a dead time stands out."""
+        before = np.where(self.lags > 0, np.roll(self.rows, 1), 0)
+        mixing = (np.diag(self.rows) - np.diag(before[1:], 1)) / (self.rows - before)
+        return Group(self.taps, -0.2 * self.lags, _related(self.sensors, self.lags, 1.5, 1.5, 1.5), mixing)
+
+    def current(self) -> Group:
+        now = self.taps[self.lags == 0]
+        return Group(now, 0.0, np.eye(len(now)))
+
+    def cycles(self) -> list[Group]:
+        pairs = 1 + len(self.taps) + np.arange(2 * len(self.features.periods)).reshape(-1, 2)
+        return [Group(pair, 0.0, np.full((2, 2), _GROUP_DOUBT**2)) for pair in pairs]
+
+    def _nodes(self, number: int) -> tuple[Bank, list[Indices]]:
+        start = 1 + len(self.taps) + 2 * len(self.features.periods)
+        start += sum(4 * len(bank.sensors) + 2 * len(bank.centers) for bank in self.features.banks[:number])
+        bank = self.features.banks[number]
+        edges = start + np.cumsum([0, len(bank.sensors), 3 * len(bank.sensors), len(bank.centers), len(bank.centers)])
+        return bank, list(map(np.arange, edges[:-1], edges[1:]))
+
+    def units(self, number: int) -> Group:
+        units = self._nodes(number)[1][0]
+        return Group(units, 0.0, np.eye(len(units)))
+
+    def sigmoids(self, number: int) -> Group:
+        columns = self._nodes(number)[1][1]
+        biases, units = np.divmod(np.arange(len(columns)), len(columns) // 3)
+        return Group(columns, 0.0, _related(units, biases, 1.5, 0, 1))
+
+    def gaussians(self, number: int) -> list[Group]:
+        """Mixed so that equal gains give the Gaussian process of that kernel, as in Nyström's method."""
+        bank, (_, _, *scales) = self._nodes(number)
+        distances = np.square(bank.centers - bank.centers[:, None]) @ bank.metric
+        groups = []
+        for columns, sharpness in zip(scales, (1, 4), strict=True):
+            values, vectors = np.linalg.eigh(np.exp(-sharpness * distances))
+            mixing = vectors / np.sqrt(values + 1e-4) @ vectors.T
+            groups.append(Group(columns, np.log(len(bank.sensors)), np.full(mixing.shape, _GROUP_DOUBT**2), mixing))
+        return groups
+
+
+class Basis:
+    """A member's own columns: 1, and its groups, centred."""
+
+    def __init__(self, features: Array, groups: list[Group]) -> None:
+        self.groups, self.n_features = groups, features.shape[1]
+        self.means = [features.mean(axis=0)[group.columns] for group in groups]
+        typical = np.concatenate([np.full(len(group.columns), group.typical) for group in groups])
+        doubt = block_diag(*(group.doubt for group in groups)) + _GROUP_DOUBT**2
+        self.design = Design(self.columns_for(features), typical, doubt)
+
+    def columns_for(self, features: Array) -> Array:
+        columns = [features[:, :1]]
+        for group, mean in zip(self.groups, self.means, strict=True):
+            part = features.take(group.columns, axis=1) - mean
+            columns.append(part if group.mixing is None else matmul(part, group.mixing))
+        return np.hstack(columns)
+
+    def on_features(self, gains: Array) -> Array:
+        """Rows of gains on the member's columns, as gains on the features."""
+        found, start = np.zeros((len(gains), self.n_features)), 1
+        found[:, 0] = gains[:, 0]
+        for group, mean in zip(self.groups, self.means, strict=True):
+            part = gains[:, start : (start := start + len(group.columns))]
+            found[:, group.columns] = part = part if group.mixing is None else part @ group.mixing.T
+            found[:, 0] -= part @ mean
+        return found

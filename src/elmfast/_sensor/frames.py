@@ -1,0 +1,54 @@
+"""Results as frames of the user's own library."""
+
+from typing import Any, Literal, TypeAlias
+
+import narwhals.stable.v2 as nw
+import numpy as np
+
+from elmfast._sensor.reader import SensorReader
+from elmfast._sensor.times import read_times
+from elmfast._types import Array
+
+Library: TypeAlias = Literal["pandas", "polars", "pyarrow"]
+
+
+def library_of(sensors: Any) -> Library:
+    return nw.from_native(sensors, allow_series=True).implementation.value
+
+
+def frame_of(library: Library, label: Any, keys: Any, columns: dict[str, Any]) -> Any:
+    """The keys become a pandas frame's index, and the first column of any other."""
+    namespace = nw.Implementation.from_backend(library).to_native_namespace()
+    if library == "pandas":
+        return namespace.DataFrame(columns, index=namespace.Index(keys, name=label))
+    return nw.from_dict({label: keys, **columns}, backend=namespace).to_native()
+
+
+def times_like(native: Any, microseconds: Array) -> Any:
+    """In the library and the zone of these native times."""
+    if hasattr(native, "to_series"):
+        native = native.to_series()
+    model = nw.from_native(native, series_only=True)
+    times = nw.new_series("time", microseconds.astype("M8[us]"), backend=model.implementation)
+    if getattr(model.dtype, "time_zone", None):
+        times = times.dt.replace_time_zone("UTC")
+        if model.implementation.is_pandas():  # its zones need not have names
+            return times.to_native().dt.tz_convert(native.dt.tz)
+        times = times.dt.convert_time_zone(model.dtype.time_zone)
+    return times.to_native()
+
+
+def time_labels(native: Any, microseconds: Array) -> tuple[Any, Any]:
+    """The name and the keys of a frame for these times. The user's own serve if they are the same."""
+    is_same = len(native) == len(microseconds) and np.array_equal(read_times(native, "times")[0], microseconds)
+    return native.name, native if is_same else times_like(native, microseconds)
+
+
+def estimate_columns(answers: Array, reader: SensorReader) -> dict[str, Any]:
+    """From the engine's answers."""
+    names = [*(reader.names[origin] for origin in reader.origins), None]
+    columns: dict[str, Any] = dict(zip(("estimate", "lower", "upper"), answers.T, strict=False))
+    return columns | {
+        "in_domain": answers[:, 3] > 0,
+        "suspect": [names[k] for k in answers[:, 4].astype(np.intp).tolist()],
+    }

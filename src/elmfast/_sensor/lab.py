@@ -1,0 +1,57 @@
+"""The lab's results, in the order of their samples."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from elmfast._data.columns import EMPTY, NUMBER, column_of_series, interpret
+from elmfast._ext.sensing import SENTINEL
+from elmfast._sensor.export import Timeline
+from elmfast._sensor.times import check_zones, describe_time, read_times, split_times
+from elmfast._types import Array, Indices
+
+
+class Lab(NamedTuple):
+    times: Array
+    values: Array
+
+    def take(self, which: Array | Indices | slice) -> "Lab":
+        return Lab(self.times[which], self.values[which])
+
+    def known_at(self, delay: float) -> Array:
+        """No value helps to estimate its own sample, even without a delay."""
+        return self.times + max(delay, 1)
+
+
+NO_LAB = Lab(np.empty(0), np.empty(0))
+
+
+def lab_number(cell: Any, time: float, zoned: bool) -> float:
+    """NaN for a gap."""
+    kind, number = interpret(cell) if np.ndim(cell) == 0 else (None, np.nan)
+    if kind not in (NUMBER, EMPTY) or np.isinf(number):
+        raise ValueError(f"The lab result for {describe_time(time, zoned)} is {cell!r}: make it a number or a gap.")
+    return np.nan if number == SENTINEL else number
+
+
+def read_lab(lab: Any, zoned: bool) -> tuple[Lab, Array, str]:
+    """Also the time of each of the user's rows, which is NaN for a blank one, and the name of the values."""
+    native_times, columns = split_times(lab, "lab")
+    times, has_zone = read_times(native_times, "lab")
+    if len(columns) != 1:
+        raise ValueError(f"lab must have one column of values beside its times; got {len(columns)}.")
+    if len(times):
+        check_zones("lab", has_zone, zoned)
+    _, values, distinct = column_of_series(columns[0])
+    if distinct is not None:
+        values = np.array([lab_number(distinct[k], time, zoned) for k, time in zip(values, times, strict=True)])
+    values = np.where(values == SENTINEL, np.nan, values).astype(float)
+    for row in np.flatnonzero(np.isinf(values)):
+        lab_number(float(values[row]), times[row], zoned)
+    timeline = Timeline(times)
+    merged = Lab(timeline.times, timeline.take(values, 0, len(timeline.times)))
+    return (
+        merged.take(~np.isnan(merged.values)),
+        np.where(np.isnan(values), np.nan, times),
+        str(columns[0].name or "lab value"),
+    )

@@ -1,0 +1,53 @@
+"""The clocks of a record, and the lags at which its sensors are read.
+
+A reading holds until the next one. For a lag ℓ, a sensor's feature is its average over the last ℓ and one step to
+come, so on an even record it is the mean of the rows from ℓ ago to now. The lags grow by about 40% each: the
+difference of two neighbours is then a bin of the past, whose middle is within 20% of any dead time inside it.
+After a gap longer than `stale` the past is unknown, and the first new row stands in for it.
+"""
+
+from typing import Annotated
+
+import numpy as np
+
+from elmfast._invariants import require
+from elmfast._records import Record, Sizes
+from elmfast._types import Array
+
+_GROWTH = 1.4
+_FINEST = 1 / 2048  # of the longest lag
+
+
+class Timing(Record):
+    """Durations in microseconds."""
+
+    step: float  # between rows
+    interval: float  # between lab samples
+    delay: float
+    lags: Annotated[Array, "lags"]  # from 0 upwards
+    stale: float
+
+    def check(self, sizes: Sizes) -> None:
+        durations = np.array([self.step, self.interval, self.delay + 1, self.stale, *np.diff(self.lags)])
+        require(self.lags[0] == 0 and (durations > 0).all() and np.isfinite(durations).all(), "a duration is wrong")
+
+    @property
+    def lateness(self) -> float:
+        """How long after its sample a result can still be added or corrected."""
+        return 4 * self.delay + max(32 * self.interval, 256 * self.step)
+
+    @property
+    def horizon(self) -> float:
+        return self.lateness + self.stale
+
+
+def choose_timing(row_times: Array, lab_times: Array, delay: float, max_lag: float | None) -> Timing:
+    step, long_step = np.quantile(np.diff(row_times), [0.5, 0.99], method="lower")
+    interval = float(np.median(np.diff(lab_times)))
+    if max_lag is None:
+        max_lag = min(max(128 * step, 8 * interval), (row_times[-1] - row_times[0]) / 10)
+    lags = [0.0]
+    while lags[-1] < max_lag:
+        steps = max(round(_GROWTH * lags[-1] / step), round(_FINEST * max_lag / step), round(lags[-1] / step) + 1)
+        lags.append(min(steps * step, max_lag))
+    return Timing(float(step), interval, delay, np.array(lags), float(max(max_lag, 4 * step, 2 * long_step)))

@@ -1,0 +1,119 @@
+"""Several small models of one record, each followed by a Kalman filter as lab values arrive.
+
+No single model is safe. Drift is the best guide to the next sample, but can explain away what the sensors knew,
+which then hurts once the last lab value is old. Lags and hidden nodes help on some plants, and overfit on others.
+So the members differ in just these things, and `blend.py` weighs them by their errors.
+
+A member's state is its drift and its gains. The gains are kept along the directions that the training samples
+say most about, scaled to a prior variance of 1. Wandering gains move by that much over the length of the record.
+"""
+
+from typing import Annotated, NamedTuple
+
+import numpy as np
+
+from elmfast._ext import linalg
+from elmfast._ext.runtime import parallel_map
+from elmfast._ext.sensing import DRIFT_STATES
+from elmfast._invariants import require
+from elmfast._records import Record, Sizes
+from elmfast._sensor.designs import Basis, Group, Groups
+from elmfast._sensor.lab import Lab
+from elmfast._sensor.relevance import Posterior, tune
+from elmfast._sensor.times import NEVER
+from elmfast._types import Array, Indices
+
+_SPARE_RANK = 32
+_MOST_RANK = 256
+
+
+class Members(Record):
+    ranks: Annotated[Indices, "members"]
+    projection: Annotated[Array, "gains features"]  # each member's directions in turn, its intercept first
+    drifts: Annotated[Array, "members 6"]
+    wander: Annotated[Array, "members"]  # the gains' variance per microsecond,
+    longest: float  # for no longer than this
+    bends: Annotated[Array, "members"]  # a member models log(1 + bend·y)/bend, or y if this is 0
+    tops: Annotated[Array, "members"]  # the largest log(1 + bend·y) in training
+
+    def check(self, sizes: Sizes) -> None:
+        require(self.ranks.min() > 0 and self.ranks.sum() == sizes["gains"], "the members' ranks do not fit")
+
+    def untaught(self, n_recent: int) -> tuple[Array, Array]:
+        """The ring of recent states and the covariances, before any lab value."""
+        recent = np.zeros((n_recent, 1 + int(np.sum(self.ranks + DRIFT_STATES))))
+        recent[:, 0] = NEVER
+        priors = (
+            np.append(drift[[0, 0, 2, 4]], np.ones(rank)) for drift, rank in zip(self.drifts, self.ranks, strict=True)
+        )
+        return recent, np.concatenate([np.diag(prior).ravel() for prior in priors])
+
+
+class Recipe(NamedTuple):
+    groups: list[Group]
+    drifts: bool = False
+    wanders: bool = False
+    bend: float = 0.0
+
+
+def bend_for(y: Array) -> float:
+    """A logarithm that starts half a deviation beyond the short tail of the standardised values."""
+    return 1 / (0.5 - y.min()) if np.mean(y**3) >= 0 else -1 / (0.5 + y.max())
+
+
+def roster(groups: Groups, y: Array) -> list[Recipe]:
+    """The first is the linear model that reports are compared with. Bank 0 sees the lags, and bank 1 does not."""
+    bent = [groups.averages(), groups.sigmoids(0)]
+    unlagged = [groups.current(), groups.sigmoids(1), *groups.gaussians(1)]
+    return [
+        Recipe([groups.averages(learned=False)]),
+        Recipe(bent),
+        Recipe([groups.current(), groups.sigmoids(1)]),
+        Recipe([groups.averages(), *groups.cycles()], drifts=True, wanders=True),
+        Recipe(bent, drifts=True, wanders=True, bend=bend_for(y)),
+        Recipe(unlagged, drifts=True, wanders=True),
+        Recipe([groups.units(0), groups.sigmoids(0), *groups.gaussians(0)], drifts=True),
+    ]
+
+
+def _directions(found: Posterior) -> Array:
+    """(rank, gains): the intercept, and the leading eigenvectors of the rest, by two steps of subspace iteration."""
+    size = len(found.scales)
+    determined = size - linalg.inverse_diagonal(found.factor).sum()
+    rank = min(int(1.5 * determined) + _SPARE_RANK, _MOST_RANK)
+    if rank >= size - 1:
+        return np.diag(found.scales)
+    gram = linalg.mirror(found.gram[1:, 1:].copy())
+    leading = gram[np.sort(np.argsort(-gram.diagonal(), kind="stable")[:rank])].T
+    leading = np.linalg.qr(gram @ np.linalg.qr(leading)[0])[0]
+    directions = np.zeros((rank + 1, size))
+    directions[0, 0], directions[1:, 1:] = 1, leading.T
+    return directions * found.scales
+
+
+def tune_members(
+    lab: Lab, features: Array, recipes: list[Recipe], pilot: Recipe, tuned: Posterior, start: Array, seed: int
+) -> Members:
+    """The pilot is tuned already, and comes last."""
+
+    def tune_one(recipe: Recipe) -> tuple[Array, Array]:
+        basis, y = Basis(features, recipe.groups), lab.values
+        y = np.log1p(recipe.bend * y) / recipe.bend if recipe.bend else y
+        rng = np.random.default_rng(seed)
+        found = tuned if recipe is pilot else tune(lab.times, basis.design, y, start if recipe.drifts else None, rng)
+        return basis.on_features(_directions(found)), found.drift
+
+    recipes = [*recipes, pilot]
+    directions, drifts = zip(*parallel_map(tune_one, recipes), strict=True)
+    length, bends = lab.times[-1] - lab.times[0], np.array([recipe.bend for recipe in recipes])
+    wander = np.array([recipe.wanders for recipe in recipes]) / length
+    tops = np.log1p(np.outer(bends, lab.values).max(axis=1))
+    return Members(
+        np.array(list(map(len, directions))),
+        np.vstack(directions),
+        np.array(drifts),
+        wander,
+        float(length),
+        bends,
+        tops,
+    )

@@ -1,0 +1,88 @@
+"""The first member: linear in bins of the past, with drift. It finds the sensors' lags, and judges the lab values."""
+
+from functools import cached_property
+
+import numpy as np
+
+from elmfast._ext.sensing import FeatureMap, whiten
+from elmfast._sensor.designs import Basis, Groups
+from elmfast._sensor.drift import first_drift
+from elmfast._sensor.features import Features, choose_taps
+from elmfast._sensor.lab import Lab
+from elmfast._sensor.lags import Timing
+from elmfast._sensor.members import Recipe
+from elmfast._sensor.relevance import tune
+from elmfast._types import Array, Indices
+
+_MOST_TAPS = 480
+_NEAR_THE_PEAK = 0.3
+
+
+class Pilot:
+    def __init__(self, lab: Lab, averages: Array, timing: Timing, taps: Indices, seed: int, rounds: int = 4) -> None:
+        """`averages` is (samples, lags, sensors)."""
+        self.lab, self.averages, self.timing = lab, averages, timing
+        self.features, (self.n_lags, self.n_sensors) = Features(taps, np.empty(0)), averages.shape[1:]
+        self.groups = Groups(self.features, timing, self.n_sensors)
+        self.recipe = Recipe([self.groups.bins()], drifts=True)
+        self.basis = Basis(FeatureMap(self.features, *averages.shape[1:])(lab.times, averages), self.recipe.groups)
+        self.start = first_drift(lab.times, timing.interval)
+        self.tuned = tune(lab.times, self.basis.design, lab.values, self.start, np.random.default_rng(seed), rounds)
+
+    @property
+    def misfit(self) -> float:
+        """The negative log likelihood."""
+        tuned, n = self.tuned, len(self.lab.times)
+        deviations = whiten(self.lab.times, tuned.drift, np.zeros((n, 1)))[1]
+        return float(n / 2 * np.log(tuned.noise) + np.log(deviations).sum() + np.log(tuned.factor.diagonal()).sum())
+
+    def _by_sensor(self, on_bins: Array) -> Array:
+        """Gains on the bins, as (sensors, lags) gains on the averages."""
+        table = np.zeros((self.n_sensors, self.n_lags))
+        table[self.groups.sensors, self.groups.lags] = self.basis.on_features(np.append(0, on_bins)[None])[0, 1:]
+        return table
+
+    @cached_property
+    def gains(self) -> Array:
+        return self._by_sensor(self.tuned.gains[1:])
+
+    @property
+    def filters(self) -> Array:
+        """Each sensor's bins, weighed by how much they may matter."""
+        variances, sensors = self.tuned.scales[1:] ** 2, self.groups.sensors
+        return self._by_sensor(variances / np.bincount(sensors, variances)[sensors])
+
+    @cached_property
+    def relevance(self) -> Array:
+        return np.einsum("iks,sk->is", self.averages, self.gains).std(axis=0)
+
+    def delays(self) -> Array:
+        """Where each sensor's effect is centred: the mean lag of the bins around its largest gain."""
+        groups, found = self.groups, np.zeros(self.n_sensors)
+        middles = np.where(groups.lags > 0, (groups.rows + np.roll(groups.rows, 1) - 1) / 2, 0)
+        for sensor in range(self.n_sensors):
+            gains = self.tuned.gains[1:][groups.sensors == sensor]
+            peak = np.abs(gains).argmax()
+            lobes = np.cumsum(gains * gains[peak] < _NEAR_THE_PEAK * gains[peak] ** 2)
+            weights = (
+                np.abs(gains) * (lobes == lobes[peak]) * (gains * gains[peak] >= _NEAR_THE_PEAK * gains[peak] ** 2)
+            )
+            found[sensor] = weights @ middles[groups.sensors == sensor] / (weights.sum() or 1)
+        return found.round() * self.timing.step
+
+    def unknown(self) -> Array:
+        """For each lag, the variance of the error from taking the average up to it for all longer ones."""
+        some = self.averages[:: 1 + len(self.averages) // 256]
+        beyond = [np.einsum("iks,sk->i", some[:, k:] - some[:, k, None], self.gains[:, k:]) for k in range(self.n_lags)]
+        return np.mean(np.square(beyond), axis=1)
+
+
+def screen_taps(lab: Lab, averages: Array, timing: Timing, seed: int) -> Indices:
+    """If there are too many sensors to give each one every lag, a model on a few lags picks those that get all."""
+    n_lags, n_sensors = averages.shape[1:]
+    counts = np.full(n_sensors, np.clip(_MOST_TAPS // n_sensors, 1, n_lags))
+    if counts[0] < n_lags:
+        relevance = Pilot(lab, averages, timing, choose_taps(n_lags, counts), seed, rounds=2).relevance
+        counts = np.maximum(counts // 2, 1)
+        counts[np.argsort(-relevance, kind="stable")[: _MOST_TAPS // 2 // n_lags]] = n_lags
+    return choose_taps(n_lags, counts)

@@ -1,0 +1,98 @@
+"""Tune one member, y = Φw + drift + noise, by its marginal likelihood.
+
+Each gain wᵢ has a normal prior with a variance vᵢ of its own: automatic relevance determination. The log variances
+have a joint normal prior, which ties together the lags of one sensor, and neighbouring lags of all sensors.
+Whitening by the drift leaves a ridge regression. If γᵢ is the share of wᵢ that the data determine, and
+aᵢ = wᵢ²/(vᵢ·noise), the likelihood's slope in log vᵢ is (aᵢ - γᵢ)/2, and its curvature about (aᵢ + γᵢ)/4. Newton steps
+on those alternate with steps on the drift, which sees the residual and a few draws of its uncertainty (EM).
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from elmfast._ext import linalg
+from elmfast._ext.sensing import whiten
+from elmfast._sensor.drift import NO_DRIFT, improve_drift
+from elmfast._types import Array
+
+_INTERCEPT_SCALE = 300.0  # over the noise
+_LARGEST = 15.0  # of a log variance over the noise: beyond it, rounding shows in the filters
+_LONGEST_STEP = 2.0
+_DRAWS = 7
+
+
+class Design(NamedTuple):
+    columns: Array  # (samples, gains): ones, then centred features
+    typical: Array  # the features' log variances, up to a constant,
+    doubt: Array  # and the covariance of those
+
+
+class Posterior(NamedTuple):
+    """In units of the gains' prior deviations, `scales`."""
+
+    scales: Array
+    drift: Array
+    gram: Array  # of the whitened columns
+    factor: Array  # Cholesky's, of the precision
+    mean: Array
+    noise: float
+
+    @property
+    def gains(self) -> Array:
+        return self.mean * self.scales
+
+
+def solve(times: Array, design: Design, y: Array, drift: Array, noise: Array | None = None) -> Array:
+    """The lower triangle of the moments of the whitened columns and y."""
+    return linalg.syrk(whiten(times, drift, np.column_stack([design.columns, y]), noise)[0].T)
+
+
+def posterior(moments: Array, scales: Array, drift: Array, n: int) -> Posterior:
+    gram, projection = moments[:-1, :-1] * scales * scales[:, None], moments[-1, :-1] * scales
+    factor = gram.copy()
+    np.einsum("ii->i", factor)[:] += 1 + 1e-12 * gram.diagonal()
+    linalg.cholesky(factor)
+    half = linalg.solve_rows(factor, projection[None].copy())
+    noise = max(moments[-1, -1] - float(np.vdot(half, half)), 1e-9 * n) / n
+    return Posterior(scales, drift, gram, factor, linalg.solve_rows(factor, half, transposed=True)[0], noise)
+
+
+def _newton_step(found: Posterior, doubt: Array, offsets: Array) -> Array:
+    """The new offsets of the log variances from their typical values."""
+    determined = np.maximum(1 - linalg.inverse_diagonal(found.factor)[1:], 1e-12)
+    used = found.mean[1:] ** 2 / found.noise
+    root = np.sqrt((determined + used) / 4)
+    system = doubt * root * root[:, None]
+    np.einsum("ii->i", system)[:] += 1
+    linalg.cholesky(system)
+    pull = linalg.solve_rows(system, (root * offsets + (used - determined) / (2 * root))[None])
+    step = doubt @ (root * linalg.solve_rows(system, pull, transposed=True)[0]) - offsets
+    return offsets + step / max(1, np.abs(step).max() / _LONGEST_STEP)
+
+
+def tune(
+    times: Array, design: Design, y: Array, start: Array | None, rng: np.random.Generator, rounds: int = 4
+) -> Posterior:
+    """`start` is the drift to begin with, or None for a member without any."""
+    n, size = design.columns.shape
+    typical = design.typical + np.log(4 / (np.exp(design.typical) @ design.columns[:, 1:].var(axis=0) + 1e-6))
+    offsets, drift = np.zeros(size - 1), NO_DRIFT if start is None else start
+    draws = rng.choice([-1.0, 1.0], (_DRAWS, size)) / np.sqrt(_DRAWS)
+
+    def current() -> Posterior:
+        scales = np.append(_INTERCEPT_SCALE, np.exp(np.minimum(typical + offsets, _LARGEST) / 2))
+        return posterior(moments, scales, drift, n)
+
+    moments = solve(times, design, y, drift)
+    for _ in range(rounds - (start is None)):
+        for _ in range(2):
+            offsets = _newton_step(found := current(), design.doubt, offsets)
+        if start is not None:
+            wobble = linalg.solve_rows(found.factor, draws * np.sqrt(found.noise), transposed=True)
+            residuals = linalg.matmul(design.columns, (np.vstack([found.mean, wobble]) * found.scales).T)
+            residuals[:, 0] -= y
+            drift, noise = improve_drift(times, residuals, drift, start)
+            typical = typical + np.log(found.noise / noise)  # the gains' prior stays what it was, in units of y
+            moments = solve(times, design, y, drift)
+    return current()

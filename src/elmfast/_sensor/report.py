@@ -1,0 +1,69 @@
+"""What `SoftSensor.summary()` returns."""
+
+from typing import Annotated
+
+import numpy as np
+
+from elmfast._report.summary import FitSummary, Table
+from elmfast._sensor.filled import Filling
+from elmfast._sensor.fit import Fitted
+from elmfast._sensor.times import describe_duration
+from elmfast._types import Indices
+
+_LISTED = 5
+
+
+class SensorSummary(FitSummary):
+    """A `FitSummary` whose rows are the lab's, and whose errors come from replaying the later training samples.
+
+    Attributes
+    ----------
+    last_value_rmse : float
+        The error of the last lab value that was known when each sample was taken.
+    gaps : dict
+        For each sensor, the number of rows with no usable reading: blank, text, -9999 or wild.
+    """
+
+    last_value_rmse: float = np.nan
+    names: tuple[object, ...] = ()
+    n_gaps: Annotated[Indices, "*"] | None = None
+
+    __repr__ = Table.__str__
+
+    @property
+    def gaps(self) -> dict[object, int]:
+        return dict(zip(self.names, np.asarray(self.n_gaps).tolist(), strict=True))
+
+    def lines(self) -> list[tuple[str, str]]:
+        lines = super().lines()
+        worst = sorted(self.gaps.items(), key=lambda item: -item[1])[:_LISTED]
+        gaps = ", ".join(f"{count:,} in {name}" for name, count in worst if count)
+        total = sum(self.gaps.values())
+        ours = [
+            ("  the last lab value's", f"{self.last_value_rmse:.4g}"),
+            ("Gaps", f"{total:,}: {gaps}" if total else "none"),
+        ]
+        return [*lines[:2], ours[0], lines[2], ours[1], *lines[4:]]
+
+
+def summarise(fitted: Fitted, row_times: np.ndarray, filling: Filling) -> SensorSummary:
+    """`row_times` has the time of each of the user's lab rows, and NaN for a blank one."""
+    model, replay = fitted.model, fitted.replay
+    reader, timing = model.reader, model.timing
+    n_gaps = np.zeros(len(reader.names), np.intp)
+    n_gaps[reader.origins] = fitted.n_gaps
+    step, interval, longest = map(describe_duration, (timing.step, timing.interval, timing.lags[-1]))
+    findings: tuple[str, ...] = (f"Rows come every {step} and lab samples every {interval}. Lags reach {longest}.",)
+    if filling:
+        findings += (f"The lab column is filled {filling}, so only its real samples are used.",)
+    if idle := [str(name) for number, name in enumerate(reader.names) if number not in reader.origins]:
+        findings += (f"Left out, as they never move or are free text: {', '.join(idle)}.",)
+    if len(fitted.rejected):
+        findings += (f"{len(fitted.rejected):,} lab values are far from what the sensors and the other samples say.",)
+    is_rejected = np.isin(row_times, fitted.rejected)
+    unused = np.flatnonzero(~np.isin(row_times, fitted.used) & ~np.isnan(row_times) & ~is_rejected)
+    ours, linear, last, mean = (model.spread * float(np.sqrt(np.mean(errors**2))) for errors in replay[:4])
+    errors = {"held_out_rmse": ours, "linear_rmse": linear, "last_value_rmse": last, "mean_rmse": mean}
+    return SensorSummary(
+        np.flatnonzero(is_rejected), unused, "record", findings, names=reader.names, n_gaps=n_gaps, **errors
+    )

@@ -1,0 +1,154 @@
+"""A soft sensor in motion: the compiled engine, and the lab results on their way into it.
+
+The filters must take results in the order of their samples. So the recent ones are kept, with a belief from before
+them. One that comes late or is corrected takes its place among them, and they are learned again.
+"""
+
+from heapq import heapify, heappop, heappush
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from elmfast._ext.sensing import Engine, History, Monitor, Tracker
+from elmfast._sensor.blend import Belief
+from elmfast._sensor.export import Export
+from elmfast._sensor.lab import NO_LAB, Lab
+from elmfast._sensor.model import SensorModel, SensorState
+from elmfast._sensor.times import NEVER, describe_duration, describe_time
+from elmfast._types import Array
+
+
+class Estimate(NamedTuple):
+    """What `SoftSensor.step` returns."""
+
+    estimate: float
+    lower: float
+    upper: float
+    in_domain: bool
+    suspect: Any
+
+
+class Session(Engine):
+    base: Belief  # from before the `results`
+    next_base: Belief  # takes its place once no result can come before it
+
+    def __init__(self, model: SensorModel, state: SensorState) -> None:
+        """Leaves the state as it is."""
+        self.model = model
+        monitor = Monitor(model.checks, model.timing.stale, state.clock, state.monitor)
+        history = History(model.timing, len(model.checks.center), state.history)
+        self.base = state.belief
+        super().__init__(model, monitor, history, Tracker(model.members, model.blend, self.base), Estimate)
+        # By the sample's time. A result that cannot be used has no inputs.
+        self.results = {row[0]: (row[1], None if np.isnan(row[2]) else row[2:].copy()) for row in state.results}
+        self._learn_again()
+        self.waiting = {time: value for _, time, value in state.waiting.tolist()}
+        self.queue = [(due, time) for due, time, _ in state.waiting.tolist()]
+        self._queue_changed()
+
+    def state(self) -> SensorState:
+        unusable = np.full(len(self.model.members.projection), np.nan)
+        results = [[time, value, *(unusable if z is None else z)] for time, (value, z) in sorted(self.results.items())]
+        waiting = [(due, time, self.waiting[time]) for due, time in sorted(self.queue) if time in self.waiting]
+        return SensorState(
+            self.monitor.clock,
+            self.monitor.state.copy(),
+            self.history.recent().copy(),
+            self.base,
+            np.reshape(results, (-1, 2 + len(unusable))),
+            np.reshape(waiting, (-1, 3)),
+        )
+
+    def _queue_changed(self) -> None:
+        heapify(self.queue)
+        self.due = self.queue[0][0] if self.queue else np.inf
+
+    def _learn(self, time: float, value: float, reduced: Array) -> None:
+        model = self.model
+        self.tracker.learn(np.array([time]), reduced, np.array([(value - model.center) / model.spread]))
+        self.newest = time
+        if time - self.next_base.time > model.timing.lateness:
+            self.base, self.next_base = self.next_base, Belief.of(self.tracker)
+            self.results = {time: result for time, result in self.results.items() if time > self.base.time}
+
+    def _learn_again(self) -> None:
+        self.tracker = Tracker(self.model.members, self.model.blend, self.base)
+        self.next_base, self.newest = self.base, self.base.time
+        for time, (value, reduced) in sorted(self.results.items()):
+            if reduced is not None:
+                self._learn(time, value, reduced)
+
+    def _take(self, time: float, value: float) -> None:
+        if time in self.results and self.results[time][0] == value:
+            return
+        self.results.pop(time, None)
+        if not np.isnan(value) and (reduced := self.reduced_at(time)) is not None:
+            self.results[time] = value, reduced
+        if time <= self.newest:
+            self._learn_again()
+        elif time in self.results:
+            self._learn(time, *self.results[time])  # type: ignore[arg-type]
+
+    def release(self, now: float) -> None:
+        """The engine calls it when a result is due."""
+        while self.queue and self.queue[0][0] <= now:
+            if (time := heappop(self.queue)[1]) in self.waiting:
+                self._take(time, self.waiting.pop(time))
+        self.due = self.queue[0][0] if self.queue else np.inf
+
+    @property
+    def earliest(self) -> float:
+        """Of the samples whose results can still be taken."""
+        return self.monitor.clock - self.model.timing.lateness
+
+    def expect(self, lab: Lab) -> None:
+        """Results that will be known after the lab's delay."""
+        lab = lab.take(lab.times >= self.earliest)
+        self.waiting.update(zip(lab.times.tolist(), lab.values.tolist(), strict=True))
+        self.queue += zip(lab.known_at(self.model.timing.delay).tolist(), lab.times.tolist(), strict=True)
+        self._queue_changed()
+
+    def add(self, time: float, value: float) -> None:
+        """A result that has arrived. It waits only for the sensors' rows up to its sample."""
+        if time < self.earliest:
+            raise ValueError(
+                f"The sample of {describe_time(time, self.model.reader.zoned)} is too old to add: this sensor keeps "
+                f"its rows for {describe_duration(self.model.timing.lateness)}. Fit again to use it."
+            )
+        if time < self.monitor.clock:
+            self.waiting.pop(time, None)
+            self._take(time, value)
+        else:
+            self.waiting[time] = value
+            heappush(self.queue, (time + 1, time))
+            self.due = self.queue[0][0]
+
+    def check_repeat(self, time: Any, now: float, row: Array) -> None:
+        """The engine calls it for a step that is not later than the last one."""
+        if now < self.monitor.clock:
+            last = describe_time(self.monitor.clock, self.model.reader.zoned)
+            raise ValueError(f"The step at {time} is earlier than the last row, at {last}. Use predict for the past.")
+        if not np.array_equal(row, self.monitor.state[0], equal_nan=True):
+            raise ValueError(f"There is already a row at {time}, with other readings.")
+
+
+def _before_any_row(model: SensorModel, fitted: SensorState) -> SensorState:
+    belief = Belief.of(Session(model, fitted).tracker).timeless()
+    monitor = Monitor(model.checks, model.timing.stale).state
+    return SensorState(NEVER, monitor, fitted.history[:0], belief, fitted.results[:0], fitted.waiting[:0])
+
+
+def estimate(model: SensorModel, states: list[SensorState], export: Export, times: Array, lab: Lab = NO_LAB) -> Array:
+    """The engine's answers. Each time carries on from the last of the states that is earlier than it.
+
+    Before the first state, which is the end of the fit, the gains are the fitted ones and the rest starts afresh.
+    """
+    asked, positions = np.unique(times, return_inverse=True)
+    answers = [np.empty((0, 6))]
+    parts = np.split(asked, np.searchsorted(asked, [state.clock for state in states], "right"))
+    for state, part in zip([None, *states], parts, strict=True):
+        if len(part):
+            session = Session(model, state or _before_any_row(model, states[0]))
+            session.expect(lab)
+            answers += export.feed(session, part)
+    return np.concatenate(answers)[positions]

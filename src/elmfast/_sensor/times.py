@@ -1,0 +1,96 @@
+"""The user's times and durations as whole microseconds, held in floats. A time counts from 1970 in UTC."""
+
+import re
+from datetime import datetime, timedelta
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+
+from elmfast._data.cells import as_frame
+from elmfast._data.columns import DURATION, TIME, ZONED_TIME, column_of_array, column_of_series, interpret
+from elmfast._types import Array
+
+SECOND = 1e6
+DAY = 86400 * SECOND
+NEVER = -1e18  # before any time
+_SECONDS_IN = {
+    unit: seconds
+    for seconds, units in {
+        1e-3: "ms",
+        1: "s sec second seconds",
+        60: "m min minute minutes",
+        3600: "h hr hour hours",
+        86400: "d day days",
+        604800: "w week weeks",
+    }.items()
+    for unit in units.split()
+}
+_AMOUNT = re.compile(r"\s*(\d+\.?\d*|\.\d+)\s*([a-z]+)\s*")
+
+
+def duration(value: Any) -> float:
+    """Of a timedelta, or of text such as "2h" or "1h 30min". NaN for anything else, also for "1M", which is unclear."""
+    if isinstance(value, timedelta | np.timedelta64):
+        kind, seconds = interpret(value)
+        return float(np.round(seconds * SECOND)) if kind == DURATION else np.nan
+    if not isinstance(value, str) or not value or re.search(r"M\b", value) or _AMOUNT.sub("", value.lower()):
+        return np.nan
+    amounts = _AMOUNT.findall(value.lower())
+    return float(np.round(SECOND * sum(float(amount) * _SECONDS_IN.get(unit, np.nan) for amount, unit in amounts)))
+
+
+def describe_duration(microseconds: float) -> str:
+    unit = next((unit for unit in ("d", "h", "min") if microseconds >= 2 * _SECONDS_IN[unit] * SECOND), "s")
+    return f"{microseconds / SECOND / _SECONDS_IN[unit]:.3g} {unit}"
+
+
+def describe_time(microseconds: float, zoned: bool) -> str:
+    return f"{datetime(1970, 1, 1) + timedelta(microseconds=microseconds)}{' UTC' * zoned}"
+
+
+def check_zones(name: str, zoned: bool, expected: bool) -> None:
+    if zoned != expected:
+        having, lacking = (name, "the sensors in fit") if zoned else ("the sensors in fit", name)
+        raise ValueError(
+            f"There is a time zone on {having}, but none on {lacking}. Give both a zone (tz_localize), or neither."
+        )
+
+
+def _as_series(times: Any) -> Any:
+    return as_frame(times.to_series() if hasattr(times, "to_series") else times)
+
+
+def read_times(times: Any, name: str) -> tuple[Array, bool]:
+    """From an index, a series or a sequence: the times, and whether they have a zone."""
+    series = _as_series(times)
+    column = column_of_array(np.atleast_1d(times)) if series is None else column_of_series(series)
+    kinds, seconds = {column.kind}, column.values
+    if column.distinct is not None:
+        cells = [column.distinct[position] for position in column.values]
+        if text := next((cell for cell in cells if isinstance(cell, str)), None):
+            raise TypeError(f"The times of {name} are text, such as {text!r}: parse them as dates first.")
+        found = [interpret(cell) if hasattr(cell, "isoformat") else (None, np.nan) for cell in cells]
+        kinds, seconds = {kind for kind, _ in found}, np.array([number for _, number in found])
+    if len(seconds) and kinds not in ({TIME}, {ZONED_TIME}):
+        raise TypeError(f"{name} needs times, all with a zone or all without: a DatetimeIndex, or a column of dates.")
+    if np.isnan(seconds).any():
+        raise ValueError(f"A time is missing in {name}, first at row {np.isnan(seconds).argmax()}.")
+    return np.round(seconds * SECOND), kinds == {ZONED_TIME}
+
+
+def split_times(data: Any, name: str) -> tuple[Any, list[nw.Series[Any]]]:
+    """The native times of a frame or series, from its index or its one column of dates; and its other columns."""
+    if (frame := as_frame(data)) is None:
+        raise TypeError(f"{name} must be a pandas or polars frame that holds its times, not a {type(data).__name__}.")
+    columns = [frame] if isinstance(frame, nw.Series) else list(frame.iter_columns())
+    index = nw.maybe_get_index(frame)
+    dated = [column for column in columns if column.dtype == nw.Datetime or column.dtype == nw.Date]
+    if len(dated) == 1 and (index is None or index.dtype.kind != "M"):
+        return dated[0].to_native(), [column for column in columns if column is not dated[0]]
+    if index is None or dated:
+        raise TypeError(
+            f"{name} needs its times in one place, but has {len(dated)} columns of dates. "
+            "Parse times that are text, and drop other dates."
+        )
+    return index, columns
