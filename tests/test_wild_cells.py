@@ -3,7 +3,7 @@
 import numpy as np
 import onnxruntime
 import pytest
-from catalogue import X_TEST, X, assert_same, each, error, fit, fitted, make_quick, y
+from catalogue import X_TEST, X, assert_same, each, error, fit, make_quick, outputs, y
 from numpy.testing import assert_allclose
 
 import elmfast
@@ -63,14 +63,16 @@ def test_far_cells_that_the_target_follows_are_kept():
 
 
 @each(["KernelELMRegressor", "ELMRegressor", "FuzzyCRegressor", "ELMClassifier"])
-def test_the_fit_is_not_steered(name):
-    assert error(fit(name, spoilt(X, (5, 1), 1e30))) < 1.25 * error(fitted(name))
+def test_a_few_rows_with_wild_cells_are_as_if_absent(name):
+    model, kept = fit(name, spoilt(X, np.s_[5:8, 1], 1e30)), ~np.isin(np.arange(len(X)), [5, 6, 7])
+    assert error(model) == pytest.approx(error(fit(name, X[kept], y[kept])), rel=0.05)
+    assert np.abs(outputs(model, spoilt(X_TEST, np.s_[:, 1], 1e30))).max() < 10
 
 
 def test_the_model_knows_of_its_wild_cells(tmp_path):
-    rows, new = spoilt(X, np.s_[::10, 1], -9999), spoilt(X_TEST, np.s_[:9, 1], -9999)
+    rows, new = spoilt(X, np.s_[::2, 1], -9999), spoilt(X_TEST, np.s_[:9, 1], -9999)
     model = fit("KernelELMRegressor", rows)
-    assert "column 1: 12 of its cells" in str(model.summary())
+    assert "column 1: 60 of its cells" in str(model.summary())
     assert not model.in_domain(X_TEST + np.array([0, 12, 0, 0])).any()
     assert not model.in_domain(new)[:9].any()
     expected = model.predict(new)

@@ -48,8 +48,8 @@ def encode_training(raw: Rows, vocabulary: Vocabulary, reading: Reading, groups:
     """From rows of the vocabulary's numbers, gaps and all."""
     through = partial(_encoded, raw) if isinstance(raw, TableRows) else raw.through  # type: ignore[attr-defined]
     codes = read_groups(groups, raw.n_rows) if vocabulary.labels else None
-    schema, summary, told = survey(raw, vocabulary, through, reading, codes)
-    rows = through(schema, told)
+    schema, summary, told, weights = survey(raw, vocabulary, through, reading, codes)
+    rows = through(schema, told).with_weights(weights)
     rows.levels, rows.summary, rows.raw = schema.levels, summary, raw
     rows.origins = schema.origins if schema.n_encoded > schema.n_columns else None
     return rows, schema

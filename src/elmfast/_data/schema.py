@@ -28,6 +28,7 @@ class Schema(Record):
     embedding: Embedding | None = None  # None leaves the categories as codes
     fences: Annotated[Array, "2 inputs", np.float64] | None = None  # a cell beyond them is wild
     n_wild: Annotated[Indices, "inputs"] | None = None  # in training
+    leaves_out_wild: bool = False  # whether their rows were left out of training
 
     @classmethod
     def of_numbers(cls, fills: Array) -> "Schema":
@@ -59,7 +60,7 @@ class Schema(Record):
     @cached_property
     def is_plain(self) -> bool:
         """Whether finite numbers pass through unchanged."""
-        return self.vocabulary.is_numeric and not len(self.flagged)
+        return self.vocabulary.is_numeric and not len(self.flagged) and self.fences is None
 
     def check(self, sizes: Sizes) -> None:
         levels = self.vocabulary.levels
@@ -87,9 +88,10 @@ class Schema(Record):
     def findings(self, names: Sequence[str] | None) -> tuple[str, ...]:
         """For a fit's summary."""
         counts = () if self.n_wild is None else self.n_wild.tolist()
+        outcome = "their rows were left out" if self.leaves_out_wild else "were read as gaps"
         return tuple(
             f"X, column {column if names is None else names[column]!r}: {count:,} of its cells lie far beyond all the "
-            "others, and were read as gaps."
+            f"others, and {outcome}."
             for column, count in enumerate(counts)
             if count
         )
@@ -104,6 +106,9 @@ class Schema(Record):
         tables = {} if self.embedding is None else self.embedding.by_column
         return Recoder(self.fills, self._limits[0], self._limits[1], self.flagged, self.vocabulary.levels, tables)
 
+    def is_wild(self, block: Array) -> Array:
+        return (block < self._limits[0]) | (block > self._limits[1])
+
     def new_gaps(self, block: Array) -> Array:
         """The gaps in columns that had none."""
         gaps = np.isnan(block)
@@ -112,8 +117,7 @@ class Schema(Record):
 
     def unseen(self, block: Array) -> Array | None:
         """(rows, encoded columns): True where a cell is like none in training, so that its value is a guess."""
-        is_wild = (block < self._limits[0]) | (block > self._limits[1])
-        cells = self.new_gaps(block) | is_wild | ((block == UNKNOWN) & (self.vocabulary.levels > 0))
+        cells = self.new_gaps(block) | self.is_wild(block) | ((block == UNKNOWN) & (self.vocabulary.levels > 0))
         return cells[:, self.origins] if cells.any() else None
 
     def extended(self, cells: Cells, weights: Array | None) -> "Schema":

@@ -22,6 +22,7 @@ from elmfast._types import Array, Indices
 
 _SAMPLE_VALUES = 1 << 21  # up to so many cells, medians and slopes are of all the rows
 _GLIMPSE_ROWS = 256
+_MOST_LEFT_OUT = 0.4  # of the rows. A row that lacks an input is noise to the fit, which costs more than its loss
 
 
 class Reading(NamedTuple):
@@ -36,6 +37,7 @@ class Survey(NamedTuple):
     schema: Schema
     summary: Summary | None = None  # of the encoded rows, if they are the user's numbers unchanged
     told: Told | None = None
+    weights: Array | None = None  # the rows' own, or those with 0 for the rows that are left out
 
 
 def _sample(rows: Rows, count: int | None = None) -> Block:
@@ -62,8 +64,30 @@ def _median(values: Array, weights: Array | None) -> float:
     return float(lower - negated_upper) / 2
 
 
-def _fill_gaps(raw: Rows, summary: Summary, vocabulary: Vocabulary, screens: bool) -> Schema:
-    """A column without gaps needs no median, which would cost a sort. Its mean stands in if a gap comes later."""
+def _is_tame(schema: Schema, block: Block) -> Array:
+    return np.asarray(~schema.is_wild(block.X).any(axis=1))
+
+
+def _screened(raw: Rows, schema: Schema, low: Array, high: Array) -> tuple[Schema, Array | None]:
+    """Rows with wild cells get weight 0. If they are too many to lose, those cells are flagged like any other gap."""
+    glimpse = _sample(raw, _GLIMPSE_ROWS)
+    require_visible_ranges(high - low)
+    require_squarable_targets(glimpse.Y)
+    fences, n_wild = find_fences(raw, glimpse.X, low, np.where(schema.vocabulary.levels, low, high))
+    if fences is None:
+        return schema, raw.weights
+    schema, weights = replace(schema, fences=fences, n_wild=n_wild), 1.0 if raw.weights is None else raw.weights
+    is_tame = raw.map_rows(partial(_is_tame, schema))
+    if np.average(~is_tame, weights=raw.weights) <= _MOST_LEFT_OUT:
+        return replace(schema, leaves_out_wild=True), weights * is_tame
+    return replace(schema, flagged=np.union1d(schema.flagged, np.flatnonzero(n_wild))), raw.weights
+
+
+def _fill_gaps(raw: Rows, summary: Summary, vocabulary: Vocabulary, screens: bool) -> tuple[Schema, Array | None]:
+    """A column without gaps needs no median, which would cost a sort. Its mean stands in if a gap comes later.
+
+    Also gives the rows' weights.
+    """
     low, high, fills = summary.low.copy(), summary.high.copy(), summary.mean.copy()
     flagged = np.flatnonzero(~np.isfinite(fills))
     if len(flagged):
@@ -75,19 +99,15 @@ def _fill_gaps(raw: Rows, summary: Summary, vocabulary: Vocabulary, screens: boo
             for kind, is_empty in zip(vocabulary.kinds, low > high, strict=True)
         ]
         vocabulary = Vocabulary(tuple(kinds), vocabulary.labels)
-    fences = n_wild = None
+    schema, weights = Schema(vocabulary, fills, flagged), raw.weights
     if screens:
-        glimpse = _sample(raw, _GLIMPSE_ROWS)
-        require_visible_ranges(high - low)
-        require_squarable_targets(glimpse.Y)
-        fences, n_wild = find_fences(raw, glimpse.X, low, np.where(vocabulary.levels, low, high))
-        flagged = np.union1d(flagged, np.flatnonzero(n_wild))
-    if len(flagged):
-        X, _, weights = _sample(raw)
-        X = X if fences is None else np.where((fences[0] > X) | (fences[1] < X), np.nan, X)
-        fills[flagged] = [_median(X[:, column], weights) for column in flagged]
-    fills, flagged = vocabulary.with_gap_codes(fills), flagged[vocabulary.levels[flagged] == 0]
-    return Schema(vocabulary, fills, flagged, None, fences, None if fences is None else n_wild)
+        schema, weights = _screened(raw, schema, low, high)
+    if len(unfilled := schema.flagged if schema.n_wild is None else np.union1d(flagged, np.flatnonzero(schema.n_wild))):
+        X, _, sample_weights = _sample(raw)
+        X = np.where(schema.is_wild(X), np.nan, X)
+        fills[unfilled] = [_median(X[:, column], sample_weights) for column in unfilled]
+    flagged = schema.flagged[vocabulary.levels[schema.flagged] == 0]
+    return replace(schema, fills=vocabulary.with_gap_codes(fills), flagged=flagged), weights
 
 
 def _embed(schema: Schema, through: Callable[[Schema], Rows], streams: bool, groups: Indices | None) -> Survey:
@@ -108,8 +128,9 @@ def survey(
     summary = raw.map_merge(summarise_block, Summary.merge)
     is_finite = all_finite(summary.mean)
     if is_finite and not (reading.screens or vocabulary.labels):
-        return Survey(Schema(vocabulary, summary.mean, np.empty(0, np.intp)), summary)
-    schema = _fill_gaps(raw, summary, vocabulary, reading.screens)
+        return Survey(Schema(vocabulary, summary.mean, np.empty(0, np.intp)), summary, None, raw.weights)
+    schema, weights = _fill_gaps(raw, summary, vocabulary, reading.screens)
     if vocabulary.labels and not reading.keeps_codes:
-        return _embed(schema, through, reading.streams, groups)
-    return Survey(schema, summary if is_finite and not len(schema.flagged) else None)
+        embedded = _embed(schema, lambda each: through(each).with_weights(weights), reading.streams, groups)
+        return embedded._replace(weights=weights)
+    return Survey(schema, summary if is_finite and schema.fences is None else None, None, weights)

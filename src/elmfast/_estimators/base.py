@@ -139,9 +139,12 @@ class Estimator(BaseEstimator):
         return True
 
     def _reading(self, n_columns: int) -> Reading:
-        """With nothing to tune, every cell is taken at its word. But a tuned model's weights must rebuild it."""
+        """With nothing to tune, every cell is taken at its word. But a tuned model's values must rebuild it."""
         parameters = self.__dict__
-        rebuilds = np.size(parameters.get("variable_weights", 0)) > n_columns
+        rebuilds = (
+            np.size(parameters.get("variable_weights", 0)) > n_columns
+            or np.ndim(parameters.get("input_transform", 0)) > 0
+        )
         tunes = any(is_auto(parameters.get(name)) for name in _TUNED)
         return Reading(self._takes_codes, tunes or rebuilds, hasattr(self, "partial_fit"))
 
