@@ -3,10 +3,13 @@ import io
 import json
 import os
 import pickle
+import subprocess
+import sys
 import tracemalloc
 import zipfile
 from datetime import timedelta
 from functools import cache
+from pathlib import Path
 
 import joblib
 import numpy as np
@@ -362,3 +365,11 @@ def test_damaged_bytes_are_refused_or_harmless(path):
         else:
             assert pickle.dumps(_describe(loaded)) == pickle.dumps(_describe(model))
     assert refused > 400
+
+
+@pytest.mark.skipif(sys.platform != "linux" or "ASAN_OPTIONS" in os.environ, reason="limits its address space")
+def test_mutated_files_are_refused_or_give_working_models():
+    fuzzer = Path(__file__).with_name("fuzz_loader.py")
+    done = subprocess.run([sys.executable, fuzzer, "300"], capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr[-2000:]
+    assert min(json.loads(done.stdout).values()) > 30  # both refused and usable ones

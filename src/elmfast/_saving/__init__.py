@@ -21,6 +21,11 @@ def _is_fitted_name(name: str) -> bool:
     return name.endswith("_") and not name.startswith("_")
 
 
+def _integer(digits: str) -> int:
+    require(len(digits) < 100, "it holds an integer too large to compute with")
+    return int(digits)
+
+
 def _describe(model: Estimator) -> tuple[bytes, Array]:
     encoder = Encoder()
     parameters = {name: storable(name, value) for name, value in model.get_params(deep=False).items()}
@@ -36,11 +41,9 @@ def _describe(model: Estimator) -> tuple[bytes, Array]:
 
 
 def _rebuild(text: bytes, data: Array) -> Any:
-    header = json.loads(text.decode())
+    header = json.loads(text.decode(), parse_int=_integer)
     if (version := header["format"]) not in (1, FORMAT):
-        raise ValueError(
-            f"it has format version {version!r}, and this elmfast reads up to {FORMAT}: use a newer elmfast"
-        )
+        raise ValueError(f"it has format version {version!r}, and this elmfast reads 1 and 2: use a newer elmfast")
     name = header["estimator"]
     require(name in estimator_types(), f"it holds a {name!r}, which this version of elmfast does not know")
     decoder = Decoder(data, format_1.upgrade_record if version == 1 else None)
@@ -52,6 +55,7 @@ def _rebuild(text: bytes, data: Array) -> Any:
     model = estimator_types()[name](**parameters)
     model.__dict__.update(fitted)
     if header["output"] is not None:
+        require(isinstance(header["output"], str), "its output is not the name of a container")
         model.set_output(transform=header["output"])
     require(model.__sklearn_is_fitted__(), "it holds no fitted model")
     model._check_parameters()
