@@ -74,3 +74,23 @@ def test_near_copies_do_not_shrink_the_domain():
     flicker = np.random.default_rng(0).normal(0, 0.05, (480, 4))
     model = KernelELMRegressor().fit(np.repeat(X, 4, axis=0) + flicker, np.repeat(y, 4))
     assert model.in_domain(rows(1000, 1)[0]).mean() > 0.95
+
+
+@pytest.mark.parametrize("Model", [KernelELMRegressor, ELMRegressor])
+def test_intervals_follow_a_noise_that_the_mean_says_nothing_of(Model):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(4000, 3))
+    noisy = X[:, 2] < -1
+    y = X[:, 0] + np.where(noisy, 0.8, 0.1) * rng.normal(size=4000)
+    lower, upper = Model(random_state=0).fit(X[:800], y[:800]).predict_interval(X)
+    for region in (noisy, ~noisy):
+        assert np.mean(((lower <= y) & (y <= upper))[region]) == pytest.approx(0.9, abs=0.06)
+
+
+def test_skewed_errors_give_lopsided_intervals_that_stop_at_zero():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(800, 2))
+    model = KernelELMRegressor().fit(X, np.exp(X[:, 0] + 0.7 * rng.normal(size=800)))
+    (lower, upper), predicted = model.predict_interval(X), model.predict(X)
+    assert np.median((upper - predicted) / (predicted - lower + 1e-9)) > 1.3
+    assert (lower >= np.minimum(predicted, 0)).all()

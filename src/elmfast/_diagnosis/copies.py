@@ -28,8 +28,7 @@ def _radius_by_value(U: Array, y: Array) -> float | None:
     if len(later) < max(_MOST_COPIES, is_rare.sum() / 4):
         return None
     radius = 3 * np.median(np.linalg.norm(U[later] - U[first[labels[later]]], axis=1)) + 1e-9
-    usual_spacing = np.sqrt(U.shape[1]) / len(U) ** (1 / max(U.shape[1], 2))
-    return float(radius) if radius < usual_spacing else None
+    return float(radius) if radius < 0.15 * np.sqrt(U.shape[1]) else None
 
 
 def _radius_by_gap(U: Array) -> float | None:
@@ -58,5 +57,5 @@ def copy_groups(U: Array, y: Array) -> Indices | None:
     links = coo_array((np.ones(len(rows)), (rows, neighbors[rows, places])), (len(U), len(U)))
     labels = connected_components(links, directed=False)[1].astype(np.intp)
     sizes = np.bincount(labels)
-    by_chance = not distances[rows, places].any() and sizes.var() > sizes.mean() / 4
+    by_chance = np.mean(distances[rows, places] == 0) > 0.7 and sizes.var() > sizes.mean() / 4
     return None if by_chance or len(sizes) < 4 else labels

@@ -34,6 +34,7 @@ _DENSER = 3  # a region counts if suspects are this many times as common in it a
 _DEEP_CUT = 2.5  # in robust deviations
 _HARMLESS = 0.2  # errors below this share of the target's deviation are never gross
 _VISIBLE = 30  # a fit that holds one error says nothing of errors this many times smaller
+_POSSIBLE = 3  # how many times as far off a value may be that is right somewhere
 _COMMON = 0.05  # a share of the rows
 
 
@@ -78,8 +79,10 @@ class _Target:
             features, flags = self._features(some), flags[some]
             regions = find_regions(features, flags, _smoothed_share, _FEWEST_IN_A_REGION, self.in_time)
             shares = regions(features)
-            dense = np.unique(shares[flags & (shares > _DENSER * np.quantile(shares, 0.25))])
-            if len(dense):
+            dense, counts = np.unique(
+                shares[flags & (shares > _DENSER * np.quantile(shares, 0.25))], return_counts=True
+            )
+            if len(dense := dense[counts >= _FEWEST_IN_A_REGION]):
                 large = np.flatnonzero(sign * errors > 1)
                 of_large = self._at(regions, large)
                 for share in dense:
@@ -98,11 +101,14 @@ class _Target:
         center, deviation = core_of(residuals[some])
         usual = self.y[some][np.abs(residuals[some] - center) <= 5 * deviation]
         deviation = max(deviation, self.least_deviation, 1e-9 * np.abs(usual).max() + 1e-100)
-        # The rarer bad values are, the more benefit of the doubt a hard row gets.
-        benefit = (doubt / np.median(doubt[some])).clip(min=1) ** max(0, 1 - np.mean(~kept) / _COMMON)
+        # The rarer bad values are, the more benefit of the doubt a row gets for being hard to predict, or for having a
+        # value that is right somewhere, as beside a step.
+        predictions = self.y - residuals if held_out.predictions is None else held_out.predictions[self.judged, column]
+        is_possible = (predictions[some].min() <= self.y) & (self.y <= predictions[some].max())
+        benefit = (doubt / np.median(doubt[some])).clip(min=1) * np.where(is_possible, _POSSIBLE, 1)
+        benefit **= max(0, 1 - np.mean(~kept) / _COMMON)
         errors, spread = (residuals - center) / deviation / benefit, usual.std() / deviation
         # Rounding hides that a nearly flat model's prediction falls as the value that is left out rises.
-        predictions = self.y - residuals if held_out.predictions is None else held_out.predictions[self.judged, column]
         self.predictions.append(np.round((predictions - np.median(predictions[some])) / deviation))
         sizes = np.abs(errors)
         may_go = (sizes > _HARMLESS * spread) & (~kept | (sizes > sizes[kept].max(initial=0) / _VISIBLE))

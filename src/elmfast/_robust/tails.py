@@ -15,7 +15,7 @@ from elmfast._types import Array
 
 SUSPICIOUS, CONVINCING = 2.0, 6.0  # log likelihood ratios
 LEAST_GROSS = 3.5  # in robust deviations
-_SCALES = 2 ** np.arange(-1.5, 0.8, 0.25)  # times the scale that the smallest errors suggest
+_SCALES = 2 ** np.arange(-1.5, 1.6, 0.25)  # times the scale that the smallest errors suggest
 _SKEWS = np.array([1e-6, 0.15, 0.3, 0.5, 0.8, 1.2, 1.7, 2.3])
 _SYMMETRIC_SKEW = 0.5  # two tails wilder than this ruin a squared fit, and dropping both keeps the mean
 _SKEW_COST = 2.0  # in log likelihood per unit of g
@@ -45,9 +45,10 @@ def _outermost_cut(sizes: Array, skews: Array) -> Cut:
     likelihoods = np.log(expected) @ (counts * trust) - expected @ trust
     likelihoods -= _SKEW_COST * np.repeat(skews, len(_SCALES))[:, None]
     count, tail, start = np.unravel_index(likelihoods.argmax(), likelihoods.shape)
-    is_gross = bad[count, 0, start] > good[count, tail, 0]
-    if not is_gross[-1]:
+    good, bad = good[count, tail, 0], bad[count, 0, start]
+    if not bad[-1] > good[-1]:
         return Cut()
+    is_gross = (bad > good) | (np.cumsum(good[::-1])[::-1] < 0.1)  # or where no natural error is to be expected
     first = len(counts) - np.argmin(np.append(is_gross[::-1], False))
     return Cut(float(edges[first]), float(likelihoods.max() - likelihoods[0].max()))
 

@@ -1,0 +1,46 @@
+"""Real signal keeps its rows, also in a table with bad lab values."""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from catalogue import make
+
+import elmfast
+
+sys.path.insert(0, str(Path(__file__).parents[1]))
+from bench import mixtures, problems
+
+MODELS = ["KernelELMRegressor", "RandomScaleELMRegressor", "ELMRegressor"]
+KINDS = [problems.regime, problems.rare_event, problems.mostly_zero, problems.censored, problems.skewed]
+
+
+@pytest.mark.parametrize("n_typos", [0, 2])
+@pytest.mark.parametrize("kind", KINDS)
+def test_awkward_targets_keep_their_rows_and_their_mean(kind, n_typos):
+    rng = np.random.default_rng(5)
+    X = rng.normal(size=(300, 3))
+    y = kind(X, rng)
+    model = make(MODELS[(KINDS.index(kind) + n_typos) % 3]).fit(X, np.r_[[99999, -9999][:n_typos], y[n_typos:]])
+    assert model.summary().rejected_rows.tolist() == list(range(n_typos))
+    assert model.predict(X[n_typos:]).mean() == pytest.approx(y[n_typos:].mean(), abs=0.03 * y.std())
+
+
+def test_a_typo_inside_a_regime_is_still_found():
+    rng = np.random.default_rng(0)
+    X = rng.random((300, 2))
+    inside = (X > 0.7).all(axis=1)
+    y, typo = X[:, 0] - 20.0 * inside + 0.1 * rng.normal(size=300), inside.argmax()
+    y[typo] = 9999
+    summary = elmfast.KernelELMRegressor().fit(X, y).summary()
+    assert summary.rejected_rows.tolist() == [typo]
+    assert "cannot be told apart" in str(summary)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_slice_of_the_mixed_problems(seed):
+    task = problems.problem(1000 + seed, sizes=(120, 250))
+    ratio, coverage = mixtures.measure([elmfast.KernelELMRegressor, elmfast.ELMRegressor][seed % 2], task)
+    assert ratio <= mixtures.WORST_RATIO, task.name
+    assert coverage >= mixtures.LEAST_COVERAGE or task.n_values < mixtures.ENOUGH_ROWS, task.name
