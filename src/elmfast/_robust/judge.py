@@ -11,6 +11,7 @@ judged again, until the verdict stands. Each target is judged by itself, and a r
 """
 
 from collections.abc import Callable
+from functools import partial
 from itertools import count
 from operator import attrgetter
 from typing import Generic, NamedTuple, TypeVar
@@ -34,7 +35,6 @@ _DENSER = 3  # a region counts if suspects are this many times as common in it a
 _DEEP_CUT = 2.5  # in robust deviations
 _HARMLESS = 0.2  # errors below this share of the target's deviation are never gross
 _VISIBLE = 30  # a fit that holds one error says nothing of errors this many times smaller
-_POSSIBLE = 3  # how many times as far off a value may be that is right somewhere
 _COMMON = 0.05  # a share of the rows
 
 
@@ -101,22 +101,25 @@ class _Target:
         center, deviation = core_of(residuals[some])
         usual = self.y[some][np.abs(residuals[some] - center) <= 5 * deviation]
         deviation = max(deviation, self.least_deviation, 1e-9 * np.abs(usual).max() + 1e-100)
-        # The rarer bad values are, the more benefit of the doubt a row gets for being hard to predict, or for having a
-        # value that is right somewhere, as beside a step.
-        predictions = self.y - residuals if held_out.predictions is None else held_out.predictions[self.judged, column]
-        is_possible = (predictions[some].min() <= self.y) & (self.y <= predictions[some].max())
-        benefit = (doubt / np.median(doubt[some])).clip(min=1) * np.where(is_possible, _POSSIBLE, 1)
-        benefit **= max(0, 1 - np.mean(~kept) / _COMMON)
+        # The rarer bad values are, the more benefit of the doubt a hard row gets.
+        benefit = (doubt / np.median(doubt[some])).clip(min=1) ** max(0, 1 - np.mean(~kept) / _COMMON)
         errors, spread = (residuals - center) / deviation / benefit, usual.std() / deviation
         # Rounding hides that a nearly flat model's prediction falls as the value that is left out rises.
+        predictions = self.y - residuals if held_out.predictions is None else held_out.predictions[self.judged, column]
         self.predictions.append(np.round((predictions - np.median(predictions[some])) / deviation))
         sizes = np.abs(errors)
         may_go = (sizes > _HARMLESS * spread) & (~kept | (sizes > sizes[kept].max(initial=0) / _VISIBLE))
         evidence = SUSPICIOUS if blurred or proven else CONVINCING
-        suspect, strength = _beyond_the_tail(errors, evidence, spread if blurred else None)
+        # Errors beside a step make two long tails too, but of values that are right somewhere else.
+        outside = self.y - self.y.clip(predictions[some].min(), predictions[some].max())
+        is_wild = np.linalg.norm(outside) > np.linalg.norm(residuals - center) / 3
+        beyond = partial(
+            _beyond_the_tail, evidence=evidence, is_wild=is_wild, blurred_spread=spread if blurred else None
+        )
+        suspect, strength = beyond(errors)
         local = self._against_local_noise(errors, suspect & may_go)
         if (local != errors).any():
-            suspect, strength = _beyond_the_tail(local, evidence, spread if blurred else None)
+            suspect, strength = beyond(local)
         return self.judged[suspect & may_go], strength
 
 
@@ -124,13 +127,15 @@ def _smoothed_share(flags: Array) -> float:
     return (flags.sum() + 0.5) / (len(flags) + 1)
 
 
-def _beyond_the_tail(errors: Array, evidence: float, blurred_spread: float | None) -> tuple[Array, float]:
+def _beyond_the_tail(
+    errors: Array, evidence: float, is_wild: bool, blurred_spread: float | None
+) -> tuple[Array, float]:
     """`blurred_spread` is the target's deviation, in the errors' units, if the fit may hold bad values.
 
     Such a fit bends towards them and hides some. So a weak hint is enough, as are large errors that carry much of the
     target's variance, and the cut is deep. Good rows return in the next round.
     """
-    above, below = find_cuts(errors, evidence)
+    above, below = find_cuts(errors, evidence, is_wild)
     sizes, strength = np.abs(errors), max(above.evidence, below.evidence)
     if blurred_spread is not None:
         large = sizes[sizes > max(LEAST_GROSS, 1.5 * blurred_spread)].clip(max=1e8)
@@ -165,7 +170,7 @@ def judge(
             following[suspects], strength = False, max(strength, evidence)
         if following.tobytes() in visited:
             return Verdict(following, visited[following.tobytes()], n_rounds)
-        settled = (proven or strength >= CONVINCING) and np.count_nonzero(following != kept) <= np.sum(~kept) // 40
+        settled = (proven or strength >= CONVINCING) and np.count_nonzero(following != kept) <= np.sum(~kept) // 100
         if settled or 2 * np.sum(~following) >= n_counted or n_rounds >= min(most_rounds, _MOST_ROUNDS):
             break
         shrinkage = max(_deviation(each, kept) / _deviation(each, following) for each in targets)

@@ -53,13 +53,16 @@ def _outermost_cut(sizes: Array, skews: Array) -> Cut:
     return Cut(float(edges[first]), float(likelihoods.max() - likelihoods[0].max()))
 
 
-def find_cut(errors: Array, evidence: float = CONVINCING) -> Cut:
-    """For the positive errors, in robust deviations. Gross errors may come in several sizes: the smallest count."""
+def find_cut(errors: Array, evidence: float = CONVINCING, is_wild: bool = True) -> Cut:
+    """For the positive errors, in robust deviations. Gross errors may come in several sizes: the smallest count.
+
+    Two very long tails are natural unless they are `is_wild` noise.
+    """
     if not errors.max() > LEAST_GROSS:
         return Cut()
     sizes, others = np.sort(errors[errors >= 0]).clip(max=1e8), np.sort(-errors[errors < 0])
     two_tailed = len(others) and 2 * others[int(0.9 * len(others))] > sizes[int(0.9 * len(sizes))]
-    skews, cut = _SKEWS[_SKEWS <= _SYMMETRIC_SKEW] if two_tailed else _SKEWS, Cut()
+    skews, cut = _SKEWS[_SKEWS <= _SYMMETRIC_SKEW] if two_tailed and is_wild else _SKEWS, Cut()
     while len(sizes) and sizes[-1] > LEAST_GROSS and (inner := _outermost_cut(sizes, skews)).evidence >= evidence:
         # An error far smaller than the gross ones is more likely a hard row than one of them.
         size = max(inner.size, LEAST_GROSS, np.median(sizes[sizes > inner.size]) / 3)
@@ -67,9 +70,9 @@ def find_cut(errors: Array, evidence: float = CONVINCING) -> Cut:
     return cut
 
 
-def find_cuts(errors: Array, evidence: float) -> tuple[Cut, Cut]:
+def find_cuts(errors: Array, evidence: float, is_wild: bool) -> tuple[Cut, Cut]:
     """Above and below. Where gross errors are many, a weak hint of much smaller ones on the other side is no proof."""
-    cuts = [find_cut(errors, evidence), find_cut(-errors, evidence)]
+    cuts = [find_cut(errors, evidence, is_wild), find_cut(-errors, evidence, is_wild)]
     weaker = int(cuts[1].evidence < cuts[0].evidence)
     weak, strong = cuts[weaker], cuts[1 - weaker]
     if weak.evidence < 2 * CONVINCING and np.count_nonzero(np.abs(errors) > strong.size) >= _MANY:
