@@ -12,6 +12,7 @@ from cross.run_onnx import run_graph
 from saved.write import answers
 
 from elmfast import load, save, to_onnx
+from elmfast._saving.registry import estimator_types
 
 ROUNDS = int(os.environ.get("ELMFAST_ROUND_TRIPS", 6))
 OPTIONS = {
@@ -88,6 +89,10 @@ def assert_round_trip(model, X, folder):
         found = run_graph(graph.SerializeToString(), feeds(graph, X[:n_rows]))[-1]
         tolerance = 1e-5 * expected.std() + 1e-9 * np.abs(expected).max() + 1e-40
         np.testing.assert_allclose(found, expected[:n_rows], rtol=0, atol=tolerance, strict=True)
+
+
+def test_every_estimator_of_tables_is_in_the_catalogue():
+    assert estimator_types().keys() - set(ESTIMATORS) == {"SoftSensor"}
 
 
 @each(ESTIMATORS)

@@ -85,6 +85,7 @@ class Estimator(BaseEstimator):
     schema_: Annotated[Schema, "columns inputs"]  # the user's columns to encoded rows
     model_: Annotated[Stage, "inputs outputs"]  # encoded rows to (rows, outputs)
     domain_: Domain
+    summary_: FitSummary | None
 
     def _store_parameters(self, arguments: dict[str, Any]) -> None:
         """Call it with `locals()`, from `__init__`."""

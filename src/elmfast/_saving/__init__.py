@@ -29,7 +29,8 @@ def _integer(digits: str) -> int:
 def _describe(model: Estimator) -> tuple[bytes, Array]:
     encoder = Encoder()
     parameters = {name: storable(name, value) for name, value in model.get_params(deep=False).items()}
-    fitted = {name: value for name, value in model.__getstate__().items() if _is_fitted_name(name)}
+    state: Any = model.__getstate__()
+    fitted = {name: value for name, value in state.items() if _is_fitted_name(name)}
     header = {
         "format": FORMAT,
         "estimator": type(model).__name__,
