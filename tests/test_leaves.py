@@ -97,10 +97,10 @@ def test_leaves_check_themselves():
 def test_each_row_is_one_leafs_own(rows):
     X = make_rows(1001)[0]
     X = {"spread": X, "identical": 0 * X, "two points": np.sign(X[:, :1]) + 0 * X}[rows]
-    splits, members, n_own = grow_tree(X, Kernel((SMOOTH,)), 11, 200)
-    own = [leaf[-count:] for leaf, count in zip(members, n_own, strict=True)]
+    splits, members, n_halo = grow_tree(X, Kernel((SMOOTH,)), 11, 200)
+    own = [leaf[count:] for leaf, count in zip(members, n_halo, strict=True)]
     assert sorted(np.concatenate(own)) == list(range(1001))
-    assert (np.ptp(n_own) <= 1, np.isfinite(splits).all()) == (True, True)
+    assert (np.ptp(n_halo) <= 1, np.isfinite(splits).all()) == (True, True)
     assert all(len(set(leaf)) == 200 for leaf in members)
 
 
@@ -147,6 +147,14 @@ def test_leaves_are_left_out_where_they_are_of_no_use():
         assert (solution.method, solution.n_centers <= 48) == ("nystrom", True)
 
 
+def test_detail_in_one_corner_is_not_missed():
+    X, _ = make_rows(8000)
+    rng = np.random.default_rng(2)
+    Y = np.sin(6 * X[:, :1]) * (X[:, :2] > 1.3).all(axis=1)[:, None] + rng.normal(0, NOISE, (8000, 1))
+    solver = solver_of(X, Y)
+    assert rms(solver.solve(None).residuals) < 0.8 * rms(solver.wide.solve(None).residuals)
+
+
 def test_rows_beyond_the_leaves_capacity_reach_the_wide_fit(monkeypatch):
     X, Y = make_rows(1500)
     monkeypatch.setattr(plan, "LOCAL_CELLS", 3 * 900)
@@ -178,6 +186,17 @@ def default_fit():
     return X, Y[:, 0], KernelELMRegressor().fit(X, Y[:, 0])
 
 
+def test_fitted_values_rebuild_it_on_any_number_of_threads():
+    X, y, model = default_fit()
+    names = ["alpha", "gamma", "scale_weights", "variable_weights", "linear_weight", "input_transform", "rough_term"]
+    fitted, Z = {name: getattr(model, name + "_") for name in names}, make_rows(300, 1)[0]
+    assert model.solver_ == "nystrom, leaves"
+    for threads in (1, 2):
+        rebuilt = KernelELMRegressor(n_centers="fast", n_threads=threads, **fitted).fit(X, y)
+        assert_allclose(rebuilt.predict(Z), model.predict(Z), atol=0.005 * NOISE)
+    assert rms(KernelELMRegressor(**fitted).fit(X, y).predict(Z) - model.predict(Z)) < 0.5 * NOISE
+
+
 def test_it_survives_saving_and_onnx(tmp_path):
     X, _, model = default_fit()
     elmfast.save(model, tmp_path / "model.npz")
@@ -187,3 +206,13 @@ def test_it_survives_saving_and_onnx(tmp_path):
     for rows in (X * 1.1, X[:1], X[:0]):
         exported = session.run(None, {session.get_inputs()[0].name: rows})[0].ravel()
         assert_allclose(exported, model.predict(rows) if len(rows) else [], atol=0.005 * NOISE)
+
+
+def test_dask_and_files_give_the_same_model(tmp_path):
+    da = pytest.importorskip("dask.array")
+    X, Y = make_rows(900)
+    np.save(tmp_path / "X.npy", X)
+    model = partial(KernelELMRegressor, gamma=[0.1, 3.0], alpha=0.02, n_centers="fast", calibrate=True)
+    expected = model().fit(X, Y).predict(X)
+    for rows in (np.load(tmp_path / "X.npy", mmap_mode="r"), da.from_array(X, chunks=(250, 3))):
+        assert_allclose(model().fit(rows, Y).predict(rows), expected, atol=0.005 * NOISE)

@@ -16,13 +16,13 @@ from elmfast._types import Array, Indices
 
 _DIRECTION_ROWS = 512
 _POWER_STEPS = 8
-_VISITS = 1.2  # how many leaves a new row blends, on average
+_VISITS = 1.15  # how many leaves a new row blends, on average
 
 
 class Tree(NamedTuple):
     splits: Array  # as in `Leaves`
     members: Array  # (leaves, members): the halo, then the leaf's own rows
-    n_own: Indices
+    n_halo: Indices
 
 
 class _Node(NamedTuple):
@@ -33,14 +33,14 @@ class _Node(NamedTuple):
 
 def _direction(sample: Array, kernel: Kernel) -> Array:
     """The weights w for which w·x is the rows' position along their first principal direction."""
-    stretch, offsets = kernel.steepness(sample.shape[1]), sample - np.median(sample, axis=0)
+    stretch, offsets = kernel.steepness(sample.shape[1]), sample - sample[0]
     for k in () if kernel.categories is None else np.flatnonzero(kernel.categories):
         # Any two codes are 1 apart, however far apart their numbers are.
         shares = np.unique(sample[:, k], return_counts=True)[1] / len(sample)
         stretch[k] *= np.sqrt((1 - shares @ shares) / 2) / (offsets[:, k].std() or 1)
     offsets = np.clip(offsets * stretch, -1e6, 1e6)
     offsets -= offsets.mean(axis=0)
-    direction = np.eye(1, len(stretch), np.einsum("ij,ij->j", offsets, offsets).argmax())[0]
+    direction = np.eye(1, len(stretch), int(np.einsum("ij,ij->j", offsets, offsets).argmax()))[0]
     for _ in range(_POWER_STEPS):
         direction = offsets @ direction @ offsets
         direction /= np.linalg.norm(direction) or 1
@@ -81,4 +81,8 @@ def grow_tree(X: Array, kernel: Kernel, n_leaves: int, n_members: int) -> Tree:
     for level in range(int(n_leaves - 1).bit_length()):
         parallel_map(split, range(2**level - 1, min(2 ** (level + 1), n_leaves) - 1))
     leaves = [nodes[index] for index in range(n_leaves - 1, 2 * n_leaves - 1)]
-    return Tree(splits, np.array([leaf.rows for leaf in leaves], np.int32), np.array([leaf.n_own for leaf in leaves]))
+    return Tree(
+        splits,
+        np.array([leaf.rows for leaf in leaves], np.int32),
+        n_members - np.array([leaf.n_own for leaf in leaves]),
+    )
