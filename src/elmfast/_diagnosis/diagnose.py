@@ -5,10 +5,10 @@ from operator import attrgetter
 
 import numpy as np
 
-from elmfast._data.rows import Block, Rows, TableRows
+from elmfast._data.rows import Rows, TableRows
 from elmfast._data.summary import summarise_inputs
 from elmfast._diagnosis.copies import copy_groups
-from elmfast._diagnosis.diagnosis import Diagnosis, loadable_rows
+from elmfast._diagnosis.diagnosis import Diagnosis, loadable_rows, middle_of
 from elmfast._diagnosis.filling import corners, holds_values, run_starts, sampled_ends, with_hidden_samples
 from elmfast._diagnosis.folds import Holdout, as_listed, by_group, time_blocks
 from elmfast._diagnosis.order import is_time_ordered
@@ -17,14 +17,6 @@ from elmfast._robust.correntropy import combined
 from elmfast._stages.codes import standardised
 from elmfast._stages.inputs import standard_scale
 from elmfast._types import Indices
-
-_ORDER_ROWS = 4000
-
-
-def _middle(rows: Rows, indices: Indices) -> Block:
-    """A stretch of consecutive rows."""
-    start = max(0, len(indices) - _ORDER_ROWS) // 2
-    return rows.take(indices[start : start + _ORDER_ROWS])
 
 
 def _merged(diagnosis: Diagnosis) -> Diagnosis:
@@ -53,7 +45,7 @@ def _only_samples(diagnosis: Diagnosis, samples: Indices, how: str) -> Diagnosis
 
 def _unfilled(diagnosis: Diagnosis, may_drop: bool) -> Diagnosis:
     rows, counted = diagnosis.rows, diagnosis.counted
-    glimpse = _middle(rows, counted).Y
+    glimpse = middle_of(rows, counted).Y
     if may_drop and rows.n_targets == 1 and corners(glimpse[:, 0]) is not None:
         is_corner = corners(rows.map_rows(attrgetter("Y"))[counted, 0])
         return diagnosis if is_corner is None else _only_samples(diagnosis, counted[is_corner], "by straight lines")
@@ -85,7 +77,7 @@ def _with_copies(diagnosis: Diagnosis) -> Diagnosis:
 
 
 def _with_folds(diagnosis: Diagnosis, holdout: Holdout) -> Diagnosis:
-    X, Y, _ = _middle(diagnosis.rows, diagnosis.representatives)
+    X, Y, _ = middle_of(diagnosis.rows, diagnosis.representatives)
     if holdout.tests_blocks and is_time_ordered(X[:, diagnosis.summary.varies], Y):
         finding = "Neighbouring rows are alike, so the table is read as a record in time, and fitted for its future."
         diagnosis = diagnosis.noting(finding, kind="record", scheme=time_blocks(diagnosis.rows.n_rows))

@@ -10,14 +10,18 @@ from elmfast._data.mapped import MappedTargets
 from elmfast._data.rows import Block, Rows, evenly
 from elmfast._data.summary import Summary
 from elmfast._diagnosis.folds import Scheme
+from elmfast._diagnosis.jumps import find_jumps
+from elmfast._diagnosis.order import is_time_ordered
 from elmfast._diagnosis.repeats import find_distinct
 from elmfast._robust.correntropy import ACCEPTED, combined
 from elmfast._solvers.base import Folds
 from elmfast._stages.core import Scale
+from elmfast._stages.ranks import Jump
 from elmfast._stages.warp import Warp
 from elmfast._types import Array, Indices
 
 _LOADED_VALUES = 1 << 20
+_ORDER_ROWS, _JUMP_ROWS = 4000, 1 << 14
 _GOLDEN_RATIO = (1 + 5**0.5) / 2
 _NEGLIGIBLE = 0.02  # of the usual weight: such rows do not steer the tuning
 
@@ -25,6 +29,12 @@ _NEGLIGIBLE = 0.02  # of the usual weight: such rows do not steer the tuning
 def loadable_rows(rows: Rows) -> int:
     """How many of the rows may be held in memory at once for the automatic choices."""
     return max(2048, _LOADED_VALUES // (rows.n_inputs + rows.n_targets))
+
+
+def middle_of(rows: Rows, indices: Indices) -> Block:
+    """A stretch of consecutive rows."""
+    start = max(0, len(indices) - _ORDER_ROWS) // 2
+    return rows.take(indices[start : start + _ORDER_ROWS])
 
 
 def usual_weight(weights: Array | None) -> float:
@@ -76,17 +86,21 @@ class Diagnosis:
         weights = self.weights
         return self.rows.n_rows if weights is None else int(np.count_nonzero(weights))
 
+    def _keeping(self, names: tuple[str, ...], **changes: Any) -> "Diagnosis":
+        """With these cached properties passed on."""
+        changed = replace(self, **changes)
+        vars(changed).update({name: value for name, value in vars(self).items() if name in names})
+        return changed
+
     def judged(self, robust: Array | None) -> "Diagnosis":
-        """With the judge's weights. The sample and the folds do not depend on them, and are passed on."""
-        judged = replace(self, robust=robust)
-        vars(judged).update({name: value for name, value in vars(self).items() if name in ("sample", "folds")})
-        return judged
+        """With the judge's weights."""
+        return self._keeping(("sample", "folds", "jumps"), robust=robust)
 
     def noting(self, finding: str, **changes: Any) -> "Diagnosis":
         return replace(self, findings=(*self.findings, finding), **changes)
 
     def warped(self, warp: Warp | None) -> "Diagnosis":
-        return self if warp is None else replace(self, rows=MappedTargets(self.rows, warp, 1))
+        return self if warp is None else self._keeping(("jumps",), rows=MappedTargets(self.rows, warp, 1))
 
     def in_users_rows(self, per_row: Array) -> Array:
         return per_row if self.of_row is None else per_row[self.of_row]
@@ -124,6 +138,18 @@ class Diagnosis:
         sample = self.sample_at(chosen[evenly(len(chosen), min(loadable_rows(self.rows), 1 << 16))])
         distinct = find_distinct(sample.block, self.scale)
         return sample.take(distinct.first if self.in_time else distinct.first[np.argsort(distinct.rank)])
+
+    @cached_property
+    def jumps(self) -> list[Jump]:
+        """A record has none: whatever happened at one time would look like one.
+
+        That is checked afresh, so that a fit which holds no rows out finds the same jumps.
+        """
+        X, Y, _ = self.sample.at_most(_JUMP_ROWS).block
+        if not (jumps := find_jumps(X, Y, self.rows.levels > 0)):
+            return []
+        X, Y, _ = middle_of(self.rows, self.representatives)
+        return [] if is_time_ordered(X[:, self.summary.varies], Y) else jumps
 
     def trusted(self, count: int) -> Sample:
         """At most `count` rows of the sample, without the bad lab values."""

@@ -1,6 +1,6 @@
 """Inputs as their ranks among the training rows, which are the same in any units and under any tail."""
 
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
@@ -12,6 +12,13 @@ from elmfast._types import Array, Indices
 
 _KNOTS = 33
 _TIE = 1e-9  # of a column's range: 0.1 + 0.2 ties with 0.3
+
+
+class Jump(NamedTuple):
+    column: int
+    below: float  # the nearest values on either side
+    above: float
+    length: float  # in units of the column's ranks
 
 
 class Ranks(Stage):
@@ -35,6 +42,21 @@ class Ranks(Stage):
         for values, at, tie, height in zip(ordered, knots, ties, heights, strict=True):
             height[:] = values.searchsorted(at - tie) + values.searchsorted(at + tie, "right")
         return cls(columns, knots, heights / (2 * len(X)))
+
+    def with_jumps(self, jumps: list[Jump]) -> "Ranks":
+        """Each line rises by the length of its column's jumps, and is scaled back to run from 0 to 1."""
+        by_column = [[jump for jump in jumps if jump.column == column] for column in self.columns]
+        if not (most := max(map(len, by_column))):
+            return self
+        knots = np.pad(self.knots, ((0, 0), (0, 2 * most)), "edge")
+        heights = np.empty_like(knots)
+        for at, height, plain, its_jumps in zip(knots, heights, self.heights, by_column, strict=True):
+            before = at[: len(plain)].copy()
+            at[len(at) - 2 * len(its_jumps) :] = [side for jump in its_jumps for side in (jump.below, jump.above)]
+            at.sort()
+            height[:] = np.interp(at, before, plain) + sum(jump.length * (at >= jump.above) for jump in its_jumps)
+            height /= 1 + sum(jump.length for jump in its_jumps)
+        return Ranks(self.columns, knots, heights)
 
     def __call__(self, X: Array) -> Array:
         return interpolate(X, self.columns, self.knots, self.heights)
