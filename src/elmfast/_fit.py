@@ -96,8 +96,10 @@ def _solve(solver: Solver, diagnosis: Diagnosis, pilot: Pilot | None, loss: Loss
         return solve_half_quadratic(solver, loss, leave_one_out)
     if loss.judges and not (pilot and pilot.judged_all):
         stiff = pilot is None and robust is None and loss.name == "correntropy"
+        if robust is None and pilot and pilot.n_rounds:
+            robust = np.ones(solver.rows.n_rows)  # the pilot found none, so bad values are too rare to blur the fit
         return solve_judged(solver, robust, diagnosis.in_time, loss.max_iter, stiff)
-    n_rounds = min(pilot.n_rounds, loss.max_iter) if pilot and robust is not None else 1
+    n_rounds = min(pilot.n_rounds or 1, loss.max_iter) if pilot and robust is not None else 1
     return Reweighted(robust, n_rounds, solver.solve(diagnosis.weights, leave_one_out=leave_one_out))
 
 

@@ -158,7 +158,7 @@ def judge(
     verdict. `in_time` says that neighbouring rows are alike, so that a run of them counts as one event.
     """
     targets = [_Target(rows, y, in_time) for y in rows.map_rows(attrgetter("Y")).T]
-    blurred, proven, start = kept is None, kept is not None, None
+    blurred, proven, start = kept is None, kept is not None and not kept.all(), None
     kept = np.ones(rows.n_rows, bool) if kept is None else kept
     n_counted = rows.n_rows if rows.weights is None else np.count_nonzero(rows.weights)
     visited: dict[bytes, Fitted] = {}

@@ -23,7 +23,7 @@ class Pilot(NamedTuple):
     kernel: KernelChoice
     robust: Array | None = None  # each row's weight, if there are any
     judged_all: bool = False  # whether it looked at every row
-    n_rounds: int = 1
+    n_rounds: int = 0  # of the judge
     tested: Sample | None = None  # the good rows that the search saw
     residuals: Array | None = None  # their held-out errors
 

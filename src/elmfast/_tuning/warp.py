@@ -17,7 +17,7 @@ from elmfast._types import Array
 
 _SOFTNESSES = (0.3, 1.0)  # the origin's distance from the short end of the targets, over the mean's
 _MEAN_ROWS = 10_000
-_LEAST_GAIN, _LEAST_GAIN_PER_ROW = 10.0, 0.05  # in log likelihood
+_LEAST_GAIN, _LEAST_GAIN_PER_ROW = 10.0, 0.15  # in log likelihood
 
 
 def _promising_warp(Y: Array, residuals: Array) -> tuple[Warp | None, float]:
@@ -52,9 +52,9 @@ def choose_warp(diagnosis: Diagnosis, request: KernelRequest, plain: Pilot) -> t
         return plain, None
     Y, residuals = plain.tested.block.Y[theirs], warped.residuals[ours]
     errors = warp.keeping_the_mean(Y, warp(Y) - residuals, None).residuals(Y, residuals)
-    # A few large values make this comparison noisy. The likelier the warp, the more of that doubt it is granted.
+    # A few large values make this comparison noisy. A barely likelier warp must win clearly, a far likelier one not lose.
     excess = np.square(errors) - np.square(plain.residuals[theirs])
-    if excess.sum() > min(1, 2 * gain) * np.sqrt(np.square(excess).sum()):
+    if excess.sum() > min(1, 4 * gain - 1) * np.sqrt(np.square(excess).sum()):
         return plain, None
     return plain._replace(kernel=warped.kernel), warp
 
