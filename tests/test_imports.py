@@ -19,6 +19,7 @@ LAYERS = [
     {"_uncertainty"},
     {"_tuning"},
     {"_report"},
+    {"_targets"},
     {"_sensor", "_stream", "_fuzzy", "_autoencoder"},
     {"_families"},
     {"_fit"},

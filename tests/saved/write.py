@@ -66,7 +66,7 @@ def fit_small(name):
 
 
 def answers(model, X):
-    uncalibrated = vars(model).get("calibration_", True) is None
+    uncalibrated = getattr(model, "calibration_", True) is None
     methods = [name for name in METHODS if hasattr(model, name) and not (uncalibrated and name == "predict_interval")]
     return {method: np.asarray(getattr(model, method)(X)) for method in methods}
 

@@ -3,6 +3,7 @@
 from typing import Annotated, Any, Self
 
 import numpy as np
+from scipy.linalg import block_diag
 
 from elmfast._data.rows import Block, Rows
 from elmfast._data.schema import Schema
@@ -19,9 +20,10 @@ from elmfast._fit import Fit
 from elmfast._report.summary import FitSummary
 from elmfast._stages.basis import Basis
 from elmfast._stream.held import HeldRows
-from elmfast._stream.learner import Attributes, Learner, open_stream
+from elmfast._stream.learner import Learner, open_stream
 from elmfast._stream.report import followed_summary
 from elmfast._stream.updates import Stream
+from elmfast._targets.parts import Attributes
 from elmfast._types import Array, Seed
 
 
@@ -94,6 +96,8 @@ class ELMRegressor(Regressor):
         Reweighting steps, at least 1.
     """
 
+    _splits_targets = True
+
     basis_: Basis
     stream_: Stream
     forgetting: float | str
@@ -139,9 +143,12 @@ class ELMRegressor(Regressor):
         stream = open_stream(solution, fitted, self._learner().parameters, self.standardize, self.variable_weights)
         return Fit(solution, fitted | stream)
 
+    def _fit_by_groups(self, rows: Rows, holdout: Holdout, seed: int) -> Attributes:
+        return super()._fit_by_groups(rows, holdout, seed) | {"held_rows_": None}  # the groups hold rows together
+
     def _fit_first_rows(self, rows: Rows, seed: int, uses_cv: bool) -> Attributes:
         self._check_parameters()
-        return self._fit(rows, holdout_of(rows, self.cv if uses_cv else None, None), seed).attributes
+        return self._fit_by_groups(rows, holdout_of(rows, self.cv if uses_cv else None, None), seed)
 
     def _learner(self) -> Learner:
         return Learner(
@@ -154,21 +161,26 @@ class ELMRegressor(Regressor):
     @property
     def output_weights_(self) -> Array:
         """β, as (columns, outputs): one row for each node, then one for each direct link."""
-        return self.stream_.solution[:, :-1].T.copy()
+        nodes, links = [], []
+        for each in self._each_part():
+            weights, n_nodes = each.stream_.solution[:, :-1].T, each.basis_.nodes.n_nodes
+            nodes.append(weights[:n_nodes])
+            links.append(weights[n_nodes:])
+        n_links = max(map(len, links))
+        links = [np.pad(weights, ((0, n_links - len(weights)), (0, 0))) for weights in links]
+        return self._in_targets_order([np.vstack([block_diag(*nodes), np.hstack(links)])])
 
     @property
     def intercept_(self) -> Array:
         """One for each output."""
-        return self.stream_.solution[:, -1].copy()
+        return self._in_targets_order([each.stream_.solution[:, -1].copy() for each in self._each_part()])
 
     def hidden_layer(self, X: Any) -> Array:
         """H, the hidden nodes' outputs: (rows, nodes)."""
-        self._require_fitted()
-        return self._apply(self.basis_.hidden, X)
+        return self._hidden_layer(X)
 
-    def summary(self) -> FitSummary:
-        """What the fit did and how good it is. After `partial_fit`, the errors are those of the latest rows."""
-        return followed_summary(super().summary(), self.__dict__.copy())
+    def _summary(self) -> FitSummary:
+        return followed_summary(super()._summary(), self.__dict__.copy())
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Learn one more row, or many, carrying on from `fit` or from earlier calls. A failed call changes nothing."""
@@ -181,11 +193,12 @@ class ELMRegressor(Regressor):
             if (learner := self._learner()).parameters != self.stream_parameters_:
                 self._check_parameters()
             later, schema = self._later_rows(X, y, sample_weight)
-            self.__dict__.update(learner.carry_on(self.__dict__, later, schema))
+            self._update_fitted(learner.carry_on(self.__dict__, later, schema))
         return self
 
     def _later_rows(self, X: Any, y: Any, sample_weight: Any) -> tuple[Rows | Block, Schema]:
-        n_targets = len(self.stream_.solution)
+        parts = self.__dict__.get("parts_")
+        n_targets = sum(len(part.targets) for part in parts) if parts else len(self.stream_.solution)
         if sample_weight is None and type(y) is np.ndarray and y.dtype == np.float64 and self._is_plain(X):
             Y = y[:, None].copy() if y.ndim == 1 else y.copy()
             if Y.shape == (len(X), n_targets) and all_finite(Y):

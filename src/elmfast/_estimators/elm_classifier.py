@@ -18,9 +18,10 @@ from elmfast._fit import Fit
 from elmfast._report.summary import FitSummary
 from elmfast._stages.basis import Basis
 from elmfast._stream.held import HeldRows
-from elmfast._stream.learner import Attributes, Learner, open_stream
+from elmfast._stream.learner import Learner, open_stream
 from elmfast._stream.report import followed_summary
 from elmfast._stream.updates import Stream
+from elmfast._targets.parts import Attributes
 from elmfast._types import Array, Seed
 
 

@@ -71,7 +71,7 @@ class KernelELMRegressor(Regressor):
         How the system was solved.
     """
 
-    _takes_codes = True
+    _takes_codes = _splits_targets = True
 
     def __init__(
         self,

@@ -67,6 +67,8 @@ class RandomScaleELMRegressor(Regressor):
         How the system was solved.
     """
 
+    _splits_targets = True
+
     basis_: Basis
 
     def __init__(
@@ -98,5 +100,4 @@ class RandomScaleELMRegressor(Regressor):
 
     def hidden_layer(self, X: Any) -> Array:
         """H, the hidden nodes' outputs: (rows, nodes)."""
-        self._require_fitted()
-        return self._apply(self.basis_.hidden, X)
+        return self._hidden_layer(X)

@@ -13,14 +13,18 @@ from sklearn.utils.metaestimators import available_if
 from elmfast._data.inputs import in_one_order
 from elmfast._data.rows import Rows
 from elmfast._diagnosis.folds import Holdout
-from elmfast._estimators.base import Estimator, keeps_rows
+from elmfast._estimators.base import keeps_rows
 from elmfast._estimators.holdout import holdout_of
 from elmfast._estimators.parameters import check_parameter, number, seed_from
+from elmfast._estimators.several_targets import SeveralTargets
 from elmfast._families.base import Family
 from elmfast._fit import Fit, fit
 from elmfast._report.summary import FitSummary, rejected_among
 from elmfast._robust.correntropy import Loss
 from elmfast._stages.warp import Warp
+from elmfast._targets.grouping import group_targets
+from elmfast._targets.parts import Attributes, Part, groups_given, joined, with_targets
+from elmfast._targets.summary import joined_summary
 from elmfast._types import Array, Seed, given, is_auto
 from elmfast._uncertainty.intervals import Calibration
 from elmfast._uncertainty.unseen import widened
@@ -28,7 +32,7 @@ from elmfast._uncertainty.unseen import widened
 _COVERAGE = number("a number between 0 and 1", lambda value: 0 < value < 1)
 
 
-class Regressor(RegressorMixin, Estimator):
+class Regressor(RegressorMixin, SeveralTargets):
     alpha: float | str
     fit_intercept: bool
     loss: str
@@ -72,13 +76,25 @@ class Regressor(RegressorMixin, Estimator):
             rows, family, self._loss(), holdout, family.tunes if is_auto(self.calibrate) else bool(self.calibrate)
         )
 
+    def _fit_by_groups(self, rows: Rows, holdout: Holdout, seed: int) -> Attributes:
+        """Targets that share a fit share its choices, so those that need others get fits of their own."""
+        if given := self._given_by_target():
+            groups = groups_given(given, rows.n_targets)
+        elif rows.n_targets > 1 and self._splits_targets and self._family(seed).tunes:
+            groups = group_targets(rows, self._loss().is_robust)
+        else:
+            return self._fit(rows, holdout, seed).attributes
+        fits = (self._twin(group)._fit(with_targets(rows, group), holdout, seed).attributes for group in groups)
+        return joined(list(map(Part, groups, fits)))
+
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Fit on rows X and one or several targets y. `groups` labels rows that must be held out together."""
         with self._refit() as draft:
             X, y, sample_weight, groups = in_one_order(X, y, sample_weight, groups)
             rows = draft._training_rows(X, y, sample_weight, groups)
-            fitted = draft._fit(rows, holdout_of(rows, self.cv, groups), seed_from(self.random_state))
-            draft.__dict__.update(fitted.attributes)
+            draft.__dict__.update(
+                draft._fit_by_groups(rows, holdout_of(rows, self.cv, groups), seed_from(self.random_state))
+            )
         return self
 
     def predict(self, X: Any) -> Array:
@@ -94,11 +110,14 @@ class Regressor(RegressorMixin, Estimator):
         """(lower, upper) bounds that hold about `coverage` of new lab values, and widen away from the training rows."""
         self._require_fitted()
         check_parameter("coverage", coverage, _COVERAGE)
-        if (calibration := self.calibration_) is None:
+        parts = [(each.calibration_, each.domain_, each.model_) for each in self._each_part()]
+        if any(calibration is None for calibration, _, _ in parts):
             raise ValueError("This model kept no out-of-sample residuals: fit it with calibrate=True.")
 
         def bounds(rows: Array) -> Array:
-            return calibration.bounds(self.domain_, rows, self.model_(rows), coverage)
+            return self._in_targets_order(
+                [c.bounds(domain, rows, model(rows), coverage) for c, domain, model in parts if c]
+            )
 
         both = self._apply(partial(widened, bounds, self.domain_.landmarks, coverage), X, with_unseen=True)
         return self._shaped_like_target(both[:, 0]), self._shaped_like_target(both[:, 1])
@@ -110,11 +129,20 @@ class Regressor(RegressorMixin, Estimator):
 
     @property
     def robust_weights_(self) -> Array:
-        """The final correntropy weight of each training row: near 0 for a lab value to doubt, 1 under squared loss."""
-        return np.ones(self.n_samples_fit_) if self.row_weights_ is None else self.row_weights_
+        """The final correntropy weight of each training row: near 0 for a lab value to doubt, 1 under squared loss.
+
+        With several targets it is the least of theirs.
+        """
+        parts = self._each_part()
+        return np.min(
+            [np.ones(each.n_samples_fit_) if each.row_weights_ is None else each.row_weights_ for each in parts], axis=0
+        )
+
+    def _summary(self) -> FitSummary:
+        return vars(self).get("summary_") or FitSummary(rejected_among(self.row_weights_), np.empty(0, np.intp))
 
     def summary(self) -> FitSummary:
         """What the fit did and how good it is. Print it, or read its fields."""
         self._require_fitted()
-        summary = vars(self).get("summary_") or FitSummary(rejected_among(self.row_weights_), np.empty(0, np.intp))
-        return self._with_input_findings(summary)
+        summaries = [each._summary() for each in self._each_part()]
+        return self._with_input_findings(joined_summary(self.parts_, summaries) if len(summaries) > 1 else summaries[0])

@@ -1,12 +1,13 @@
 """What `summary()` returns."""
 
 from html import escape
-from typing import Literal
+from typing import Annotated, Literal
 
 import numpy as np
 
 from elmfast._diagnosis.diagnosis import Diagnosis
-from elmfast._records import Record
+from elmfast._invariants import require
+from elmfast._records import Record, Sizes
 from elmfast._report.check import Check
 from elmfast._types import Array, Indices
 from elmfast._uncertainty.probabilities import held_out_log_loss
@@ -24,9 +25,12 @@ def _figure(value: float | Array) -> str:
     return ", ".join(f"{number:.4g}" for number in np.atleast_1d(value))
 
 
+def listed(numbers: Indices) -> str:
+    return ", ".join(map(str, numbers[:8].tolist())) + (", …" if len(numbers) > 8 else "")
+
+
 def _positions(rows: Indices) -> str:
-    listed = ", ".join(map(str, rows[:8].tolist())) + (", …" if len(rows) > 8 else "")
-    return f"{len(rows):,}, at {listed}" if len(rows) else "none"
+    return f"{len(rows):,}, at {listed(rows)}" if len(rows) else "none"
 
 
 class Table(Record):
@@ -62,18 +66,23 @@ class FitSummary(Table):
         What else the fit decided, and why.
     """
 
-    rejected_rows: Indices
-    unused_rows: Indices
+    rejected_rows: Annotated[Indices, "*"]
+    unused_rows: Annotated[Indices, "*"]
     rows: Literal["independent", "groups", "record"] = "independent"
     decisions: tuple[str, ...] = ()
-    held_out_rmse: float | Array | None = None
-    linear_rmse: float | Array | None = None
-    mean_rmse: float | Array | None = None
+    held_out_rmse: float | Annotated[Array, "*", np.float64] | None = None
+    linear_rmse: float | Annotated[Array, "*", np.float64] | None = None
+    mean_rmse: float | Annotated[Array, "*", np.float64] | None = None
     held_out_log_loss: float | None = None
     linear_log_loss: float | None = None
     mean_log_loss: float | None = None
 
     __repr__ = Table.__str__
+
+    def check(self, sizes: Sizes) -> None:
+        for name in ("rmse", "log_loss"):
+            missing = {getattr(self, f"{model}_{name}") is None for model in ("held_out", "linear", "mean")}
+            require(len(missing) == 1, f"a FitSummary lacks some of its {name} errors")
 
     def lines(self) -> list[tuple[str, str]]:
         lines = [("Held-out error", "not measured: fit with calibrate=True")]

@@ -5,7 +5,9 @@ Each step takes the model's fitted attributes and returns those that change, so 
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from typing import Any, NamedTuple, TypeAlias
+from functools import partial
+from numbers import Real
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -25,10 +27,9 @@ from elmfast._stream.recent import CALIBRATING_ROWS, Recent
 from elmfast._stream.screening import Policy
 from elmfast._stream.span import Span
 from elmfast._stream.updates import Stream, stacked
+from elmfast._targets.parts import Attributes, changed_by_part, value_for, with_targets
 from elmfast._threads import use_threads
-from elmfast._types import Array, is_auto
-
-Attributes: TypeAlias = dict[str, Any]
+from elmfast._types import Array, Indices, is_auto
 
 _ENOUGH_AT_ONCE = 500  # a first batch of this many rows fixes the features, as `fit` does
 _HELD_ROWS = 2000  # otherwise they are chosen again as the rows grow, up to this many
@@ -99,61 +100,71 @@ class Learner(NamedTuple):
 
     def begin(self, rows: Rows, schema: Schema, seed: int) -> Attributes:
         if rows.n_rows >= _ENOUGH_AT_ONCE and moved(rows.take(slice(_ENOUGH_AT_ONCE)).X).mean() > 0.5:
-            return self._faded(self.fit(rows, seed, True), rows)
+            fitted = self.fit(rows, seed, True)
+            return fitted | changed_by_part(fitted, partial(self._faded, rows, False))
         return self._choose_features(schema, *_hold(HeldRows(schema.n_columns, seed), rows))
 
     def carry_on(self, fitted: Attributes, rows: Rows | Block, schema: Schema) -> Attributes:
         """`schema` has encoded the rows."""
         if (held := fitted["held_rows_"]) is not None:
             if held.n_stored > 2 * _HELD_ROWS:
-                held = held.collapsed(fitted["stream_"].anchor.policy.forgetting or 1.0)
+                held = held.collapsed(forgetting if isinstance(forgetting := self.parameters[0], Real) else 1.0)
             held, n_new, rest = _hold(held, rows)
             if held.count >= min(_GROWTH * held.n_fitted, _HELD_ROWS):
                 with use_threads(self.n_threads):
                     return self._choose_features(schema, held, n_new, rest)
-        changed = self._follow(fitted, _blocks(rows), held, [])
-        changed["schema_"] = schema
-        return changed
+        return self._follow(fitted, _blocks(rows), 0, held, schema)
 
     def _choose_features(self, schema: Schema, held: HeldRows, n_new: int, rest: Iterable[Block]) -> Attributes:
         """The seed is kept, so the layer's draws are the same each time."""
         rows, schema = encode_training(held.rows(), schema.vocabulary, self.reading(held.n_inputs))
         choosers = (firsts := held.one_per_run()) and rows.with_weights(firsts.weights)
-        fitted = self._faded(self.fit(choosers or rows, held.seed, False), rows, reweighted=choosers is not None)
-        robust = fitted.get("row_weights_")
+        fitted = self.fit(choosers or rows, held.seed, False)
+        fitted |= changed_by_part(fitted, partial(self._faded, rows, choosers is not None))
         still_held = replace(held, n_fitted=held.count) if held.count < _HELD_ROWS else None
-        weights = [1.0] * n_new if robust is None else robust[-n_new:].tolist()
-        encoded = (encode_block(schema, block) for block in rest)
-        return fitted | self._follow(fitted, encoded, still_held, weights) | {"schema_": schema}
+        return fitted | self._follow(fitted, (encode_block(schema, block) for block in rest), n_new, still_held, schema)
 
-    def _faded(self, fitted: Attributes, rows: Rows, reweighted: bool = False) -> Attributes:
+    def _faded(self, rows: Rows, reweighted: bool, fitted: Attributes, targets: Indices | None) -> Attributes:
         """Solve again on the fitted features, with the rows' own weights, and the older ones faded."""
         anchor, robust = fitted["stream_"].anchor, fitted.get("row_weights_")
         if anchor.policy.forgetting in (1, None) and not reweighted:
-            return fitted
+            return {}
         if robust is not None:
             rows = rows.with_weights(robust if rows.weights is None else robust * rows.weights)
         statistics, warp = anchor.statistics.faded(0), Warp.of(fitted.get("target_transform_"))
-        for block in _warped(_blocks(rows), warp):
+        for block in _warped(_blocks(with_targets(rows, targets)), warp):
             if len((block := block if block.weights is None else block.take(block.weights > 0)).X):
                 statistics = after_rows(statistics, anchor.basis, block, anchor.forgetting)
         stream = Stream.at(replace(anchor, memories=memories_of(statistics, anchor.policy.forgetting)))
-        return fitted | {"stream_": stream, "model_": unwarped(stream.model(), warp)}
+        return {"stream_": stream, "model_": unwarped(stream.model(), warp)}
 
     def _follow(
-        self, fitted: Attributes, blocks: Iterable[Block], held: HeldRows | None, robust: list[float]
+        self, fitted: Attributes, blocks: Iterable[Block], n_fitted: int, held: HeldRows | None, schema: Schema
     ) -> Attributes:
-        """`robust` holds the weights of those of the call's rows that have been learned already."""
-        stream, warp = fitted["stream_"], Warp.of(fitted.get("target_transform_"))
-        if self.parameters != fitted["stream_parameters_"]:
-            policy = _policy(*self.parameters, dirty=fitted.get("loss_") == "correntropy")
+        """The call's first `n_fitted` rows have been learned already."""
+        blocks = list(blocks) if "parts_" in fitted else blocks
+        changed = changed_by_part(fitted, partial(self._follow_part, blocks, n_fitted))
+        changed["held_rows_"], changed["schema_"] = held, schema
+        return changed
+
+    def _follow_part(
+        self, blocks: Iterable[Block], n_fitted: int, fitted: Attributes, targets: Indices | None
+    ) -> Attributes:
+        stream, warp, parameters = fitted["stream_"], Warp.of(fitted.get("target_transform_")), self.parameters
+        if targets is not None:
+            parameters = tuple(value_for(value, targets) for value in parameters)
+            blocks = (Block(X, Y.take(targets, axis=1), weights) for X, Y, weights in blocks)
+        if parameters != fitted["stream_parameters_"]:
+            policy = _policy(*parameters, dirty=fitted.get("loss_") == "correntropy")
             with use_threads(self.n_threads):
                 stream = stream.merge(Block(stream.pending.X[:0], stream.pending.Y[:0]), policy)[0]
+        weights = fitted.get("row_weights_") if n_fitted else None
+        robust = [1.0] * n_fitted if weights is None else weights[-n_fitted:].tolist()
         for block in _warped(blocks, warp):
             stream = self._learn(stream, block, robust)
         changed = followed_attributes(fitted, stream, robust)
         changed["stream_"], changed["model_"] = stream, unwarped(stream.model(), warp)
-        changed["held_rows_"], changed["stream_parameters_"] = held, self.parameters
+        changed["stream_parameters_"] = parameters
         return changed
 
     def _learn(self, stream: Stream, block: Block, robust: list[float]) -> Stream:

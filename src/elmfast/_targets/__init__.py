@@ -1,0 +1,1 @@
+"""Several targets: which of them may share a fit, and one model from the fits of several groups."""
