@@ -69,10 +69,6 @@ class Schema(Record):
         require(self.embedding is None or self.embedding.fits(levels), "Schema.embedding is of other levels")
         sizes["outputs"] = self.n_encoded
 
-    def by_column(self, values: Array) -> Array:
-        """One value for each encoded column, summed over each of the user's columns."""
-        return np.bincount(self.origins, values, self.n_columns)
-
     def encoded_names(self, names: Sequence[str]) -> list[str]:
         """From the names of the user's columns: "heat", "heat (gap)", "grade=B", or "batch (2)" of a code."""
         own, appended = list(names), [f"{names[column]} (gap)" for column in self.flagged]
