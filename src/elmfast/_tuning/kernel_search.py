@@ -24,6 +24,7 @@ from elmfast._types import Array, Indices
 
 _MOST_TARGETS = 4
 _SCREENING_ROUNDS = 3
+_CLEARLY = 0.05  # in log likelihood per row: 5% of the error
 
 
 class Search:
@@ -57,15 +58,15 @@ class Search:
         return maximise(likelihood, view.space, np.zeros(view.space.size), rival)
 
     def _whitened(self, likelihood: Likelihood, plain: Point | None) -> Point | None:
-        if not self.whitened:
+        """Only if it wins. Patches understate what the plain view's finer terms gain from all the rows, so between
+        patches it must win clearly."""
+        costs = [likelihood.cost(view.space.start) for view in (self.plain, *self.whitened) if self.whitened]
+        if not costs or not (best := int(np.argmin(costs))):
             return None
-        costs = [likelihood.cost(view.space.start) for view in (self.plain, *self.whitened)]
-        best = int(np.argmin(costs))
-        return (
-            self._from_start(likelihood, self.whitened[best - 1], -plain.evidence if plain else np.inf)
-            if best
-            else None
-        )
+        margin = _CLEARLY * likelihood.freedom * len(likelihood.targets) * (len(self.patches) > 1)
+        to_beat = plain.evidence + margin if plain else -np.inf
+        point = self._from_start(likelihood, self.whitened[best - 1], -to_beat)
+        return point if point and point.evidence > to_beat else None
 
     def _screened(self, likelihood: Likelihood) -> Point | None:
         """Each round adds the inputs that tell of what the last one left unexplained."""

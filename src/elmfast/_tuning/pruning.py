@@ -12,7 +12,7 @@ from elmfast._tuning.likelihood import Covariance, Likelihood, Part
 from elmfast._types import Array, Indices
 
 _NO_LOSS = 1.0  # in log likelihood: what one parameter gains by chance, or little more
-_NIL = 0.25  # of the mean weight
+_NIL = 0.03  # of the mean weight. A weak input may look idle in the patches, and still help a fit of all the rows
 _FEWEST_MOVES = 16  # the rows say too little about a column that moves in fewer of them
 
 
