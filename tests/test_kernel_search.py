@@ -113,7 +113,9 @@ def test_a_few_inputs_are_found_among_more_than_there_are_rows():
 
 
 def test_an_input_that_moves_only_outside_the_searchs_rows_is_learned(monkeypatch):
-    monkeypatch.setattr("elmfast._tuning.kernel_search.split_into_patches", lambda X, _: [np.flatnonzero(X[:, 5] == 0)])
+    monkeypatch.setattr(
+        "elmfast._tuning.kernel_search.split_into_patches", lambda U: [np.flatnonzero(U[:, 5] == U[:, 5].min())]
+    )
     X = np.column_stack([steps(300)[0], np.arange(300) % 30 == 0])
     y = np.sin(3 * X[:, 0]) + X[:, 5] + 0.05 * np.sin(np.arange(300) ** 2)
     model, flagged = KernelELMRegressor(loss="squared").fit(X, y), np.column_stack([X[:, :5], np.ones(300)])

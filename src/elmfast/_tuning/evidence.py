@@ -13,12 +13,13 @@ from elmfast._progress import progress
 from elmfast._solvers.base import HeldOut
 from elmfast._tuning.kernel_space import KernelSpace
 from elmfast._tuning.likelihood import Covariance, Likelihood, Score
-from elmfast._types import Array
+from elmfast._types import Array, Indices
 
 _LONGEST_STEP = 2.5  # in any log parameter
 _FIRST_DAMPING = 0.15
 _LARGEST_AMPLITUDE = 1e8  # over the noise: beyond it, rounding shows in the predictions
 _WORTH_A_STEP = 1.0  # in log likelihood: a smaller gain is within the parameters' own uncertainty
+_WORTH_PER_ROW = 1e-3  # and so is a gain of 0.1% in the error
 _MOST_STEPS = 25
 _STEPS_TO_CATCH_UP = 8
 _AS_GOOD = 0.02  # in log squared error
@@ -28,6 +29,7 @@ class Point(NamedTuple):
     space: KernelSpace
     parameters: Array
     score: Score  # of the likelihood alone
+    patches: list[Indices]
 
     @property
     def kernel(self) -> Covariance:
@@ -56,7 +58,7 @@ class Point(NamedTuple):
 
 def _evaluate(likelihood: Likelihood, space: KernelSpace, parameters: Array) -> Point | None:
     score = likelihood.score(space.kernel(parameters))
-    return None if score is None else Point(space, parameters, score)
+    return None if score is None else Point(space, parameters, score, likelihood.patches)
 
 
 def _within_bounds(curvature: Array, gradient: Array, low: Array, high: Array) -> Array:
@@ -92,7 +94,11 @@ def maximise(likelihood: Likelihood, space: KernelSpace, parameters: Array, riva
     reach, damping = np.full(space.directions.shape[1], _LONGEST_STEP), _FIRST_DAMPING
     for _ in progress(range(_MOST_STEPS), "tuning"):
         step, expected = _step(point, reach, damping)
-        if 0 <= expected < max(_WORTH_A_STEP, (point.cost - rival) / _STEPS_TO_CATCH_UP):
+        if (
+            0
+            <= expected
+            < max(_WORTH_A_STEP, _WORTH_PER_ROW * likelihood.freedom, (point.cost - rival) / _STEPS_TO_CATCH_UP)
+        ):
             break
         if (trial := _evaluate(likelihood, space, point.parameters + space.directions @ step)) is None:
             reach /= 2

@@ -6,6 +6,8 @@ Newton steps find only the nearest optimum, so the search starts from several pl
 2. Their whitened principal components, if those make the likelier start.
 3. Among very many inputs, the few that are correlated with the target.
 4. Much narrower Gaussians, where the first optimum hints at fine structure.
+
+On many rows all that is done on small patches. Only the last few steps take the large ones.
 """
 
 import numpy as np
@@ -17,7 +19,7 @@ from elmfast._tuning.kernel_choice import KernelChoice, KernelRequest, given_inp
 from elmfast._tuning.kernel_space import ROWS_PER_WEIGHT
 from elmfast._tuning.likelihood import Likelihood
 from elmfast._tuning.narrowing import narrowed
-from elmfast._tuning.patches import MOST_PATCHES, PATCH_ROWS, split_into_patches
+from elmfast._tuning.patches import MOST_PATCHES, PATCH_ROWS, scouting_patches, split_into_patches
 from elmfast._tuning.pruning import prune
 from elmfast._tuning.views import MOST_WEIGHTS, View, Views
 from elmfast._types import Array, Indices
@@ -32,9 +34,13 @@ class Search:
         self.request, self.is_dense = request, len(sample.indices) > MOST_PATCHES * PATCH_ROWS // 2
         given = given_inputs(diagnosis, request)
         numbers = live[~given.is_code[live]]
-        patches = split_into_patches(sample.block.X, numbers if len(numbers) else live)
-        self.sample = sample.take(np.concatenate(patches))
-        self.patches = np.split(np.arange(len(self.sample.indices)), np.cumsum([len(rows) for rows in patches[:-1]]))
+        U = sample.block.X[:, numbers if len(numbers) else live]
+        U = (U - U[0]) / np.maximum(U.std(axis=0), 1e-300)
+        patches = split_into_patches(U)
+        covered = np.concatenate(patches)
+        self.sample, self.covers_all = sample.take(covered), len(covered) == len(U)
+        self.patches = np.split(np.arange(len(covered)), np.cumsum([len(rows) for rows in patches[:-1]]))
+        self.scouting = scouting_patches(U[covered], self.patches)
         self.views = Views(diagnosis, request, given, self.sample.block.X, live)
         self.plain, self.whitened = self.views.plain(live), self.views.whitened()
         self._seen = {view.space: view for view in (self.plain, *self.whitened)}
@@ -50,8 +56,8 @@ class Search:
         leading = slice(-min(_MOST_TARGETS, max(1, int(np.sum(values > 1e-9 * values[-1])))), None)
         return scaled @ vectors[:, leading]
 
-    def _likelihood(self, accepted: Array) -> Likelihood:
-        return Likelihood(self.targets(accepted), accepted, self.patches, self.request.fit_intercept)
+    def _likelihood(self, accepted: Array, patches: list[Indices]) -> Likelihood:
+        return Likelihood(self.targets(accepted), accepted, patches, self.request.fit_intercept)
 
     def _from_start(self, likelihood: Likelihood, view: View, rival: float = np.inf) -> Point | None:
         self._seen[view.space] = view
@@ -86,27 +92,34 @@ class Search:
             residuals = point.held_out.residuals
         return point
 
-    def _explore(self, likelihood: Likelihood) -> Point:
+    def _explore(self, accepted: Array) -> Point:
+        scouted = accepted & np.isin(np.arange(len(accepted)), np.concatenate(self.scouting))
+        likelihood = self._likelihood(scouted, self.scouting)
         plain = self._from_start(likelihood, self.plain)
         ends = [plain, self._whitened(likelihood, plain), self._screened(likelihood)]
         if not any(ends):
             raise ValueError("The inputs are too large to tune on: leave standardize=True.")
         best = _likeliest(ends)
-        return _likeliest([best, narrowed(likelihood, best)])
+        best, patches = _likeliest([best, narrowed(likelihood, best)]), self.patches
+        if self.scouting is patches:
+            return best
+        if self.covers_all:  # now it is known which rows are near each other
+            U = best.kernel.coordinates()
+            patches = split_into_patches(U / (U.std(axis=0).max() or 1))
+        return maximise(self._likelihood(accepted, patches), best.space, best.parameters) or best
 
     def maximise(self, accepted: Array, start: Point | None = None) -> Point:
         """The best kernel for the accepted rows of `self.sample`. The others get held-out residuals too.
 
         From an earlier result it takes only a step or two, and stays with that result's view of the inputs.
         """
-        likelihood = self._likelihood(accepted)
-        point = (start and maximise(likelihood, start.space, start.parameters)) or self._explore(likelihood)
-        if accepted.all():
-            return point
-        return point._replace(score=point.score._replace(held_out=likelihood.held_out(point.kernel) or point.held_out))
+        point = start and maximise(self._likelihood(accepted, start.patches), start.space, start.parameters)
+        point = point or self._explore(accepted)
+        held_out = None if accepted.all() else self._likelihood(accepted, point.patches).held_out(point.kernel)
+        return point._replace(score=point.score._replace(held_out=held_out or point.held_out))
 
     def choice(self, point: Point, accepted: Array) -> KernelChoice:
-        likelihood, view = self._likelihood(accepted), self._seen[point.space]
+        likelihood, view = self._likelihood(accepted, point.patches), self._seen[point.space]
         kernel = prune(likelihood, point, view.axes is None) if self.request.prunes else point.kernel
         if self.is_dense or not accepted.all():
             kernel = stiffen(likelihood, kernel, point.held_out)

@@ -13,15 +13,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from elmfast._ext.evidence import BENDS, Patches
+from elmfast._ext.evidence import ABSOLUTES, BENDS, MISMATCHES, Patches
 from elmfast._solvers.base import HeldOut
 from elmfast._tuning.squashing import Squashing
 from elmfast._types import Array, Indices
 
 # A rejected row gets its leave-one-out prediction by joining its patch with this much noise.
 _REJECTED_NOISE = 1e12
-# While the kernel's diagonal is within this many times the noise, float32 moves the cost by far less than 1.
-_FLOAT32_REACH = 3e3
+# While the kernel's diagonal, in units of the noise, times a patch's rows is below this, float32 moves the cost by
+# less than 1.
+_FLOAT32_REACH = 5e6
 _FLOAT32_ROWS = 256  # fewer take little time anyway
 _GRID = 2.0**-24
 
@@ -73,6 +74,16 @@ class Covariance(NamedTuple):
                 columns[bent[k] : bent[k] + 1] = (gap, weight, squashed[k]), (BENDS, weight, bends[k])
         return terms
 
+    def coordinates(self) -> Array:
+        """(rows, columns), scaled by how fast the kernel falls along each. A category's levels fall in two halves."""
+        scaled = []
+        for columns, ratios, amplitudes, _ in self.terms():
+            for gap, weight, values in columns if len(ratios) else ():
+                root = 1 if gap == ABSOLUTES else 1 / 2
+                steepness = weight**root * (amplitudes @ ratios**root)
+                scaled += [steepness * (values % 2 if gap == MISMATCHES else values)] * (gap != BENDS)
+        return np.column_stack(scaled)
+
 
 class Score(NamedTuple):
     cost: float
@@ -97,9 +108,10 @@ class Likelihood:
         self.freedom = max(1, sum(map(len, counted)) - len(counted) * fit_intercept)
 
     def _sums(self, kernel: Covariance, leave_one_out: bool, differentiate: bool) -> tuple[Array, ...] | None:
-        dtype = np.float32 if len(self.noise) > _FLOAT32_ROWS and kernel.diagonal < _FLOAT32_REACH else np.float64
-        arguments = self.targets, self.noise, self.fit_intercept, leave_one_out, differentiate, dtype
-        return self.counted.evaluate(kernel.terms(), *arguments)
+        arguments = kernel.terms(), self.targets, self.noise, self.fit_intercept, leave_one_out, differentiate
+        in_float32 = len(self.noise) > _FLOAT32_ROWS and kernel.diagonal * len(self.patches[0]) < _FLOAT32_REACH
+        sums = self.counted.evaluate(*arguments, np.float32) if in_float32 else None
+        return sums or self.counted.evaluate(*arguments, np.float64)
 
     def _cost(self, traces: Array, products: Array) -> tuple[float, Array]:
         noise = np.maximum(products[:, 0, 0] / self.freedom, 1e-30)
