@@ -56,7 +56,6 @@ def test_ranks_rise_at_a_jump():
     assert_allclose(ranks(X), np.column_stack([X[:, 0], (X[:, 1] + 3 * (X[:, 1] > 0.4005)) / 4]), atol=1e-3)
 
 
-@pytest.mark.xfail(reason="the kernel does not take the jumps yet")
 def test_a_default_fit_follows_steps_and_is_rebuilt():
     (X, y), (Z, t) = stepped(900), stepped(2000, 1)
     model = KernelELMRegressor().fit(X, y)

@@ -16,6 +16,7 @@ from elmfast import (
     save,
     to_onnx,
 )
+from elmfast._tuning.patches import scouting_patches, split_into_patches
 
 FITTED = "alpha gamma scale_weights variable_weights linear_weight input_transform rough_term"
 
@@ -123,11 +124,12 @@ def test_an_input_that_moves_only_outside_the_searchs_rows_is_learned(monkeypatc
 
 
 def test_a_search_in_float32_does_not_depend_on_units_or_order():
-    (X, y), rng = steps(750), np.random.default_rng(2)
-    X[:, 2], y = np.exp(4 * X[:, 2]), y + 0.2 * rng.normal(size=750)
-    moved, order = (X + rng.uniform(-100, 100, 5)) * 10 ** rng.uniform(-30, 30, 5), rng.permutation(700)
-    plain, other = KernelELMRegressor().fit(X[:700], y[:700]), KernelELMRegressor().fit(moved[order], 7 * y[order])
-    assert_same(other.predict(moved[700:]) / 7, plain.predict(X[700:]))
+    (X, y), rng = steps(1050), np.random.default_rng(2)
+    X[:, 2], y = np.exp(4 * X[:, 2]), y + 0.2 * rng.normal(size=1050)
+    moved, order = (X + rng.uniform(-100, 100, 5)) * 10 ** rng.uniform(-30, 30, 5), rng.permutation(1050)
+    plain, other = KernelELMRegressor().fit(X, y), KernelELMRegressor().fit(moved[order], 7 * y[order])
+    for name in FITTED.split():
+        assert_allclose(getattr(other, f"{name}_"), getattr(plain, f"{name}_"), rtol=1e-9)
 
 
 @pytest.mark.parametrize(
@@ -141,3 +143,14 @@ def test_a_search_in_float32_does_not_depend_on_units_or_order():
 def test_a_bad_rough_term_is_named(model, message):
     with pytest.raises(ValueError, match=message):
         model.fit(*steps(30))
+
+
+@pytest.mark.parametrize("n_rows", [3, 512, 513, 1025, 2100, 4096, 4097, 30_000])
+def test_patches_are_disjoint_bounded_and_compact(n_rows):
+    U = np.random.default_rng(0).random((n_rows, 2))
+    patches = split_into_patches(U)
+    covered, small = np.concatenate(patches), np.concatenate(scouting_patches(U, patches))
+    assert len(set(covered)) == len(covered) >= min(n_rows, 3400)
+    assert len(set(small) & set(covered)) == len(small) <= 2300
+    assert max(map(len, patches)) <= 512
+    assert len(patches) == 1 or U[patches[-1]].var(axis=0).sum() < 0.8 * U.var(axis=0).sum()

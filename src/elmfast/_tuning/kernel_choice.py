@@ -90,7 +90,7 @@ class KernelChoice(NamedTuple):
 
 def ranks_of(diagnosis: Diagnosis, columns: Array) -> Ranks:
     """They do not depend on the judge's verdict, so a model that is rebuilt from fitted values finds the same."""
-    return Ranks.of(diagnosis.sample.at_most(_RANKED_ROWS).block.X, columns)
+    return Ranks.of(diagnosis.sample.at_most(_RANKED_ROWS).block.X, columns).with_jumps(diagnosis.jumps)
 
 
 def given_inputs(diagnosis: Diagnosis, request: KernelRequest) -> InputMap:

@@ -1,5 +1,7 @@
 """Split rows into compact patches, whose likelihoods add up to nearly the whole one at a fraction of its cost."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from elmfast._data.rows import evenly
@@ -11,8 +13,11 @@ _SMALL_ROWS = 128
 _MOST_SMALL_PATCHES = 16
 
 
-def _halve(U: Array, rows: Indices) -> list[Indices]:
-    """Cut across the direction of largest spread."""
+def _cut(U: Array, rows: Indices, count: int, wanted: Iterable[int]) -> list[Indices]:
+    """The wanted ones of `count` equal parts, by cuts across the direction of largest spread."""
+    wanted, half = list(wanted), count // 2
+    if count == 1 or not wanted:
+        return [rows] * len(wanted)
     some = U[rows[evenly(len(rows), _SMALL_ROWS)]]
     some = some - some.mean(axis=0)
     direction = some[0]
@@ -21,22 +26,21 @@ def _halve(U: Array, rows: Indices) -> list[Indices]:
         direction /= np.sqrt(direction @ direction) or 1
     # Rounding keeps ties as ties, whatever the units were.
     order = rows[np.argsort(np.round(U[rows] @ direction, 5), kind="stable")]
-    return [np.sort(order[: len(rows) // 2]), np.sort(order[len(rows) // 2 :])]
-
-
-def _halved(U: Array, patches: list[Indices], most_rows: int) -> list[Indices]:
-    while len(patches[-1]) > most_rows:
-        patches = [half for rows in patches for half in _halve(U, rows)]
-    return patches
+    left, right = map(np.sort, np.split(order, [len(rows) * half // count]))
+    return [
+        *_cut(U, left, half, (part for part in wanted if part < half)),
+        *_cut(U, right, count - half, (part - half for part in wanted if part >= half)),
+    ]
 
 
 def split_into_patches(U: Array) -> list[Indices]:
     """Beyond MOST_PATCHES, some patches keep the table's density for the fine scales and two span all of it."""
-    patches = _halved(U, [np.arange(len(U))], PATCH_ROWS)
-    if len(patches) <= MOST_PATCHES:
-        return patches
-    dense = [patches[index] for index in evenly(len(patches), MOST_PATCHES - 2)]
-    others = np.setdiff1d(np.arange(len(U)), np.concatenate(dense), assume_unique=True)
+    rows = np.arange(len(U))
+    count = 1 if len(U) <= PATCH_ROWS else 2 * -(-len(U) // (2 * PATCH_ROWS))  # an even count shares out over cores
+    if count <= MOST_PATCHES:
+        return _cut(U, rows, count, range(count))
+    dense = _cut(U, rows, count, evenly(count, MOST_PATCHES - 2))
+    others = np.delete(rows, np.concatenate(dense))
     spread = others[evenly(len(others), 2 * PATCH_ROWS)]
     return [spread[::2], spread[1::2], *dense]
 
@@ -45,5 +49,6 @@ def scouting_patches(U: Array, patches: list[Indices]) -> list[Indices]:
     """For the first steps of a search, at a quarter of the cost or less. Two patches are cheap enough as they are."""
     if len(patches) <= 2:
         return patches
-    small = _halved(U, patches, _SMALL_ROWS)
-    return [small[index] for index in evenly(len(small), _MOST_SMALL_PATCHES)]
+    count = round(len(patches[0]) / _SMALL_ROWS)
+    wanted = evenly(count, _MOST_SMALL_PATCHES // len(patches))
+    return [part for rows in patches for part in _cut(U, rows, count, wanted)]
