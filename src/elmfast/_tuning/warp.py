@@ -52,7 +52,7 @@ def choose_warp(diagnosis: Diagnosis, request: KernelRequest, plain: Pilot) -> t
         return plain, None
     Y, residuals = plain.tested.block.Y[theirs], warped.residuals[ours]
     errors = warp.keeping_the_mean(Y, warp(Y) - residuals, None).residuals(Y, residuals)
-    # A few large values make this comparison noisy. A barely likelier warp must win clearly, a far likelier one not lose.
+    # A few large values make this noisy. A barely likelier warp must win clearly, and a far likelier one not lose.
     excess = np.square(errors) - np.square(plain.residuals[theirs])
     if excess.sum() > min(1, 4 * gain - 1) * np.sqrt(np.square(excess).sum()):
         return plain, None
