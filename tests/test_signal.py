@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from catalogue import make
+from scipy.signal import lfilter
 
 import elmfast
 
@@ -36,6 +37,15 @@ def test_a_typo_inside_a_regime_is_still_found():
     summary = elmfast.KernelELMRegressor().fit(X, y).summary()
     assert summary.rejected_rows.tolist() == [typo]
     assert "cannot be told apart" in str(summary)
+
+
+@pytest.mark.parametrize("memory", [0, 0.95], ids=["independent rows", "a record"])
+def test_a_run_of_bad_values_that_agree_is_no_signal(memory):
+    rng = np.random.default_rng(1)
+    X = lfilter([np.sqrt(1 - memory**2)], [1, -memory], rng.normal(size=(1000, 4)), axis=0)
+    y = np.tanh(X[:, 0]) + X[:, 1] + 0.1 * rng.normal(size=1000)
+    y[200:240] += 99999
+    assert elmfast.KernelELMRegressor().fit(X, y).summary().rejected_rows.tolist() == list(range(200, 240))
 
 
 @pytest.mark.parametrize("seed", range(12))

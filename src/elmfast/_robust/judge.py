@@ -106,9 +106,10 @@ class _Target:
         errors, spread = (residuals - center) / deviation / benefit, usual.std() / deviation
         # Rounding hides that a nearly flat model's prediction falls as the value that is left out rises.
         predictions = self.y - residuals if held_out.predictions is None else held_out.predictions[self.judged, column]
-        self.predictions.append(np.round((predictions - np.median(predictions[some])) / deviation))
         sizes = np.abs(errors)
-        may_go = (sizes > _HARMLESS * spread) & (~kept | (sizes > sizes[kept].max(initial=0) / _VISIBLE))
+        visible = sizes[kept].max(initial=0) / _VISIBLE
+        self.predictions.append(np.round((predictions - np.median(predictions[some])) / deviation / max(1, visible)))
+        may_go = (sizes > _HARMLESS * spread) & (~kept | (sizes > visible))
         evidence = SUSPICIOUS if blurred or proven else CONVINCING
         # Errors beside a step make two long tails too, but of values that are right somewhere else.
         outside = self.y - self.y.clip(predictions[some].min(), predictions[some].max())
