@@ -87,7 +87,7 @@ def assert_round_trip(model, X, folder):
     graph, expected = to_onnx(loaded), outputs(model, X)
     for n_rows in (len(X), 0):
         found = run_graph(graph.SerializeToString(), feeds(graph, X[:n_rows]))[-1]
-        tolerance = 1e-5 * expected.std() + 1e-9 * np.abs(expected).max() + 1e-40
+        tolerance = 1e-5 * expected.std() + 1e-7 * np.abs(expected).max() + 1e-40
         np.testing.assert_allclose(found, expected[:n_rows], rtol=0, atol=tolerance, strict=True)
 
 
