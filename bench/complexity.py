@@ -75,7 +75,7 @@ def fuzzy_loop(n_rows, n_models):
 
 def cascade(n_compressions=2):
     settings = {"n_hidden": 100, "n_components": 8, "max_iter": 5, "tol": 0, "gate": "centers", "random_state": 0}
-    return elmfast.CascadedFuzzyCRegressor(n_compressions=n_compressions, **settings)
+    return elmfast.CascadedFuzzyCRegressor(2, n_compressions=n_compressions, loss="squared", **settings)
 
 
 def scales(count):

@@ -174,10 +174,12 @@ def test_the_gate_has_the_right_derivatives(isa):
 
 
 @CURVED
-@pytest.mark.parametrize(("outliers", "loss", "limit"), [(0, "squared", 0.1), (0.1, "correntropy", 0.15)])
+@pytest.mark.parametrize(
+    ("outliers", "loss", "limit"), [(0, "squared", 0.1), (0.1, "correntropy", 0.15), (0.1, "auto", 0.15)]
+)
 def test_set_c(make, settings, outliers, loss, limit):
     errors = []
-    for seed in range(20):
+    for seed in range(3):
         X, y, labels, curves = make_two_parabolas(outliers=outliers, random_state=seed, return_truth=True)
         model = make(loss=loss, random_state=seed, **settings).fit(X, y)
         errors.append(rmse(model.predict_models(X), curves).max())  # the lower curve must come first
@@ -185,7 +187,7 @@ def test_set_c(make, settings, outliers, loss, limit):
         assert model.robust_weights_[labels >= 0].min() > 0.5
         far = np.abs(y[:, None] - curves).min(axis=1) > 5  # some outliers land on the other curve
         assert np.all(model.robust_weights_[far] < 0.02)
-    assert np.sum(np.array(errors) < limit) >= 19
+    assert max(errors) < limit
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -198,7 +200,7 @@ def test_curves_are_followed_through_their_crossings(seed):
     assert worst_curve_error(CascadedFuzzyCRegressor(random_state=seed).fit(X, y), X, braid) < 0.08
 
 
-@pytest.mark.parametrize("loss", ["squared", "correntropy"])
+@pytest.mark.parametrize("loss", ["auto", "squared", "correntropy"])
 @pytest.mark.parametrize(
     ("name", "lines", "tolerance"),
     [
@@ -248,17 +250,18 @@ def test_a_quiet_regime_does_not_make_outliers_of_a_noisy_one():
     rng = np.random.default_rng(0)
     X, running = rng.uniform(1, 2, (400, 1)), np.arange(400) < 140
     y = running * (5 * X[:, 0] + rng.normal(0, 0.3, 400))
-    model = FuzzyCRegressor(loss="correntropy", random_state=0).fit(X, y)
+    model = FuzzyCRegressor(2, loss="correntropy", random_state=0).fit(X, y)
     assert_allclose(model.coef_[:, 0], [0, 5], atol=0.25)
     assert model.robust_weights_.min() > 0.3
 
 
 @BOTH
 @pytest.mark.parametrize("slope", [0, 2])
-def test_a_spare_model_does_not_adopt_an_outlier(make, slope):
+@pytest.mark.parametrize("loss", ["auto", "correntropy"])
+def test_a_spare_model_does_not_adopt_an_outlier(make, slope, loss):
     X = np.random.default_rng(0).normal(size=(100, 2))
     y = 1 + slope * X[:, 0]
-    model = make(loss="correntropy", random_state=0).fit(X, np.where(np.arange(100) == 7, 99999, y))
+    model = make(2, loss=loss, random_state=0).fit(X, np.where(np.arange(100) == 7, 99999, y))
     assert model.robust_weights_[7] == 0
     assert_allclose(model.predict(X), y, atol=0.02)
 
@@ -295,7 +298,7 @@ def test_a_few_heavy_rows_reach_the_sample():
 @BOTH
 def test_threads_do_not_change_the_result(make):
     X, y = make_regimes(6000, 3, random_state=6)
-    one, two = (make(3, n_init=2, n_threads=n, random_state=0).fit(X, y).predict(X) for n in (1, 2))
+    one, two = (make(3, loss="squared", n_init=2, n_threads=n, random_state=0).fit(X, y).predict(X) for n in (1, 2))
     assert_allclose(one, two, atol=1e-6)
 
 

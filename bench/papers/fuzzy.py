@@ -13,6 +13,7 @@ VARIANTS = {"FCR": None, "HS-FCR": 0, "CHS-FCR, 1 compression": 1, "CHS-FCR, 5 c
 
 
 def variant(n_compressions, degree, **settings):
+    settings = {"n_models": 2, "loss": "squared"} | settings
     if n_compressions is None:
         return FuzzyCRegressor(degree=degree, **settings)
     return CascadedFuzzyCRegressor(n_compressions=n_compressions, **settings)

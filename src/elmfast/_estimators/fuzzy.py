@@ -1,13 +1,15 @@
 """Fuzzy c-regression on polynomials."""
 
+from collections.abc import Iterator
 from typing import Any, ClassVar
 
 from elmfast._estimators.fuzzy_base import FuzzyModel
 from elmfast._estimators.parameters import Rule, whole_number
-from elmfast._fuzzy.polynomial import in_raw_units, polynomial_space
-from elmfast._fuzzy.problem import Problem
-from elmfast._fuzzy.space import Space
-from elmfast._stages.core import Scale
+from elmfast._families.base import Family
+from elmfast._families.fuzzy import PolynomialFamily
+from elmfast._fuzzy.describe import Equation
+from elmfast._fuzzy.polynomial import monomials
+from elmfast._stages.mixture import Products
 from elmfast._types import Array, Seed
 
 
@@ -19,29 +21,35 @@ class FuzzyCRegressor(FuzzyModel):
     Parameters
     ----------
     n_models : int or "auto"
-        "auto" chooses from 1 to 8 by the Bayesian information criterion.
+        "auto" chooses from 1 to 8 on held-out rows, or takes the columns of `init`.
     degree : int
         Each model is a polynomial of this degree in all inputs. Above 1, an input that is more than a quarter of its
         training range outside that range is held at that limit.
     fuzziness : float
         The exponent m > 1. Near 1 each row belongs to one model; larger values share it out.
     alpha : float or "auto"
-        The ridge on every model's coefficients, without the intercept. "auto" maximises the marginal likelihood.
+        The ridge on every model's coefficients, without the intercept. "auto" maximises the marginal likelihood,
+        and goes higher on a record or on groups while their held-out error falls.
     gate : {"learned", "centers"}
         How `predict` mixes the models: by a softmax of the inputs fitted to the training rows, or, as in the paper, by
         the distances to the models' centres.
-    loss : {"squared", "correntropy"}
-        Under correntropy a row that is far from every model counts in none.
+    loss : {"auto", "squared", "correntropy"}
+        Under correntropy a row that is far from every model counts in none. "auto" is squared, without the rows that
+        are grossly far from every regime; it looks for those unless `alpha` is given.
     bandwidth : float or "auto"
         Correntropy's σ, in the target's units. "auto" is three robust deviations of the noisiest model.
     init : "auto" or array of shape (rows, models)
         "auto" races starts of several kinds. An array gives the starting memberships, and the models keep its order.
-    n_init : int
-        Random starts in the first race, beside those that need no seed.
+    n_init : int or "auto"
+        Random starts in the first race. "auto" is 12, or fewer on a wide table.
     max_iter : int
         The most steps of the loop on all rows.
     tol : float
         The loop stops when a step lowers the objective by at most this fraction. 0 runs all `max_iter` steps.
+    cv : int, splitter, list of (train, test) or None
+        Folds for the automatic choices and the intervals. None picks folds that suit the rows.
+    calibrate : bool or "auto"
+        Whether to keep out-of-sample residuals for `predict_interval`. "auto" does when anything is tuned.
     standardize : bool
         Scale each input, and each of several targets, to unit deviation.
     n_threads : int or None
@@ -54,22 +62,23 @@ class FuzzyCRegressor(FuzzyModel):
     ----------
     coef_ : array of shape (models, terms), or (models, targets, terms) if y was 2-D
         In the units of X and y. The terms are those of `PolynomialFeatures(degree, include_bias=False)`.
+        For a frame with categories or gaps, `summary().regimes` names them.
     intercept_ : array of shape (models,), or (models, targets)
     n_models_ : int
         Models are in rising order of their mean prediction over the training rows, unless `init` is an array.
     memberships_ : array of shape (rows, models)
         The training rows' memberships, from their residuals.
     robust_weights_ : array of shape (rows,)
-        Each training row's correntropy weight; 1 under the squared loss.
+        Each training row's weight under the loss: near 0 for a lab value to doubt.
     alpha_ : float
     bandwidth_ : float or None
-        None under the squared loss.
+        None unless `loss="correntropy"`.
     objective_ : array of shape (n_iter_,)
         The objective after each step on all rows, in the first target's squared units.
     n_iter_ : int
     target_scale_ : array of shape (targets,)
         Residuals are divided by it before their squares are added over the targets.
-    fuzziness_, gate_, loss_
+    degree_, fuzziness_, gate_, loss_
         The parameters as they were in `fit`.
     n_features_in_ : int
     feature_names_in_ : array of str
@@ -78,22 +87,26 @@ class FuzzyCRegressor(FuzzyModel):
 
     _own_rules: ClassVar[dict[str, Rule]] = FuzzyModel._own_rules | {"degree": whole_number(1)}
 
-    degree: int
+    coef_: Array
+    intercept_: Array
+    degree_: int
 
     def __init__(
         self,
-        n_models: int | str = 2,
+        n_models: int | str = "auto",
         *,
         degree: int = 1,
         fuzziness: float = 2.0,
         alpha: float | str = "auto",
         gate: str = "learned",
-        loss: str = "squared",
+        loss: str = "auto",
         bandwidth: float | str = "auto",
         init: Any = "auto",
-        n_init: int = 12,
+        n_init: int | str = "auto",
         max_iter: int = 100,
         tol: float = 1e-6,
+        cv: Any = None,
+        calibrate: bool | str = "auto",
         standardize: bool = True,
         n_threads: int | None = None,
         random_state: Seed = None,
@@ -101,10 +114,13 @@ class FuzzyCRegressor(FuzzyModel):
     ) -> None:
         self._store_parameters(locals())
 
-    def _make_space(self, problem: Problem, scale: Scale) -> Space:
-        return polynomial_space(problem.rows, problem.summary, scale, int(self.degree))
+    def _family(self, seed: int) -> Family:
+        return self._from_parameters(PolynomialFamily, seed=seed, fit_intercept=True, flat_target=self.target_is_1d_)
 
-    def _keep_models(self, weights: Array, bias: Array, scale: Scale) -> None:
-        weights, bias = in_raw_units(weights, bias, scale, int(self.degree))
-        shape = (self.n_models_,) if self.target_is_1d_ else (self.n_models_, -1)
-        self.coef_, self.intercept_ = weights.T.copy().reshape(*shape, len(weights)), bias.reshape(shape)
+    def _equations(self, X: Array, names: list[str], memberships: Array) -> Iterator[Equation]:
+        coefficients = self.coef_.reshape(self.n_models_, -1, self.coef_.shape[-1])
+        factors = monomials(len(names), self.degree_)
+        terms = tuple("·".join(names[j - 1] for j in each if j) for each in factors)
+        spreads = Products(factors)(X).std(axis=0)
+        for intercept, slopes in zip(self.intercept_.reshape(self.n_models_, -1), coefficients, strict=True):
+            yield Equation(intercept, slopes, terms, spreads)

@@ -3,17 +3,22 @@
 Each compression is linear, so the last one is a linear map of all the random nodes together: one `Expansion`.
 """
 
+from dataclasses import dataclass, replace
 from functools import cached_property, reduce
+from typing import Any
 
 import numpy as np
 
 from elmfast._data.rows import Rows, row_slices, stack_rows
+from elmfast._data.summary import Summary
 from elmfast._ext import linalg
 from elmfast._ext.layers import Columns, rescale
-from elmfast._fuzzy.space import Space, axes_from, principal_axes
+from elmfast._fuzzy.polynomial import Polynomials
+from elmfast._fuzzy.space import Space, axes_from, principal_axes, within_reach
 from elmfast._progress import progress
 from elmfast._solvers.statistics import Statistics, measure
-from elmfast._stages.core import Dense, Expansion, Stage, chain
+from elmfast._stages.core import Dense, Expansion, Scale, Stage, chain
+from elmfast._stages.random_layer import RandomLayer
 from elmfast._types import Array
 
 
@@ -80,21 +85,46 @@ class _Compressor:
         return mean, axes
 
 
-def hidden_space(rows: Rows, inputs: Stage, nodes: Dense) -> Space:
-    """The nodes themselves, with no compression."""
-    compressor = _Compressor(rows, inputs, nodes, min(nodes.n_nodes, rows.n_rows))
-    mean, axes = compressor.compress(slice(None))
-    return Space(chain(inputs, nodes), mean, axes, compressor.Z)
-
-
-def cascaded_space(rows: Rows, inputs: Stage, nodes: Dense, n_hidden: int, n_components: int) -> Space:
+@dataclass(frozen=True)
+class Cascade:
     """The first layer takes `n_hidden` of the nodes, and each later one the next `n_hidden - n_components`."""
-    compressor = _Compressor(rows, inputs, nodes, n_components)
-    coefficients, bias = np.empty((0, 0)), np.empty(0)
-    for end in progress(range(n_hidden, nodes.n_nodes + 1, n_hidden - n_components), "compressions"):
-        mean, axes = compressor.compress(slice(len(coefficients), end))
-        of_fresh, of_carried = np.split(axes, [end - len(coefficients)])
-        coefficients = np.vstack([linalg.matmul(coefficients, of_carried), of_fresh]) if len(bias) else of_fresh
-        bias = np.einsum("j,jk->k", bias, of_carried) - np.einsum("j,jk->k", mean, axes)
-    hidden = chain(inputs, Expansion(nodes, coefficients, bias))
-    return Space(hidden, np.zeros_like(bias), np.eye(len(bias)), compressor.Z)
+
+    summary: Summary
+    scale: Scale
+    layer: RandomLayer  # all the nodes
+    input_scale: float  # 0 stands for its limit, where the nodes are linear: the columns are then the inputs
+    n_hidden: int
+    n_components: int  # `n_hidden` leaves the nodes as they are
+
+    def rescaled(self, input_scale: float) -> "Cascade":
+        """Keep a small scale from shrinking the biases: near 0 a sigmoid has no quadratic term, only a cubic one."""
+        return replace(
+            self, input_scale=input_scale, layer=replace(self.layer, bias=self.layer.bias / min(input_scale, 1))
+        )
+
+    @property
+    def first_layer(self) -> "Cascade":
+        weights, bias = self.layer.weights[:, : self.n_hidden], self.layer.bias[: self.n_hidden]
+        return replace(self, layer=replace(self.layer, weights=weights, bias=bias))
+
+    def space(self, rows: Rows) -> Space:
+        if not self.input_scale:
+            return Polynomials(self.summary, self.scale, 1).space(rows)._replace(columns=self)
+        inputs, layer = within_reach(self.summary, self.scale), self.layer
+        nodes = Dense(self.input_scale * layer.weights, self.input_scale * layer.bias, layer.activation)
+        compressor = _Compressor(rows, inputs, nodes, min(self.n_components, rows.n_rows))
+        if self.n_components == self.n_hidden:
+            mean, axes = compressor.compress(slice(None))
+            return Space(self, chain(inputs, nodes), mean, axes, compressor.Z)
+        coefficients, bias = np.empty((0, 0)), np.empty(0)
+        for end in progress(range(self.n_hidden, nodes.n_nodes + 1, self.n_hidden - self.n_components), "compressions"):
+            mean, axes = compressor.compress(slice(len(coefficients), end))
+            of_fresh, of_carried = np.split(axes, [end - len(coefficients)])
+            coefficients = np.vstack([linalg.matmul(coefficients, of_carried), of_fresh]) if len(bias) else of_fresh
+            bias = np.einsum("j,jk->k", bias, of_carried) - np.einsum("j,jk->k", mean, axes)
+        hidden = chain(inputs, Expansion(nodes, coefficients, bias))
+        return Space(self, hidden, np.zeros_like(bias), np.eye(len(bias)), compressor.Z)
+
+    def attributes(self, space: Space, weights: Array, bias: Array) -> dict[str, Any]:
+        nodes = {"hidden_weights_": self.layer.weights, "hidden_bias_": self.layer.bias}
+        return nodes | {"input_scale_": self.input_scale, "hidden_": space.hidden, "n_components_": space.Z.shape[1]}

@@ -1,7 +1,9 @@
 """The learned gate: a softmax of the inputs that says which model a new row belongs to.
 
-It maximises Σ log Σᵢ gᵢ(x)·Lᵢ, where Lᵢ is the likelihood of the row's residual under model i. A row that suits two
-models equally then has no say; as a target for plain logistic regression it would blur the border.
+It maximises Σ log Σᵢ gᵢ(x)·Lᵢ, where Lᵢ is the likelihood of the row's residual under model i, as the gate of a
+mixture of experts does (Jacobs and others, 1991). A row that suits two models equally then has no say; as a target for
+plain logistic regression it would blur the border. Newton's method finds the maximum, and its last Hessian gives
+Laplace's approximation of the marginal likelihood, which chooses the ridge.
 """
 
 from typing import NamedTuple
@@ -14,7 +16,8 @@ from elmfast._ext.fuzzy import gate_derivatives, share_out
 from elmfast._fuzzy.loop import ROUNDING
 from elmfast._fuzzy.polynomial import monomials
 from elmfast._fuzzy.space import followed_by, principal_axes, within_reach
-from elmfast._stages.core import Dense, Scale, Stage, chain
+from elmfast._stages.core import Dense, Stage, chain
+from elmfast._stages.inputs import standard_scale
 from elmfast._stages.mixture import Products
 from elmfast._types import Array
 
@@ -35,12 +38,12 @@ class Evidence(NamedTuple):
     weights: Array
 
     @classmethod
-    def of(cls, X: Array, errors: Array, weights: Array, trust: Array) -> "Evidence":
+    def of(cls, X: Array, errors: Array, weights: Array, trust: Array | None) -> "Evidence":
         """Student's t keeps one stray row from bending the gate. It is a membership, of errors with a floor."""
-        weights = weights * (len(weights) / weights.sum()) * trust
+        weights = weights * (len(weights) / weights.sum()) * (1.0 if trust is None else trust)
         errors = np.minimum(errors, 1e100)
         least = np.take_along_axis(errors, errors.argmin(axis=1)[:, None], axis=1)[:, 0]
-        variance = max(np.sum(weights * least) / (weights.sum() or 1), ROUNDING)
+        variance = max(np.sum(weights * least) / (weights.sum() or 1), ROUNDING**2)
         return cls(X, share_out(errors + _STUDENT_FREEDOM * variance, 1 + 2 / (_STUDENT_FREEDOM + 1))[0], weights)
 
 
@@ -49,6 +52,16 @@ class Gate(NamedTuple):
     coefficients: Array  # (models, 1 + columns)
     ridge: float
     cost: float  # the negative log marginal likelihood, by Laplace's approximation
+
+    @property
+    def stage(self) -> Stage:
+        """Raw rows to (rows, models) scores."""
+        return followed_by(
+            self.columns, np.ascontiguousarray(self.coefficients[:, 1:].T), self.coefficients[:, 0].copy()
+        )
+
+    def refitted(self, evidence: Evidence) -> "Gate":
+        return _settle(self, self.columns(evidence.X), evidence)
 
 
 def _settle(gate: Gate, Z: Array, evidence: Evidence) -> Gate:
@@ -89,8 +102,9 @@ def _sharpen(gate: Gate, evidence: Evidence) -> Gate:
     return gate
 
 
-def _column_choices(evidence: Evidence, summary: Summary, scale: Scale) -> list[tuple[Stage, int]]:
+def _column_choices(evidence: Evidence, summary: Summary) -> list[tuple[Stage, int]]:
     """Flat borders; and, with few enough inputs, quadratic ones. Each with its number of columns."""
+    scale = standard_scale(summary)
     used, n_rows = np.flatnonzero(scale.factor) + 1, len(evidence.X)
     if not 0 < len(used) <= min(_MOST_COLUMNS, n_rows):
         mean, axes = principal_axes(scale(evidence.X), evidence.weights, _MOST_COLUMNS)
@@ -102,17 +116,14 @@ def _column_choices(evidence: Evidence, summary: Summary, scale: Scale) -> list[
     return [(scale, len(scale.shift)), (curved, len(factors))][: 1 + (len(factors) <= _MOST_COLUMNS)]
 
 
-def learn_gate(few: Evidence, many: Evidence | None, summary: Summary, scale: Scale) -> Stage:
-    """Raw rows to (rows, models) scores. The form is chosen on `few` rows, and then refined on `many`."""
+def learn_gate(few: Evidence, many: Evidence | None, summary: Summary, may_bend: bool) -> Gate:
+    """The form is chosen on `few` rows, and then refined on `many`."""
     n_models, ridge = few.likelihoods.shape[1], float(len(few.X))
     choices = [
         _sharpen(Gate(columns, np.zeros((n_models, 1 + width)), ridge, np.inf), few)
-        for columns, width in _column_choices(few, summary, scale)
+        for columns, width in _column_choices(few, summary)[: 1 + may_bend]
     ]
     # Curved borders predict worse unless they are clearly needed: they must go half of the way to a perfect gate.
     flat, curved, perfect = choices[0], choices[-1], -np.sum(few.weights * np.log(few.likelihoods.max(axis=1)))
     gate = curved if curved.cost < (flat.cost + perfect) / 2 else flat
-    if many is not None:
-        gate = _sharpen(gate, many)
-    weights, bias = np.ascontiguousarray(gate.coefficients[:, 1:].T), gate.coefficients[:, 0].copy()
-    return followed_by(gate.columns, weights, bias)
+    return gate if many is None else _sharpen(gate, many)

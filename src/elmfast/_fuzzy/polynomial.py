@@ -2,6 +2,7 @@
 
 from itertools import combinations_with_replacement
 from math import comb
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,21 +20,6 @@ from elmfast._types import Array
 def monomials(n_inputs: int, degree: int) -> Array:
     """The factors of `Products` for every term up to `degree`, without the constant."""
     return np.array(list(combinations_with_replacement(range(n_inputs + 1), degree))[1:])
-
-
-def polynomial_space(rows: Rows, summary: Summary, scale: Scale, degree: int) -> Space:
-    shape = rows.n_rows, comb(rows.n_inputs + degree, degree) - 1
-    require_memory(8 * shape[1] * (2 * shape[0] + 3 * min(shape)) + 100 * degree * shape[1], "Lower degree")
-    hidden = scale if degree == 1 else chain(within_reach(summary, scale), Products(monomials(rows.n_inputs, degree)))
-    H = stack_rows(lambda which: hidden(rows.take(which).X), *shape)
-    columns = Summary.of(H, rows.weights)
-    varies = columns.varies
-    if shape[0] < shape[1] or not varies.any():
-        mean, axes = principal_axes(H, rows.weights)
-        return Space(hidden, mean, axes, linalg.matmul(rescale(H, mean), axes))
-    H -= columns.mean
-    axes = np.eye(shape[1]).compress(varies, axis=1)
-    return Space(hidden, columns.mean, axes, H if varies.all() else H.compress(varies, axis=1))
 
 
 def in_raw_units(weights: Array, bias: Array, scale: Scale, degree: int) -> tuple[Array, Array]:
@@ -55,3 +41,35 @@ def in_raw_units(weights: Array, bias: Array, scale: Scale, degree: int) -> tupl
         np.add.at(derivative, np.array(lowered), b[factors][:, :, None] * previous[:, None] / r)
         total = total + derivative
     return total[1:] * a[factors[1:]].prod(axis=1)[:, None], total[0]
+
+
+class Polynomials(NamedTuple):
+    summary: Summary
+    scale: Scale
+    degree: int
+    target_shape: tuple[int, ...] = ()
+
+    def space(self, rows: Rows) -> Space:
+        summary, scale, degree, _ = self
+        shape = rows.n_rows, comb(rows.n_inputs + degree, degree) - 1
+        require_memory(8 * shape[1] * (2 * shape[0] + 3 * min(shape)) + 100 * degree * shape[1], "Lower degree")
+        hidden = (
+            scale if degree == 1 else chain(within_reach(summary, scale), Products(monomials(rows.n_inputs, degree)))
+        )
+        H = stack_rows(lambda which: hidden(rows.take(which).X), *shape)
+        columns = Summary.of(H, rows.weights)
+        varies = columns.varies
+        if shape[0] < shape[1] or not varies.any():
+            mean, axes = principal_axes(H, rows.weights)
+            return Space(self, hidden, mean, axes, linalg.matmul(rescale(H, mean), axes))
+        H -= columns.mean
+        axes = np.eye(shape[1]).compress(varies, axis=1)
+        return Space(self, hidden, columns.mean, axes, H if varies.all() else H.compress(varies, axis=1))
+
+    def attributes(self, space: Space, weights: Array, bias: Array) -> dict[str, Any]:
+        weights, bias = in_raw_units(weights, bias, self.scale, self.degree)
+        return {
+            "degree_": self.degree,
+            "coef_": weights.T.copy().reshape(-1, *self.target_shape, len(weights)),
+            "intercept_": bias.reshape(-1, *self.target_shape),
+        }

@@ -1,43 +1,68 @@
-"""The rows on which the fuzzy models make their choices."""
+"""The rows on which the fuzzy models make their choices, and the trials that are run on them."""
 
-from typing import NamedTuple
+from collections.abc import Iterator
+from dataclasses import dataclass
+from math import ceil
 
 import numpy as np
 
 from elmfast._data.rows import Rows
-from elmfast._diagnosis.repeats import find_distinct
-from elmfast._stages.core import Scale
+from elmfast._diagnosis.folds import N_FOLDS
+from elmfast._fuzzy.loop import Models
+from elmfast._fuzzy.search import Search
+from elmfast._fuzzy.solver import SAMPLE_ROWS, FuzzySolver, Setting, Start
+from elmfast._fuzzy.space import Space
+from elmfast._fuzzy.trials import Trial
+from elmfast._progress import progress
+from elmfast._solvers.base import Folds
+from elmfast._stages.inputs import standard_scale
 from elmfast._types import Array, Indices
 
+_ROWS_PER_COEFFICIENT = 2
 
-class Sample(NamedTuple):
-    """Distinct rows. Their weights add up to about the weight of all rows."""
 
+def random_folds(tested: Indices, n_rows: int, seed: int) -> Folds:
+    """Of five folds of the `tested` rows, as few as give a sample's worth of residuals."""
+    tested, everyone = np.random.default_rng(seed).permutation(tested), np.arange(n_rows)
+    count = min(N_FOLDS, ceil(N_FOLDS * SAMPLE_ROWS / len(tested)))
+    tests = [np.sort(tested[fold::N_FOLDS]) for fold in range(min(count, len(tested)))]
+    return [(np.delete(everyone, test) if len(tested) > 1 else test, test) for test in tests]
+
+
+@dataclass(frozen=True)
+class Sample:
     indices: Indices
-    X: Array
-    weights: Array
-    share: float  # of the rows of positive weight, before repeats were merged
+    rows: Rows
+    folds: Folds
+    dependent: bool
+    setting: Setting
+    alpha: float | None  # None is "auto", here and below
+    bandwidth: float | None
+    n_init: int | None
+    seed: int
 
-    @classmethod
-    def draw(cls, rows: Rows, scale: Scale, size: int, rng: np.random.Generator) -> "Sample":
-        """Up to `size` rows, nothing is drawn, and neither the rows' order nor their repeats change the result."""
-        weights = np.ones(rows.n_rows) if rows.weights is None else rows.weights
-        indices = np.flatnonzero(weights)
-        weights, share = weights[indices], min(1.0, size / len(indices))
-        if share < 1:
-            # Priority sampling: heavy rows are sure to be taken, and light ones stand for those left out.
-            priorities = weights / (1 - rng.random(len(weights)))
-            ranked = np.argpartition(priorities, -size - 1)
-            taken = np.sort(ranked[-size:])
-            indices, weights = indices[taken], np.maximum(weights[taken], priorities[ranked[-size - 1]])
-        block = rows.take(indices)
-        distinct = find_distinct(block, scale)
-        by_value = np.argsort(distinct.rank)
-        first = distinct.first[by_value]
-        return cls(indices[first], block.X[first], np.bincount(distinct.of_row, weights)[by_value], share)
+    def search(self, space: Space) -> Search:
+        scale = standard_scale(self.setting.summary)
+        inputs = scale(self.rows.load().X).compress((scale.factor != 0) | ~scale.factor.any(), axis=1)
+        rng = np.random.default_rng(self.seed)
+        return Search(self.setting.loop(self.rows, space), inputs, self.alpha, self.bandwidth, self.n_init, rng)
 
+    def _trial(self, space: Space, search: Search, models: Models, order: Indices | slice) -> Trial:
+        shares = search.loop.sharing(models).shares(self.setting.fuzziness)[:, order]
+        start = Start(np.ascontiguousarray(shares), models.alpha, self.bandwidth or models.bandwidth)
+        trial = Trial(FuzzySolver(self.rows, space, self.setting, self.folds, start), self.dependent)
+        return trial.stiffened() if self.dependent and self.alpha is None else trial
 
-def varying_inputs(X: Array, scale: Scale) -> Array:
-    """The scaled inputs without the stuck ones; one column of zeros if all are stuck."""
-    used = scale.factor != 0
-    return scale(X).compress(used, axis=1) if used.any() else np.zeros((len(X), 1))
+    def from_shares(self, space: Space, shares: Array) -> Trial:
+        """The models keep their order."""
+        search = self.search(space)
+        return self._trial(space, search, search.from_shares(shares), slice(None))
+
+    def trials(self, space: Space, counts: range) -> Iterator[Trial]:
+        """Each with its models in the order of their mean prediction. Counts that the rows cannot bear are left out."""
+        search, models = self.search(space), None
+        for count in progress(counts, "models"):
+            if models and _ROWS_PER_COEFFICIENT * count * (1 + search.freedom) > self.rows.n_rows:
+                return
+            models = search.with_models(count, models)
+            yield self._trial(space, search, models, np.argsort(models.coefficients[:, 0, 0], kind="stable"))

@@ -4,13 +4,14 @@ Such axes change neither a ridge fit nor a distance. They leave out directions i
 are at most as many columns as rows.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from elmfast._data.rows import Rows
 from elmfast._data.summary import Summary
-from elmfast._ext import linalg
-from elmfast._ext.layers import Columns, rescale
+from elmfast._ext import layers, linalg
+from elmfast._ext.layers import rescale
 from elmfast._solvers.factor import spectrum
 from elmfast._solvers.statistics import Statistics, measure
 from elmfast._stages.core import Chain, Dense, Expansion, Scale, Stage, chain
@@ -21,7 +22,15 @@ from elmfast._types import Array
 _REACH = 0.25
 
 
+class Columns(Protocol):
+    def space(self, rows: Rows) -> "Space": ...
+
+    def attributes(self, space: "Space", weights: Array, bias: Array) -> dict[str, Any]:
+        """The fitted attributes of models with these (columns, models·targets) weights."""
+
+
 class Space(NamedTuple):
+    columns: Columns
     hidden: Stage  # raw rows to the columns h
     mean: Array
     axes: Array  # (columns, components), orthonormal
@@ -67,7 +76,7 @@ def axes_from(statistics: Statistics, most: int | None = None) -> tuple[Array, A
 def principal_axes(table: Array, weights: Array | None, most: int | None = None) -> tuple[Array, Array]:
     """As `axes_from`. With fewer rows than columns, it decomposes the rows' smaller Gram matrix."""
     if len(table) >= table.shape[1]:
-        return axes_from(measure(Columns(table), weights), most)
+        return axes_from(measure(layers.Columns(table), weights), most)
     mean = Summary.of(table, weights).mean
     centered = rescale(table, mean, row_scale=None if weights is None else np.sqrt(weights))
     values, vectors = spectrum(linalg.syrk(centered))

@@ -1,0 +1,206 @@
+"""The fuzzy regressors: find the regimes on a sample, then run the loop on all rows.
+
+They judge the lab values themselves. To a pilot with one model, the smaller of two crossing lines looks like outliers.
+So the shared judge is given each row's distance to the nearest regime: of a plain fit, and if that leaves suspects, of
+one under correntropy. These pilots use only as many models as prove themselves, since a spare one adopts bad values.
+"""
+
+from abc import abstractmethod
+from functools import cache
+from operator import attrgetter
+from typing import Any
+
+import numpy as np
+
+from elmfast._data.rows import TableRows
+from elmfast._data.summary import Summary
+from elmfast._diagnosis.diagnosis import Diagnosis
+from elmfast._ext.layers import rescale
+from elmfast._families.base import Design, Family
+from elmfast._fuzzy.loop import SQUARED, Sharing
+from elmfast._fuzzy.pilot import from_nearest_regime
+from elmfast._fuzzy.polynomial import Polynomials
+from elmfast._fuzzy.sample import Sample, random_folds
+from elmfast._fuzzy.solver import (
+    SAMPLE_ROWS,
+    FuzzySolution,
+    FuzzySolver,
+    Setting,
+    Start,
+    residuals_by_model,
+    scaled_errors,
+    spread,
+)
+from elmfast._fuzzy.space import Columns
+from elmfast._fuzzy.trials import Trial, best_of
+from elmfast._memory import require_memory
+from elmfast._robust.correntropy import Reweighted, combined
+from elmfast._robust.deviation import robust_deviation
+from elmfast._robust.excursions import gradual
+from elmfast._robust.judge import judge
+from elmfast._solvers.base import Folds, HeldOut
+from elmfast._stages.core import Scale
+from elmfast._tuning.kernel_choice import KernelChoice
+from elmfast._types import Array, given, is_auto
+
+_MOST_MODELS = 8
+_ROWS_PER_INPUT = 10
+
+
+class FuzzyFamily(Family):
+    n_models: Any
+    fuzziness: float
+    gate: str
+    loss: str
+    bandwidth: Any
+    init: Any
+    n_init: Any
+    max_iter: int
+    tol: float
+
+    @property
+    def tunes(self) -> bool:
+        return is_auto(self.alpha) or (is_auto(self.n_models) and is_auto(self.init))
+
+    @abstractmethod
+    def _columns(self, diagnosis: Diagnosis) -> Columns:
+        """What the models regress on, unless `_best` finds better."""
+
+    def _scale(self, diagnosis: Diagnosis) -> Scale:
+        """A stuck input has no effect, also without `standardize`."""
+        return Scale(diagnosis.scale.shift, diagnosis.scale.factor * diagnosis.summary.varies)
+
+    def _given_shares(self, diagnosis: Diagnosis) -> Array | None:
+        """From the user's memberships, each row of which is scaled to sum to 1."""
+        n_rows, of_row = diagnosis.rows.n_rows, diagnosis.of_row
+        if is_auto(self.init):
+            return np.ones((n_rows, 1)) if self.n_models == 1 else None
+        start = np.ascontiguousarray(self.init, np.float64)
+        wanted = n_rows if of_row is None else len(of_row), given(self.n_models) or start.shape[1]
+        if start.shape != wanted:
+            raise ValueError(
+                f"init must have one row per sample and one column per model, {wanted}; got {start.shape}."
+            )
+        if of_row is not None:
+            start = np.column_stack([np.bincount(of_row, column, n_rows) for column in start.T])
+        totals = np.einsum("ij->i", start)
+        return rescale(start, row_scale=1 / np.where(totals > 0, totals, 1)) ** self.fuzziness
+
+    def _setting(self, diagnosis: Diagnosis, bandwidth: float | None) -> Setting:
+        Y = diagnosis.rows.map_rows(attrgetter("Y"))
+        if bandwidth == SQUARED:
+            summary = Summary.of(Y, diagnosis.weights)
+            if not np.isfinite(summary.squares).all():
+                raise ValueError("y holds values too large to square.")
+            center, unit = summary.mean, summary.deviation * summary.varies
+        else:
+            Y = Y[diagnosis.spread_rows(SAMPLE_ROWS)]
+            center = np.sort(Y, axis=0)[len(Y) // 2]
+            unit = np.array([robust_deviation(offsets) for offsets in (Y - center).T])
+        # A bandwidth in the targets' units makes sense only if they keep one scale.
+        if bandwidth or not self.standardize:
+            unit = np.full_like(unit, unit.max())
+        targets = Scale(center, 1 / np.where(unit > 0, unit, 1))
+        return Setting(diagnosis.summary, targets, float(self.fuzziness), self.gate, self.max_iter, self.tol)
+
+    def _sample(self, diagnosis: Diagnosis, bandwidth: float | None) -> Sample:
+        pool, size = diagnosis.trusted(diagnosis.rows.n_rows), _ROWS_PER_INPUT * int(diagnosis.summary.varies.sum())
+        which, weights = spread(pool.block.weights, len(pool.indices), max(SAMPLE_ROWS, size))
+        taken, setting = pool.take(which), self._setting(diagnosis, bandwidth)
+        folds, alpha = diagnosis.folds_of(taken), given(self.alpha)
+        return Sample(
+            taken.indices,
+            TableRows.of(taken.block._replace(weights=weights)),
+            folds or random_folds(np.arange(len(which)), len(which), self.seed),
+            folds is not None and diagnosis.kind != "independent",
+            setting,
+            alpha and alpha * weights.sum() / diagnosis.summary.weight,
+            bandwidth and bandwidth * setting.targets.factor[0],
+            given(self.n_init),
+            self.seed,
+        )
+
+    def _counts(self, fewest: int | None = None) -> range:
+        return range(fewest or given(self.n_models) or 1, (given(self.n_models) or _MOST_MODELS) + 1)
+
+    def _best(self, diagnosis: Diagnosis, sample: Sample, counts: range, shares: Array | None) -> Trial:
+        space = self._columns(diagnosis).space(sample.rows)
+        return (
+            best_of(sample.trials(space, counts))
+            if shares is None
+            else sample.from_shares(space, shares[sample.indices])
+        )
+
+    def _judge(self, diagnosis: Diagnosis, shares: Array | None) -> tuple[Array, Trial]:
+        """The rows to keep, and the plain fit of all rows."""
+
+        @cache
+        def pilot(bandwidth: float | None) -> tuple[Trial, HeldOut]:
+            sample = self._sample(diagnosis, bandwidth)
+            trial = self._best(diagnosis, sample, self._counts(fewest=1), shares)
+            return trial, from_nearest_regime(diagnosis.rows, trial, sample.indices)
+
+        kept = judge(diagnosis.rows, lambda kept, _: pilot(SQUARED if kept.all() else None), diagnosis.in_time).kept
+        if diagnosis.in_time and not kept.all():
+            (trial, held_out), used = pilot(None), diagnosis.counted
+            kept[used] |= gradual(~kept[used], held_out.residuals[used] * trial.solver.setting.targets.factor)
+        return kept, pilot(SQUARED)[0]
+
+    def _solver(self, diagnosis: Diagnosis, shares: Array | None, best: Trial | None, folds: Folds) -> FuzzySolver:
+        """For all rows: from the user's start if nothing is left to choose, and otherwise from the sample's models."""
+        rows, bandwidth = diagnosis.rows, given(self.bandwidth) if self.loss == "correntropy" else SQUARED
+        if shares is not None and bandwidth is not None and not self.tunes:
+            setting = self._setting(diagnosis, bandwidth)
+            start = Start(shares, float(self.alpha), bandwidth * setting.targets.factor[0])
+            return FuzzySolver(rows, self._columns(diagnosis).space(rows), setting, folds, start)
+        best = best or self._best(diagnosis, self._sample(diagnosis, bandwidth), self._counts(), shares)
+        model, setting, (_, alpha, bandwidth) = best.solution.model, best.solver.setting, best.solver.start
+        if shares is None or (bandwidth != SQUARED and is_auto(self.bandwidth)):
+            errors = rows.map_rows(lambda block: scaled_errors(residuals_by_model(model, block), setting.targets))
+            shares = Sharing.of(errors, setting.fuzziness, bandwidth).shares(setting.fuzziness)
+        growth = diagnosis.ridge_growth(diagnosis.trusted(best.solver.rows.n_rows))
+        start = Start(shares, alpha * growth if is_auto(self.alpha) else float(self.alpha), bandwidth)
+        return FuzzySolver(rows, best.solver.space.columns.space(rows), setting, folds, start)
+
+    def design(self, diagnosis: Diagnosis, pilot: KernelChoice | None, needs_held_out: bool) -> Design:
+        rows, shares, best = diagnosis.rows, self._given_shares(diagnosis), None
+        require_memory(8 * rows.n_rows * (3 * self._counts()[-1] + 2) * rows.n_targets, "Lower n_models")
+        if self.loss == "auto" and is_auto(self.alpha):
+            kept, best = self._judge(diagnosis, shares)
+            if not kept.all():
+                diagnosis, best = diagnosis.judged(1.0 * kept), None
+            elif best.n_models not in self._counts():
+                best = None
+        checks = needs_held_out and not diagnosis.folds
+        folds = random_folds(diagnosis.spread_rows(20_000), rows.n_rows, self.seed) if checks else ()
+        solver = self._solver(diagnosis, shares, best, folds)
+        return self._report(diagnosis, solver, solver.solve(diagnosis.weights, leave_one_out=checks))
+
+    def _report(self, diagnosis: Diagnosis, solver: FuzzySolver, solution: FuzzySolution) -> Design:
+        models, unit = solution.models, 1 / solver.setting.targets.factor
+        sharing = solver.loop.sharing(models)
+        attributes = solver.space.columns.attributes(solver.space, *solver.on_columns(models)) | {
+            "memberships_": diagnosis.in_users_rows(sharing.memberships),
+            "n_models_": len(models.coefficients),
+            "alpha_": float(models.alpha),
+            "fuzziness_": float(self.fuzziness),
+            "gate_": self.gate,
+            "target_scale_": unit,
+            "objective_": np.array(models.objectives) * unit[0] ** 2,
+            "bandwidth_": float(models.bandwidth * unit[0]) or None,
+        }
+        weights = combined(diagnosis.robust, sharing.trust)
+        return Design(solver, attributes, solved=Reweighted(weights, len(models.objectives), solution))
+
+
+class PolynomialFamily(FuzzyFamily):
+    degree: int
+    flat_target: bool
+
+    def _columns(self, diagnosis: Diagnosis) -> Columns:
+        return Polynomials(
+            diagnosis.summary,
+            self._scale(diagnosis),
+            int(self.degree),
+            () if self.flat_target else (diagnosis.rows.n_targets,),
+        )
