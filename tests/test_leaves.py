@@ -131,6 +131,20 @@ def test_a_row_without_weight_has_no_effect():
     assert_allclose(dirty.model(X), clean.model(X), atol=1e-4)
 
 
+def test_a_few_changed_weights_keep_the_wide_fit():
+    X, Y = make_rows(8000)
+    Y[:3] += [[0.8], [-0.8], [500]]
+    solver, rows = solver_of(X, Y), np.arange(8000)
+    wild = solver.solve(None)
+    start = solver.solve(1.0 * (rows != 2), wild)
+    before = start.model(X)
+    warm, cold = (solver.solve(1.0 * (rows > 2), each, leave_one_out=True) for each in (start, None))
+    assert wild.parts[0] is not start.parts[0] is warm.parts[0]
+    assert np.abs(warm.model(X) - cold.model(X)).max() < 0.05 * NOISE < np.abs(before - cold.model(X)).max()
+    assert_allclose(warm.left_out.residuals, cold.left_out.residuals, atol=0.05 * NOISE)
+    assert_allclose(solver.solve(start.weights, start).model(X), before, rtol=0, atol=0)
+
+
 def test_rough_solves_serve_for_folds():
     X, Y = make_rows(3000)
     solver, rows = solver_of(X, Y), np.arange(3000)

@@ -20,7 +20,9 @@ from elmfast._stages.warp import Warp, unwarped
 from elmfast._tuning.choose_kernel import choose_kernel
 from elmfast._tuning.pilot import Pilot
 from elmfast._tuning.warp import choose_warp, keeping_the_mean
+from elmfast._types import Array
 
+_FELT = 0.01  # a share of the target's variance
 _CLEARLY_WORSE = 1.02  # a ratio of held-out errors
 
 
@@ -79,7 +81,9 @@ def _choose_and_solve(diagnosis: Diagnosis, family: Family, loss: Loss, calibrat
     warped = diagnosis.warped(warp)
     design = family.design(warped, pilot.kernel if pilot else None, calibrate or loss.judges)
     solved = design.solved or _solve(design.solver, warped, pilot, loss, calibrate)
-    missed = diagnosis.robust is None and solved.weights is not None and not solved.weights.all()
+    missed = (
+        diagnosis.robust is None and solved.weights is not None and _have_steered(diagnosis, pilot, solved.weights == 0)
+    )
     diagnosis = diagnosis.judged(solved.weights)
     if missed and family.tunes and not design.solved:  # bad values have steered the choices: make them again
         del design, solved
@@ -88,6 +92,15 @@ def _choose_and_solve(diagnosis: Diagnosis, family: Family, loss: Loss, calibrat
         warp = keeping_the_mean(warp, diagnosis, solved.solution.model)
         diagnosis = diagnosis.noting("The target is skewed, so it is fitted on a logarithmic scale, keeping its mean.")
     return _Candidate(diagnosis, design, solved, warp)
+
+
+def _have_steered(diagnosis: Diagnosis, pilot: Pilot | None, bad: Array) -> bool:
+    """A few mild bad values that the pilot never saw have not, and a large table is dear to fit twice."""
+    if not bad.any() or pilot is None or pilot.tested is None or bad[pilot.tested.indices].any():
+        return bool(bad.any())
+    usual = pilot.tested.block.Y
+    squares = np.square(diagnosis.rows.take(np.flatnonzero(bad)).Y - usual.mean(axis=0)).sum(axis=0)
+    return bool((squares > _FELT * diagnosis.n_counted * usual.var(axis=0)).any())
 
 
 def _solve(solver: Solver, diagnosis: Diagnosis, pilot: Pilot | None, loss: Loss, calibrate: bool) -> Reweighted:

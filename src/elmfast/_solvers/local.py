@@ -8,10 +8,12 @@ Both fits are linear: say H and L, where L leaves each row's own target out. Wit
 would be r + Hᵢρᵢ, where Hᵢ is H's column and ρᵢ is the row's own leave-one-out residual. So the leaves would predict
 (Lr)ᵢ + (LH)ᵢᵢρᵢ there. A few random columns U with UUᵀW ≈ H, fitted beside r, give the diagonal of LH.
 
-The leaves with the largest residuals go first. If even they gain nothing, the wide fit is the model.
+The leaves with the largest residuals go first. If even they gain nothing, the wide fit is the model. When only a few
+weights change, and too little to move the wide fit, only the leaves that hold those rows are solved again.
 """
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -28,12 +30,33 @@ from elmfast._types import Array, Indices
 
 _MOST_GAIN = 1.5
 _LEAST_USE = 0.002  # the share of the squared error that the leaves must remove, to be kept
+_UNFELT = 0.1  # of the noise: how far a change of weights may be due to move the wide fit, for it to stay
 _BATCH = 16  # leaves
+
+
+class _Wide(NamedTuple):
+    """The wide fit, and its values at the leaves' rows."""
+
+    fit: FeatureSolution
+    R: Array
+    U: Array
+    leverage: Array  # by the sketch U
+    errors: Array  # ρ
+    deviation: Array
+
+
+class _Fits(NamedTuple):
+    """The leaves' fits before the gain: coefficients, and for each row a held-out prediction and its deviation."""
+
+    coefficients: Array
+    predicted: Array
+    deviation: Array
 
 
 @dataclass(frozen=True, eq=False)
 class LocalSolution(Solution):
     gain: Array  # for each target
+    parts: tuple[_Wide, _Fits] | None = None  # unless it is rough
 
     @property
     def n_centers(self) -> int:
@@ -51,87 +74,113 @@ class LocalSolver(Solver):
         self.nodes = replace(wide.nodes, centers=centers)
         self.tree = grow_tree(centers, self.nodes.kernel, -(-2 * len(local) // n_members), n_members)
 
-    def _fit_leaf(self, rows: Indices, targets: Array, weights: Array | None, first_own: int | None) -> Dual | None:
-        if weights is not None and not (weights := weights[rows]).any():
+    def _fit_leaf(self, rows: Indices, targets: Array, weights: Array, first_own: int | None) -> Dual | None:
+        if not (weights := weights[self.local[rows]]).any():
             return None
         return solve_directly(KernelMatrix(self.nodes.take(rows), None), targets, weights, self.alpha, False, first_own)
 
-    def _solution(self, fit: FeatureSolution, coefficients: Array, gain: Array, rough: bool) -> LocalSolution:
+    def _solution(self, weights: Array | None, fit: FeatureSolution, coefficients: Array, gain: Array) -> LocalSolution:
         if not gain.any():
-            return LocalSolution(self, fit.weights, fit.model, None, fit.method, rough, gain)
+            return LocalSolution(self, weights, fit.model, None, fit.method, False, gain)
         leaves = Leaves(self.tree.splits, self.nodes, self.tree.members, coefficients * gain)
         model = self.wide.basis.model(fit.coefficients, fit.intercept, leaves)
-        return LocalSolution(self, fit.weights, model, None, "nystrom, leaves", rough, gain)
+        return LocalSolution(self, weights, model, None, "nystrom, leaves", False, gain)
 
     def _solve_roughly(self, weights: Array | None, gain: Array) -> Solution:
         """With a known gain, and from each leaf's own rows alone."""
         fit, (_, members, n_halo) = self.wide.solve(weights, rough=True), self.tree
         coefficients = np.zeros((*members.shape, len(gain)))
         if gain.any():
-            R, weights = fit.residuals[self.local], None if weights is None else weights[self.local]
+            R, each = fit.residuals[self.local], self._each(weights)
 
             def fit_leaf(leaf: int) -> None:
-                if dual := self._fit_leaf(own := members[leaf, n_halo[leaf] :], R[own], weights, None):
+                if dual := self._fit_leaf(own := members[leaf, n_halo[leaf] :], R[own], each, None):
                     coefficients[leaf, n_halo[leaf] + dual.kept] = dual.coefficients
 
             parallel_map(fit_leaf, range(len(members)))
-        return self._solution(fit, coefficients, gain, True)
+        return replace(self._solution(weights, fit, coefficients, gain), rough=True)
+
+    def _each(self, weights: Array | None) -> Array:
+        return np.ones(self.rows.n_rows) if weights is None else weights
+
+    def _fit_wide(self, weights: Array | None) -> _Wide:
+        fit = self.wide.solve(weights)
+        R, sketch = fit.residuals[self.local], self.wide.sketch(fit.equations)
+        U = stack_rows(lambda which: sketch(self.X[which]).astype(self.nodes.dtype), *self.X.shape)
+        leverage, of_local = np.einsum("ij,ij->i", U, U, dtype=np.float64) / U.shape[1], self._each(weights)[self.local]
+        held_out = self.wide.left_out_by_sketch(R, leverage.copy(), fit.equations, of_local, self.local)
+        return _Wide(fit, R, U, leverage, held_out.residuals, np.asarray(held_out.deviation))
+
+    def _fit_leaves(self, leaves: Indices, wide: _Wide, weights: Array, out: _Fits) -> Indices:
+        """Returns their own rows."""
+        (_, R, U, leverage, errors, _), n_targets = wide, wide.R.shape[1]
+
+        def fit_leaf(leaf: int) -> Indices:
+            rows, n_halo = self.tree.members[leaf], self.tree.n_halo[leaf]
+            own, targets = rows[n_halo:], np.hstack([R[rows], U[rows]])
+            out.coefficients[leaf] = out.predicted[own] = 0
+            if (dual := self._fit_leaf(rows, targets, weights, n_halo)) and dual.left_out:
+                LR, LU = np.hsplit(targets[n_halo:] - dual.left_out.residuals, [n_targets])
+                followed = (U[own] * LU).mean(axis=1) / (leverage[own] + 1e-300)  # (LH)ᵢᵢ over Hᵢᵢ
+                out.coefficients[leaf, dual.kept] = dual.coefficients[:, :n_targets]
+                out.predicted[own] = LR + followed[:, None] * (errors[own] - R[own])
+                out.deviation[own] = dual.left_out.deviation
+            return own
+
+        batches = progress(np.array_split(leaves, len(leaves) // _BATCH + 1), "leaves")
+        return np.concatenate([leaves[:0], *(own for batch in batches for own in parallel_map(fit_leaf, batch))])
+
+    def _fit_all_leaves(self, wide: _Wide, each: Array) -> _Fits:
+        members = self.tree.members
+        blank = _Fits(np.zeros((*members.shape, self.rows.n_targets)), np.zeros_like(wide.R), wide.deviation.copy())
+        fits, sizes = _Fits(*map(np.copy, blank)), np.abs(wide.R) * (each[self.local] > 0)[:, None]
+        order = np.argsort(-(sizes / (sizes.mean(axis=0) + 1e-300)).max(axis=1)[members].mean(axis=1))
+        tried = self._fit_leaves(order[:_BATCH], wide, each, fits)
+        if not _gain(wide.errors[tried], fits.predicted[tried], each[self.local[tried]]).any():
+            return blank
+        self._fit_leaves(order[_BATCH:], wide, each, fits)
+        return fits
+
+    def _can_stay(self, wide: _Wide, each: Array) -> bool:
+        change = np.abs(each - self._each(wide.fit.weights))
+        pulls = (change[self.local] * wide.leverage)[:, None] * np.abs(wide.errors)
+        few = np.count_nonzero(change[self.local]) == np.count_nonzero(change) <= len(self.tree.members)
+        return bool(few and (pulls.max(axis=0) < _UNFELT * np.median(np.abs(wide.errors), axis=0)).all())
+
+    def _fit(self, weights: Array | None, start: Solution | None) -> tuple[_Wide, _Fits]:
+        each = self._each(weights)
+        if not (isinstance(start, LocalSolution) and start.parts and self._can_stay(start.parts[0], each)):
+            return (wide := self._fit_wide(weights)), self._fit_all_leaves(wide, each)
+        wide, fits = start.parts
+        if not fits.predicted.any():
+            return wide, self._fit_all_leaves(wide, each)
+        touched = (each != self._each(start.weights))[self.local][self.tree.members].any(axis=1)
+        self._fit_leaves(np.flatnonzero(touched), wide, each, fits := _Fits(*map(np.copy, fits)))
+        return wide, fits
 
     def solve(
         self, weights: Array | None, start: Solution | None = None, *, rough: bool = False, leave_one_out: bool = False
     ) -> Solution:
         if rough and not leave_one_out and isinstance(start, LocalSolution):
             return self._solve_roughly(weights, start.gain)
-        fit, local, (_, members, n_halo) = self.wide.solve(weights), self.local, self.tree
-        R, weights, sketch = (
-            fit.residuals[local],
-            None if weights is None else weights[local],
-            self.wide.sketch(fit.equations),
-        )
-        U = stack_rows(lambda which: sketch(self.X[which]).astype(self.nodes.dtype), *self.X.shape)
-        squares, n_targets = np.einsum("ij,ij->i", U, U, dtype=np.float64), R.shape[1]
-        errors, deviation, _ = self.wide.left_out_by_sketch(R, squares / U.shape[1], fit.equations, weights, local)
-        coefficients, predicted, local_deviation = (
-            np.zeros((*members.shape, n_targets)),
-            np.zeros_like(R),
-            np.ones(len(R)),
-        )
-
-        def fit_leaf(leaf: int) -> Indices:
-            rows, own = members[leaf], members[leaf, n_halo[leaf] :]
-            targets = np.hstack([R[rows], U[rows]])
-            if (dual := self._fit_leaf(rows, targets, weights, n_halo[leaf])) and dual.left_out:
-                coefficients[leaf, dual.kept] = dual.coefficients[:, :n_targets]
-                LR, LU = np.hsplit(targets[n_halo[leaf] :] - dual.left_out.residuals, [n_targets])
-                followed = np.einsum("ij,ij->i", U[own], LU) / (squares[own] + 1e-300)  # (LH)ᵢᵢ over Hᵢᵢ
-                predicted[own] = LR + followed[:, None] * (errors[own] - R[own])
-                local_deviation[own] = dual.left_out.deviation
-            return own
-
-        sizes = np.abs(R if weights is None else R * (weights > 0)[:, None])
-        order = np.argsort(-(sizes / (sizes.mean(axis=0) + 1e-300)).max(axis=1)[members].mean(axis=1))
-        for first in progress(range(0, len(order), _BATCH), "leaves"):
-            tried = np.concatenate(parallel_map(fit_leaf, order[first : first + _BATCH]))
-            if (
-                not first
-                and not _gain(errors[tried], predicted[tried], None if weights is None else weights[tried]).any()
-            ):
-                predicted[:] = 0
-                break
-        solution = self._solution(fit, coefficients, gain := _gain(errors, predicted, weights), False)
+        wide, fits = parts = self._fit(weights, start)
+        gain = _gain(wide.errors, fits.predicted, self._each(weights)[self.local])
+        solution = replace(self._solution(weights, wide.fit, fits.coefficients, gain), parts=parts)
         if not leave_one_out:
             return solution
         # Any rows beyond the leaves' are so many that their residuals pass for held-out ones.
-        residuals = np.empty_like(R) if len(R) == self.rows.n_rows else residuals_of(solution.model, self.rows)
-        residuals[local], deviations = errors - gain * predicted, np.ones(len(residuals))
-        deviations[local] = deviation + min(gain.mean(), 1) * (local_deviation - deviation)
-        return replace(solution, left_out=HeldOut(residuals, deviations))
+        residuals = (
+            np.empty_like(wide.R) if len(wide.R) == self.rows.n_rows else residuals_of(solution.model, self.rows)
+        )
+        residuals[self.local], deviation = wide.errors - gain * fits.predicted, np.ones(len(residuals))
+        deviation[self.local] = wide.deviation + min(gain.mean(), 1) * (fits.deviation - wide.deviation)
+        return replace(solution, left_out=HeldOut(residuals, deviation))
 
 
-def _gain(errors: Array, predicted: Array, weights: Array | None) -> Array:
+def _gain(errors: Array, predicted: Array, weights: Array) -> Array:
     """For each target, the multiple of the predictions that is nearest to the errors, or 0 if it is of no use."""
-    counted: slice | Array = slice(None) if weights is None else weights > 0
-    root = 1.0 if weights is None else np.sqrt(weights[counted] / (weights.max() or 1))[:, None]
+    counted = weights > 0
+    root = np.sqrt(weights[counted] / (weights.max() or 1))[:, None]
     errors, predicted = errors[counted] * root, predicted[counted] * root
     shared, size, total = ((a * b).sum(axis=0) for a, b in ((errors, predicted), (predicted,) * 2, (errors,) * 2))
     gain = np.clip(shared / (size + 1e-300), 0, _MOST_GAIN)
