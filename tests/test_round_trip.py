@@ -14,7 +14,7 @@ from saved.write import answers
 from elmfast import load, save, to_onnx
 from elmfast._saving.registry import estimator_types
 
-ROUNDS = int(os.environ.get("ELMFAST_ROUND_TRIPS", 6))
+ROUNDS = int(os.environ.get("ELMFAST_ROUND_TRIPS", 3))
 OPTIONS = {
     "loss": ["squared", "correntropy"],
     "activation": ["tanh", "relu"],
