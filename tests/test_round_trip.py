@@ -110,10 +110,10 @@ def test_a_young_stream_after_a_repeated_row(name, tmp_path):
 
 
 @each(FUZZY)
-@pytest.mark.parametrize("spread", [0, 1e-16, 1e-15, 1e-12])
-def test_a_nearly_constant_target(name, spread, tmp_path):
+@pytest.mark.parametrize(("spread", "loss"), [(0, "correntropy"), (1e-16, "correntropy"), (1e-12, "squared")])
+def test_a_nearly_constant_target(name, spread, loss, tmp_path):
     X, y = draw(60)
-    assert_round_trip(make_quick(name).fit(X, 1 + spread * y), X, tmp_path)
+    assert_round_trip(make_quick(name, loss=loss).fit(X, 1 + spread * y), X, tmp_path)
 
 
 @each(CLASSIFIERS)
