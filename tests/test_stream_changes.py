@@ -68,6 +68,13 @@ def test_a_burst_is_undone(length, value, size, wanders, settings):
     assert error(follow(X, y, size, wanders, **settings)) < 0.1
 
 
+@pytest.mark.parametrize(("stop", "shift"), [(740, 0), (2200, 0), (N_ROWS, 50)])
+def test_a_young_stream_tells_a_burst_from_a_change_across_its_refits(stop, shift):
+    X, y, _ = plant()
+    y[700:stop] += shift or 99999
+    assert error(feed(elm(forgetting=0.995).partial_fit(X[:1], y[:1]), X, y, 70, 1), shift) < 0.12
+
+
 def test_a_burst_is_undone_within_a_few_rows_of_its_end():
     X, y, _ = plant()
     y[600:800] = 50

@@ -141,7 +141,9 @@ class Anchor(Record):
     def weigh(self, doubts: Array, earlier: Array) -> Array:
         """`earlier` holds the doubts of the rows before these."""
         lab, tolerance = doubts[:, LAB], self.tolerance
-        if lab.max() > 1 and self.leeway > tolerance:
+        if doubts.max() <= 1 and self.policy.screening != "correntropy":
+            return np.ones(len(doubts))
+        if self.leeway > tolerance:
             doubted = np.concatenate([[0, 0], earlier[-2:, LAB], lab])[-len(lab) - 2 :] > 1
             lab = lab / np.where(doubted[:-2] & doubted[1:-1], 1, self.leeway / tolerance)
         return np.asarray(self.policy.weigh(lab / tolerance, doubts[:, CELL]))
@@ -208,7 +210,7 @@ class Anchor(Record):
         summary = domain.summary.merge(Summary.of(X, weights))
         return replace(domain, summary=summary, landmarks=np.concatenate([domain.landmarks[kept], new]))
 
-    def refreshed(self) -> "Anchor":
+    def refreshed(self, is_changing: bool) -> "Anchor":
         """With the deviation, the domain and the ridge brought up to date."""
         deviation, domain, alpha, tuned_at = self.deviation, self.domain, self.alpha, self.tuned_at
         if self.policy.screening != "none" and len(residuals := self.recent.learned().residuals) >= LATEST:
@@ -219,6 +221,9 @@ class Anchor(Record):
         if self.policy.alpha is None and self.n_learned - tuned_at >= max(_RETUNING_ROWS, self.statistics.count // 4):
             alpha = alpha_by_gcv(self.statistics, len(deviation), self.fit_intercept, self.basis.nodes.dtype)
             alpha, tuned_at = max(alpha, self.least_alpha), self.n_learned
+            # A change looks like noise until the rows before it have faded, so a ridge that has moved far may move on.
+            if is_changing and self.forgetting < 1 and not self.alpha / 3 <= alpha <= 3 * self.alpha:
+                tuned_at -= _RETUNING_ROWS - PERIOD
         return replace(
             self, deviation=deviation, domain=domain, alpha=alpha, tuned_at=tuned_at, refreshed_at=self.n_seen
         )

@@ -15,6 +15,7 @@ from elmfast._data.inputs import encode_block, encode_training
 from elmfast._data.rows import Block, Rows, row_slices
 from elmfast._data.schema import Schema
 from elmfast._data.survey import Reading
+from elmfast._robust.correntropy import combined
 from elmfast._robust.deviation import robust_deviation
 from elmfast._solvers.base import Solution
 from elmfast._solvers.features import FeatureSolution
@@ -23,17 +24,19 @@ from elmfast._stream.anchor import Anchor
 from elmfast._stream.held import HeldRows, moved
 from elmfast._stream.memory import after_rows, memories_of
 from elmfast._stream.recalibration import followed_attributes
-from elmfast._stream.recent import CALIBRATING_ROWS, Recent
+from elmfast._stream.recent import CALIBRATING_ROWS, CELL, Recent
 from elmfast._stream.screening import Policy
 from elmfast._stream.span import Span
+from elmfast._stream.trials import catch_up
 from elmfast._stream.updates import Stream, stacked
-from elmfast._targets.parts import Attributes, changed_by_part, value_for, with_targets
+from elmfast._targets.parts import Attributes, changed_by_part, value_for
 from elmfast._threads import use_threads
 from elmfast._types import Array, Indices, is_auto
 
 _ENOUGH_AT_ONCE = 500  # a first batch of this many rows fixes the features, as `fit` does
 _HELD_ROWS = 2000  # otherwise they are chosen again as the rows grow, up to this many
 _GROWTH = 1.5
+_MOST_DOUBTED = 0.75  # of the held rows
 _FEW_ROWS = 8
 _LEAST_ALPHA_SHARE = 1e-3  # of the ridge that `fit` chose
 
@@ -78,17 +81,39 @@ def _blocks(rows: Rows | Block) -> Iterable[Block]:
     return map(rows.take, row_slices(rows.n_rows, rows.n_inputs + rows.n_targets))
 
 
-def _warped(blocks: Iterable[Block], warp: Warp | None) -> Iterable[Block]:
-    """The stream learns the target on the scale that the fit chose."""
-    return blocks if warp is None else (block._replace(Y=warp(block.Y)) for block in blocks)
-
-
 def _hold(held: HeldRows, rows: Rows | Block) -> tuple[HeldRows, int, Iterable[Block]]:
     """Take raw blocks until there are rows enough. Also gives the number of rows taken, and the other blocks."""
     rest, n_before = iter(_blocks(getattr(rows, "raw", None) or rows)), held.n_stored
     while held.count < _HELD_ROWS and (block := next(rest, None)) is not None:
         held = held.extended(block)
     return held, held.n_stored - n_before, rest
+
+
+def _of_part(block: Block, fitted: Attributes, targets: Indices | None) -> Block:
+    """With the targets that this fit's stream learns."""
+    Y, warp = block.Y if targets is None else block.Y.take(targets, axis=1), Warp.of(fitted.get("target_transform_"))
+    return Block(block.X, Y if warp is None else warp(Y), block.weights)
+
+
+def _doubted(fitted: Attributes, block: Block) -> Array:
+    """The rows whose lab values the stream would have set aside, before any change that is still on trial."""
+    doubted = np.zeros(len(block.X), bool)
+    for each, targets in [(part.fitted, part.targets) for part in fitted.get("parts_", ())] or [(fitted, None)]:
+        stream = each["stream_"]
+        anchor = stream.trials[0].before if stream.trials else stream.anchor
+        if anchor.policy.screening != "none":
+            rows = anchor.judged(_of_part(block, each, targets), anchor.model, anchor.recent.doubts[:0])
+            doubted |= (rows.robust == 0) & (rows.doubts[:, CELL] <= 1)
+    # Features that were chosen from a small share of the rows would suit the stream badly.
+    return doubted & (doubted.mean() <= _MOST_DOUBTED)
+
+
+def _caught_up(block: Block, doubted: Array, fitted: Attributes, targets: Indices | None) -> Attributes:
+    anchor, robust = fitted["stream_"].anchor, fitted["row_weights_"]
+    rows = anchor.judged(_of_part(block, fitted, targets), anchor.model, anchor.recent.doubts)
+    anchor, trials, rows = catch_up(anchor, rows, doubted)
+    robust = np.where(doubted, rows.robust, 1.0 if robust is None else robust)
+    return {"stream_": Stream.at(anchor, trials), "row_weights_": robust}
 
 
 class Learner(NamedTuple):
@@ -102,7 +127,7 @@ class Learner(NamedTuple):
         if rows.n_rows >= _ENOUGH_AT_ONCE and moved(rows.take(slice(_ENOUGH_AT_ONCE)).X).mean() > 0.5:
             fitted = self.fit(rows, seed, True)
             return fitted | changed_by_part(fitted, partial(self._faded, rows, False))
-        return self._choose_features(schema, *_hold(HeldRows(schema.n_columns, seed), rows))
+        return self._choose_features(schema, *_hold(HeldRows(schema.n_columns, seed), rows), np.False_)
 
     def carry_on(self, fitted: Attributes, rows: Rows | Block, schema: Schema) -> Attributes:
         """`schema` has encoded the rows."""
@@ -112,15 +137,25 @@ class Learner(NamedTuple):
             held, n_new, rest = _hold(held, rows)
             if held.count >= min(_GROWTH * held.n_fitted, _HELD_ROWS):
                 with use_threads(self.n_threads):
-                    return self._choose_features(schema, held, n_new, rest)
+                    doubted = _doubted(fitted, encode_block(schema, held.rows().load()))
+                    return self._choose_features(schema, held, n_new, rest, doubted)
         return self._follow(fitted, _blocks(rows), 0, held, schema)
 
-    def _choose_features(self, schema: Schema, held: HeldRows, n_new: int, rest: Iterable[Block]) -> Attributes:
-        """The seed is kept, so the layer's draws are the same each time."""
-        rows, schema = encode_training(held.rows(), schema.vocabulary, self.reading(held.n_inputs))
-        choosers = (firsts := held.one_per_run()) and rows.with_weights(firsts.weights)
+    def _choose_features(
+        self, schema: Schema, held: HeldRows, n_new: int, rest: Iterable[Block], doubted: Any
+    ) -> Attributes:
+        """The seed is kept, so the layer's draws are the same each time.
+
+        A fit could not undo a burst, so the `doubted` rows stay out of it, and are judged after it.
+        """
+        every_row, schema = encode_training(held.rows(), schema.vocabulary, self.reading(held.n_inputs))
+        kept = 1.0 - doubted if doubted.any() else None
+        rows = every_row.with_weights(combined(every_row.weights, kept))
+        choosers = (firsts := held.one_per_run()) and rows.with_weights(combined(firsts.weights, kept))
         fitted = self.fit(choosers or rows, held.seed, False)
         fitted |= changed_by_part(fitted, partial(self._faded, rows, choosers is not None))
+        if kept is not None:
+            fitted |= changed_by_part(fitted, partial(_caught_up, every_row.load(), doubted))
         still_held = replace(held, n_fitted=held.count) if held.count < _HELD_ROWS else None
         return fitted | self._follow(fitted, (encode_block(schema, block) for block in rest), n_new, still_held, schema)
 
@@ -132,7 +167,7 @@ class Learner(NamedTuple):
         if robust is not None:
             rows = rows.with_weights(robust if rows.weights is None else robust * rows.weights)
         statistics, warp = anchor.statistics.faded(0), Warp.of(fitted.get("target_transform_"))
-        for block in _warped(_blocks(with_targets(rows, targets)), warp):
+        for block in (_of_part(block, fitted, targets) for block in _blocks(rows)):
             if len((block := block if block.weights is None else block.take(block.weights > 0)).X):
                 statistics = after_rows(statistics, anchor.basis, block, anchor.forgetting)
         stream = Stream.at(replace(anchor, memories=memories_of(statistics, anchor.policy.forgetting)))
@@ -153,15 +188,14 @@ class Learner(NamedTuple):
         stream, warp, parameters = fitted["stream_"], Warp.of(fitted.get("target_transform_")), self.parameters
         if targets is not None:
             parameters = tuple(value_for(value, targets) for value in parameters)
-            blocks = (Block(X, Y.take(targets, axis=1), weights) for X, Y, weights in blocks)
         if parameters != fitted["stream_parameters_"]:
             policy = _policy(*parameters, dirty=fitted.get("loss_") == "correntropy")
             with use_threads(self.n_threads):
                 stream = stream.merge(Block(stream.pending.X[:0], stream.pending.Y[:0]), policy)[0]
         weights = fitted.get("row_weights_") if n_fitted else None
         robust = [1.0] * n_fitted if weights is None else weights[-n_fitted:].tolist()
-        for block in _warped(blocks, warp):
-            stream = self._learn(stream, block, robust)
+        for block in blocks:
+            stream = self._learn(stream, _of_part(block, fitted, targets), robust)
         changed = followed_attributes(fitted, stream, robust)
         changed["stream_"], changed["model_"] = stream, unwarped(stream.model(), warp)
         changed["stream_parameters_"] = parameters

@@ -63,8 +63,8 @@ def _opened(trials: Trials, before: Anchor, kind: Literal[0, 1], change: Change,
 def _learned(anchor: Anchor, rows: Recent, shares: Array, n_new: int) -> Anchor:
     """With the last of the rows learned, each with that share of its weight."""
     first = len(rows) - len(shares)
-    block = Block(rows.X[first:], rows.Y[first:], rows.weights[first:] * shares)
-    block = block if shares.all() else block.take(shares > 0)
+    block = Block(rows.X[first:], rows.Y[first:], weights := rows.weights[first:] * shares)
+    block = block if weights.all() else block.take(weights > 0)
     memories, n_seen, n_learned = anchor.remembering(block), anchor.n_seen + n_new, anchor.n_learned + len(block.X)
     return replace(anchor, memories=memories, recent=rows.latest(KEPT_ROWS), n_seen=n_seen, n_learned=n_learned)
 
@@ -106,6 +106,14 @@ def _following_lab_values(anchor: Anchor, trials: Trials, rows: Recent) -> tuple
     return _learned(anchor, rows, owed, 0), trials, rows
 
 
+def catch_up(anchor: Anchor, rows: Recent, is_new: Array) -> tuple[Anchor, Trials, Recent]:
+    """After a fit that left some of its rows out, learn those that it can explain, or that show a change."""
+    rows = replace(rows, robust=np.where(is_new, rows.robust, 1.0))
+    learned, trials, rows = _following_lab_values(_learned(anchor, rows, rows.robust * is_new, 0), (), rows)
+    # The fit has seen most of these rows, so their residuals flatter. Only a change needs them as its evidence.
+    return learned if trials else replace(learned, recent=anchor.recent), trials, rows
+
+
 def absorb(anchor: Anchor, trials: Trials, new: Recent) -> tuple[Anchor, Trials, Recent]:
     """Learn rows that have been judged. The rows that are returned end with them, and hold the final verdicts."""
     rows, n_new, lasting = anchor.recent.then(new), len(new), Trials()
@@ -121,4 +129,4 @@ def absorb(anchor: Anchor, trials: Trials, new: Recent) -> tuple[Anchor, Trials,
     anchor = _learned(anchor, rows, rows.robust[len(rows) - n_new :], n_new)
     anchor, trials, rows = _following_lab_values(anchor, trials, rows)
     is_due = anchor.n_seen - anchor.refreshed_at >= min(anchor.period, PERIOD)
-    return anchor.refreshed() if is_due else anchor, trials, rows
+    return anchor.refreshed(bool(trials)) if is_due else anchor, trials, rows
