@@ -110,7 +110,8 @@ class _Target:
         visible = sizes[kept].max(initial=0) / _VISIBLE
         self.predictions.append(np.round((predictions - np.median(predictions[some])) / deviation / max(1, visible)))
         may_go = (sizes > _HARMLESS * spread) & (~kept | (sizes > visible))
-        evidence = SUSPICIOUS if blurred or proven else CONVINCING
+        # Among many targets, some show evidence by chance.
+        evidence = (SUSPICIOUS if blurred or proven else CONVINCING) + np.log(self.rows.n_targets)
         # Errors beside a step make two long tails too, but of values that are right somewhere else.
         outside = self.y - self.y.clip(predictions[some].min(), predictions[some].max())
         is_wild = np.linalg.norm(outside) > np.linalg.norm(residuals - center) / 3
@@ -162,12 +163,13 @@ def judge(
     blurred, proven, start = kept is None, kept is not None and not kept.all(), None
     kept = np.ones(rows.n_rows, bool) if kept is None else kept
     n_counted = rows.n_rows if rows.weights is None else np.count_nonzero(rows.weights)
+    columns = list(range(len(targets)))
     visited: dict[bytes, Fitted] = {}
     for n_rounds in progress(count(1), "judging"):
         fitted, held_out = refit(kept, start)
         visited[kept.tobytes()], following, strength = fitted, np.ones(rows.n_rows, bool), 0.0
-        for column, target in enumerate(targets):
-            suspects, evidence = target.suspects(held_out, column, kept, blurred, proven)
+        found = {column: targets[column].suspects(held_out, column, kept, blurred, proven) for column in columns}
+        for suspects, evidence in found.values():
             following[suspects], strength = False, max(strength, evidence)
         if following.tobytes() in visited:
             return Verdict(following, visited[following.tobytes()], n_rounds)
@@ -176,6 +178,8 @@ def judge(
             break
         shrinkage = max(_deviation(each, kept) / _deviation(each, following) for each in targets)
         blurred, proven = shrinkage > 5, proven or strength >= CONVINCING
+        if not blurred:  # one target's bad values are no reason to doubt another's
+            columns = [column for column, (suspects, _) in found.items() if len(suspects)] or columns
         kept, start = following, fitted if shrinkage < 1.4 else None
     return Verdict(kept, fitted, n_rounds)
 

@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from elmfast._data.rows import Block
+from elmfast._data.summary import Summary
 from elmfast._diagnosis.diagnosis import Diagnosis
 from elmfast._progress import progress
 from elmfast._solvers.features import MANY_ROWS_PER_COLUMN, FeatureSolver
@@ -14,6 +16,7 @@ from elmfast._tuning.ridge import Scored, alpha_by_gcv, score_basis
 
 _SEARCH_ROWS = 4096
 _RECORD_ROWS = 1024
+_SEARCH_TARGETS = 12  # each costs about as much as 37 more nodes
 _SCALE_STEPS = 6  # each way from the start
 # A smaller scale needs a smaller ridge, and extrapolates more wildly: it must clearly lower the log squared error.
 _WORTH_A_STEP = ((1, 0.003), (-1, 0.03))
@@ -35,6 +38,14 @@ def widths_for(diagnosis: Diagnosis, widest: int = 1024) -> list[int]:
     return widths
 
 
+def _with_few_targets(block: Block) -> Block:
+    """Random mixtures of many targets keep the sum of their squared errors, on average."""
+    if (n_targets := block.Y.shape[1]) <= _SEARCH_TARGETS:
+        return block
+    scaled = block.Y * Summary.of(block.Y).inverse_deviation
+    return block._replace(Y=scaled @ np.random.default_rng(0).standard_normal((n_targets, _SEARCH_TARGETS)))
+
+
 def search_layer(
     diagnosis: Diagnosis,
     basis_at: Callable[[float, int], Basis],
@@ -45,11 +56,11 @@ def search_layer(
 ) -> LayerChoice:
     """Walk the scale by factors of `step` (1 leaves it alone), and take ever wider layers while that pays."""
     sample = diagnosis.trusted(_RECORD_ROWS if diagnosis.in_time else _SEARCH_ROWS)
-    folds = diagnosis.folds_of(sample)
+    folds, block = diagnosis.folds_of(sample), _with_few_targets(sample.block)
 
     @cache
     def score(steps: int, width: int) -> Scored:
-        return score_basis(basis_at(scale * step**steps, width), sample.block, folds, fit_intercept)
+        return score_basis(basis_at(scale * step**steps, width), block, folds, fit_intercept)
 
     def walk(steps: int, width: int) -> int:
         for direction, least_gain in _WORTH_A_STEP if step != 1 else ():
