@@ -79,10 +79,7 @@ class _Target:
             features, flags = self._features(some), flags[some]
             regions = find_regions(features, flags, _smoothed_share, _FEWEST_IN_A_REGION, self.in_time)
             shares = regions(features)
-            dense, counts = np.unique(
-                shares[flags & (shares > _DENSER * np.quantile(shares, 0.25))], return_counts=True
-            )
-            if len(dense := dense[counts >= _FEWEST_IN_A_REGION]):
+            if len(dense := _dense_shares(shares, flags)):
                 large = np.flatnonzero(sign * errors > 1)
                 of_large = self._at(regions, large)
                 for share in dense:
@@ -127,6 +124,17 @@ class _Target:
 
 def _smoothed_share(flags: Array) -> float:
     return (flags.sum() + 0.5) / (len(flags) + 1)
+
+
+def _dense_shares(shares: Array, flags: Array) -> Array:
+    """From each row's region's share of suspects: the shares of the regions that explain theirs.
+
+    Among many bad values, a few stand side by side by chance, and the model then predicts one from the other. So
+    regions where most rows are sound count only if they hold most of the suspects.
+    """
+    dense, counts = np.unique(shares[flags & (shares > _DENSER * np.quantile(shares, 0.25))], return_counts=True)
+    weak_ones_count = counts[dense <= 0.5].sum() > flags.sum() - counts.sum()
+    return dense[(counts >= _FEWEST_IN_A_REGION) & ((dense > 0.5) | weak_ones_count)]
 
 
 def _beyond_the_tail(
