@@ -123,6 +123,13 @@ def test_an_input_that_moves_only_outside_the_searchs_rows_is_learned(monkeypatc
     assert rmse(model, flagged, np.sin(3 * X[:, 0]) + 1) < 0.15
 
 
+def test_a_flag_that_halves_the_rows_is_not_hidden_by_the_patches():
+    X = np.random.default_rng(0).random((1500, 8))
+    X[:, 7] = np.arange(1500) % 2
+    X[:, 4:7] += 3 * X[:, [7]]
+    assert errors(X, np.sin(12 * X[:, 0]) + 10 * X[:, 7], 1024, 0.1, KernelELMRegressor())[0] < 0.05
+
+
 def test_a_search_in_float32_does_not_depend_on_units_or_order():
     (X, y), rng = steps(1050), np.random.default_rng(2)
     X[:, 2], y = np.exp(4 * X[:, 2]), y + 0.2 * rng.normal(size=1050)

@@ -11,6 +11,7 @@ PATCH_ROWS = 512
 MOST_PATCHES = 8
 _SMALL_ROWS = 128
 _MOST_SMALL_PATCHES = 16
+_STRAY_STEP = 32
 
 
 def _cut(U: Array, rows: Indices, count: int, wanted: Iterable[int]) -> list[Indices]:
@@ -33,12 +34,20 @@ def _cut(U: Array, rows: Indices, count: int, wanted: Iterable[int]) -> list[Ind
     ]
 
 
+def _mingled(patches: list[Indices]) -> list[Indices]:
+    """A few rows of each are dealt out to all. Or the effect of a flag along which they were cut would go unseen."""
+    strays = np.concatenate([rows[::_STRAY_STEP] for rows in patches])
+    return [
+        np.append(np.delete(rows, np.s_[::_STRAY_STEP]), strays[k :: len(patches)]) for k, rows in enumerate(patches)
+    ]
+
+
 def split_into_patches(U: Array) -> list[Indices]:
     """Beyond MOST_PATCHES, some patches keep the table's density for the fine scales and two span all of it."""
     rows = np.arange(len(U))
     count = 1 if len(U) <= PATCH_ROWS else 2 * -(-len(U) // (2 * PATCH_ROWS))  # an even count shares out over cores
     if count <= MOST_PATCHES:
-        return _cut(U, rows, count, range(count))
+        return _mingled(_cut(U, rows, count, range(count)))
     dense = _cut(U, rows, count, evenly(count, MOST_PATCHES - 2))
     others = np.delete(rows, np.concatenate(dense))
     spread = others[evenly(len(others), 2 * PATCH_ROWS)]
@@ -51,4 +60,4 @@ def scouting_patches(U: Array, patches: list[Indices]) -> list[Indices]:
         return patches
     count = round(len(patches[0]) / _SMALL_ROWS)
     wanted = evenly(count, _MOST_SMALL_PATCHES // len(patches))
-    return [part for rows in patches for part in _cut(U, rows, count, wanted)]
+    return _mingled([part for rows in patches for part in _cut(U, rows, count, wanted)])

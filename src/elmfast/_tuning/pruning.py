@@ -13,7 +13,7 @@ from elmfast._types import Array, Indices
 
 _NO_LOSS = 1.0  # in log likelihood: what one parameter gains by chance, or little more
 _NIL = 0.03  # of the mean weight. A weak input may look idle in the patches, and still help a fit of all the rows
-_FEWEST_MOVES = 16  # the rows say too little about a column that moves in fewer of them
+_FEWEST_MOVES = 16  # the rows say too little about a column that moves less often within the patches
 
 
 def _loss(point: Point, dropped: Indices) -> float:
@@ -27,7 +27,7 @@ def _idle(point: Point, parameters: Indices) -> Array:
 
 def _nil_columns(point: Point, part: Part, parameters: Indices) -> Array:
     factors = np.exp(point.parameters[parameters])
-    moves = np.count_nonzero(np.diff(part.columns), axis=1) >= _FEWEST_MOVES
+    moves = sum(np.count_nonzero(np.diff(part.columns[:, rows]), axis=1) for rows in point.patches) >= _FEWEST_MOVES
     return _idle(point, parameters) & (factors < _NIL * factors.mean()) & moves
 
 
