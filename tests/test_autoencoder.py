@@ -5,9 +5,10 @@ import threading
 
 import numpy as np
 import pytest
+from cross.run_onnx import run_graph
 from sklearn.linear_model import LinearRegression
 
-from elmfast import AutoencoderELMRegressor, ELMRegressor, StackedAutoencoder
+from elmfast import AutoencoderELMRegressor, ELMRegressor, StackedAutoencoder, to_onnx
 from elmfast.reference import autoencoder as reference
 
 QUICK = {"hidden_layer_sizes": (16, 8), "pretrain_epochs": 5, "finetune_epochs": 100, "random_state": 0}
@@ -234,3 +235,18 @@ def test_the_papers_setting_on_concrete(table):
     train, test = np.split(np.random.default_rng(0).permutation(len(y)), [824])
     model = AutoencoderELMRegressor((40, 30, 20, 10, 5), n_hidden=35, calibrate=False, random_state=0, **PAPER)
     assert rmse(model.fit(X[train], y[train]), X[test], y[test]) < 5.0
+
+
+@pytest.mark.parametrize("seed", [0, 3, 6, 8])
+def test_a_dead_code_unit_is_not_magnified(seed):
+    """Mostly-zero inputs, a stepped target and a high rate leave units that vary only in their last bits."""
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(60, 4))
+    X *= np.abs(X) > 1.5
+    settings = {"activation": "tanh", "learning_rate": 1.0, "finetune_epochs": 30, "calibrate": False}
+    model = AutoencoderELMRegressor((8, 4), random_state=0, **settings).fit(
+        X, np.round(X[:, 0] + 0.3 * rng.normal(size=60))
+    )
+    assert model.encoder_(X).std(axis=0).min() < 1e-8
+    exported = run_graph(to_onnx(model).SerializeToString(), {"X": X})[-1]
+    np.testing.assert_allclose(exported, model.predict(X), rtol=0, atol=1e-7)

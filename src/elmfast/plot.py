@@ -135,9 +135,9 @@ def sensor_inputs(sensor: Any, *, top: int = 20, ax: "Axes | None" = None) -> "A
 def input_weights(model: Any, *, top: int = 20, ax: "Axes | None" = None) -> "Axes":
     """The `top` largest of `variable_weights_`: how sharply the model bends along each input, not its importance.
 
-    An autoencoder's weigh its codes, not its inputs.
+    Those of the paper's autoencoder weigh its codes, not its inputs.
     """
-    weights, on_codes = _needed(model, "variable_weights_"), hasattr(model, "hidden_layer_sizes_")
+    weights, on_codes = _needed(model, "variable_weights_"), hasattr(model, "encoder_")
     names = [f"code {k}" for k in range(len(weights))] if on_codes else model.schema_.encoded_names(_input_names(model))
     return _ranking(weights, names, top, "weight (not importance)", ax)
 

@@ -1,26 +1,41 @@
 """SSupAE-vwELM: the stacked autoencoder under the variable-weighted ELM."""
 
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
+import numpy as np
+
+from elmfast._autoencoder.ensemble import Plan
+from elmfast._data.survey import Reading
 from elmfast._estimators.autoencoder import StackModel
-from elmfast._estimators.parameters import RULES, Rule, one_of
+from elmfast._estimators.parameters import AUTO, RULES, Rule, whole_number
 from elmfast._estimators.regressor import Regressor
 from elmfast._families.autoencoder import AutoencoderFamily
 from elmfast._families.base import Family
+from elmfast._families.ensemble import EnsembleFamily
 from elmfast._families.layer import LayerFamily
 from elmfast._stages.basis import Basis
-from elmfast._types import Array, Seed, is_auto
+from elmfast._stages.members import Ensemble
+from elmfast._types import Array, Seed, given, is_auto
+
+# The parameters that the ensemble has too.
+_SHARED = "n_members", "target_transform", "loss", "max_iter", "cv", "calibrate", "n_threads", "random_state", "verbose"
 
 
 class AutoencoderELMRegressor(StackModel, Regressor):
-    """SSupAE-vwELM: a stacked supervised autoencoder, and a variable-weighted ELM on its top code.
+    """Small networks for large, intricate tables: by default an ensemble, and on request the paper's SSupAE-vwELM.
 
-    `supervision=0` gives SAE-vwELM, `variable_weights=None` gives SSupAE-ELM, and both give SAE-ELM.
+    The ensemble's members learn an embedding of each input, and held-out rows choose their blend. The paper's model is
+    one stacked supervised autoencoder under a variable-weighted ELM. There, `supervision=0` gives SAE-vwELM,
+    `variable_weights=None` gives SSupAE-ELM, and both give SAE-ELM.
 
     Parameters
     ----------
     hidden_layer_sizes : sequence of int, int or "auto", default="auto"
+        The nodes of each layer, of the stack or of each member.
+    n_members : int or "auto", default="auto"
+        1 is the paper's model. More is an ensemble, with so many members that learn from all the rows. "auto" is an
+        ensemble, unless `hidden_layer_sizes` or any other setting of the paper's stack or ELM is given.
     supervision : float in [0, 1], default=0.5
     activation : {"sigmoid", "tanh", "relu", "sine"}, default="sigmoid"
     reconstruction_loss : {"auto", "cross_entropy", "squared"}, default="auto"
@@ -44,9 +59,11 @@ class AutoencoderELMRegressor(StackModel, Regressor):
         Multiplies the ELM's pre-activation. 1 is the paper's form.
     alpha : float or "auto", default="auto"
         The ELM's ridge. 0 is the paper's Moore-Penrose solution.
-    loss : {"squared", "correntropy"}, default="squared"
-        With "correntropy", the rows that a robust ELM on the raw inputs rejects are kept from the stack and from
-        its scaling, and the head is reweighted.
+    target_transform : "auto", None or a fitted `target_transform_`, default="auto"
+        Fits a skewed target on a logarithmic scale, and keeps its mean. "auto" is off when `alpha` is given.
+    loss : {"auto", "squared", "correntropy"}, default="auto"
+        "auto" lets a kernel model find the bad lab values, which the networks then never see; it is "squared" when
+        `alpha` is given. "correntropy" always looks for them, and also reweights the paper's ELM.
     bandwidth : float or "auto", default="auto"
         The head's correntropy σ, in the target's units.
     max_iter : int, default=30
@@ -54,10 +71,10 @@ class AutoencoderELMRegressor(StackModel, Regressor):
     tol : float, default=1e-3
         Reweighting stops when the weights change by less.
     cv : int, splitter, list of splits or None, default=None
-        Folds for the head's choices and the intervals. None picks folds that suit the rows.
+        Folds for the choices and the intervals. None picks folds that suit the rows.
     calibrate : bool or "auto", default="auto"
-        Keep residuals for `predict_interval`; "auto" does when the head is tuned. They must come from rows that the
-        stack has not seen, which takes up to five more stacks: False saves that time.
+        Keep residuals for `predict_interval`; "auto" does when anything is tuned. The ensemble has them anyway. The
+        paper's model needs up to five more stacks, and False saves that time.
     standardize : bool, default=True
         Standardise the top code for the ELM. The stack always scales its own inputs.
     fit_intercept : bool, default=True
@@ -71,20 +88,22 @@ class AutoencoderELMRegressor(StackModel, Regressor):
 
     Attributes
     ----------
-    encoder_ : Chain
-        The stack: the input scaling, then one dense stage for each encoder.
+    recipe_shares_ : tuple of (str, float)
+        The share in the ensemble of each way of training, and of the linear model.
     hidden_layer_sizes_, pretrain_loss_curves_, loss_curve_, validation_loss_curve_
-        As in `StackedAutoencoder`.
+        As in `StackedAutoencoder`. An ensemble's curves are its leading recipe's, with a point for each round.
+    encoder_ : Chain
+        The paper's stack: the input scaling, then one dense stage for each encoder.
     n_hidden_, input_scale_, alpha_ : int, float, float
-        The head's settings in use.
+        The settings of the paper's ELM.
     variable_weights_ : ndarray
-        One multiplier for each column of the top code.
+        One multiplier for each column of the top code. An ensemble gives its learned scale for each input.
     hidden_weights_, hidden_bias_ : ndarray
-        The ELM's random layer.
+        The random layer of the paper's ELM.
     seed_ : int
         The `random_state` that repeats this fit.
     loss_ : str
-        The head's loss.
+        The loss that `fit` used.
     robust_weights_ : ndarray
         The final correntropy weight of each training row.
     n_iter_ : int
@@ -99,20 +118,22 @@ class AutoencoderELMRegressor(StackModel, Regressor):
 
     _own_rules: ClassVar[dict[str, Rule]] = StackModel._own_rules | {
         "head_activation": RULES["activation"],
-        "loss": one_of("squared", "correntropy"),
+        "n_members": AUTO | whole_number(1),
     }
 
+    n_members: int | str
     n_hidden: int | str
     head_activation: str
     variable_weights: Any
     input_scale: float | str
 
-    basis_: Basis
+    basis_: Basis | Annotated[Ensemble, "inputs outputs"]
 
     def __init__(
         self,
         hidden_layer_sizes: Sequence[int] | int | str = "auto",
         *,
+        n_members: int | str = "auto",
         supervision: float = 0.5,
         activation: str = "sigmoid",
         reconstruction_loss: str = "auto",
@@ -132,7 +153,8 @@ class AutoencoderELMRegressor(StackModel, Regressor):
         variable_weights: Any = "correlation",
         input_scale: float | str = "auto",
         alpha: float | str = "auto",
-        loss: str = "squared",
+        target_transform: Any = "auto",
+        loss: str = "auto",
         bandwidth: float | str = "auto",
         max_iter: int = 30,
         tol: float = 1e-3,
@@ -146,13 +168,39 @@ class AutoencoderELMRegressor(StackModel, Regressor):
     ) -> None:
         self._store_parameters(locals())
 
+    def _changed(self) -> list[str]:
+        """Those of the paper's parameters that are not at their defaults."""
+        defaults = AutoencoderELMRegressor.__init__.__kwdefaults__ or {}
+        return [
+            name
+            for name, default in defaults.items()
+            if name not in _SHARED and not np.array_equal(getattr(self, name), default)
+        ]
+
+    def _is_ensemble(self) -> bool:
+        if is_auto(self.n_members):
+            return is_auto(self.hidden_layer_sizes) and not self._changed()
+        if self.n_members != 1 and (changed := self._changed()):
+            raise ValueError(f"{changed[0]} is a setting of the paper's single stack, so it needs n_members=1.")
+        return self.n_members != 1
+
+    @property
+    def _splits_targets(self) -> bool:  # type: ignore[override]
+        """The paper's targets share one stack."""
+        return self._is_ensemble()
+
+    def _reading(self, n_columns: int) -> Reading:
+        return super()._reading(n_columns)._replace(keeps_codes=self._is_ensemble())
+
     def _family(self, seed: int) -> Family:
+        if self._is_ensemble():
+            plan = Plan(given(self.n_members), self._plan().hidden_layer_sizes, seed)
+            return self._from_parameters(EnsembleFamily, seed=seed, plan=plan)
         head = self._from_parameters(LayerFamily, seed=seed, activation=self.head_activation, input_transform=None)
         calibrates = head.tunes if is_auto(self.calibrate) else bool(self.calibrate)
         stack = {"plan": self._plan(), "held_back_share": self._held_back_share()}
         return self._from_parameters(AutoencoderFamily, seed=seed, head=head, calibrates=calibrates, **stack)
 
     def hidden_layer(self, X: Any) -> Array:
-        """H, the hidden nodes' outputs: (rows, nodes)."""
-        self._require_fitted()
-        return self._apply(self.basis_.hidden, X)
+        """H, the hidden nodes' outputs: (rows, nodes). An ensemble gives its members' top codes, side by side."""
+        return self._hidden_layer(X)

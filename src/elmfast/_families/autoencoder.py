@@ -16,7 +16,7 @@ from elmfast._diagnosis.repeats import find_distinct
 from elmfast._families.base import Design, Family
 from elmfast._families.layer import LayerFamily
 from elmfast._progress import progress
-from elmfast._robust.correntropy import ACCEPTED
+from elmfast._robust.correntropy import ACCEPTED, Reweighted
 from elmfast._solvers.base import Folds, HeldOut
 from elmfast._solvers.features import FeatureSolver
 from elmfast._stages.basis import Basis
@@ -25,9 +25,10 @@ from elmfast._stages.inputs import standard_scale
 from elmfast._tuning.choose_kernel import choose_kernel
 from elmfast._tuning.kernel_choice import KernelChoice, KernelRequest
 from elmfast._tuning.patches import PATCH_ROWS
-from elmfast._types import Array, Indices
+from elmfast._types import Array, Indices, is_auto
 
 _ENOUGH_RESIDUALS = 300  # the coverage of a 90% interval is then known to within 2%
+_DEAD = 1e-5  # a unit's deviation. Unlike the inputs, the activations have a scale of their own, which is 1
 _SPARE_SHARE = 0.05  # of the rows: a stack does not miss so few
 
 
@@ -63,6 +64,14 @@ def _accepted_weights(diagnosis: Diagnosis, left_out: Indices | None = None) -> 
     return kept if rows.weights is None else kept * rows.weights
 
 
+def _without_dead_units(codes: Array, weights: Array) -> Array:
+    """Hold them still, in place. Standardising would magnify their rounding, and whatever wakes them in a new row."""
+    summary = Summary.of(codes, weights)
+    dead = summary.deviation < _DEAD
+    codes[:, dead] = summary.mean[dead]
+    return codes
+
+
 class AutoencoderFamily(Family):
     plan: StackPlan
     head: LayerFamily
@@ -76,7 +85,8 @@ class AutoencoderFamily(Family):
 
     def pilot_request(self, n_inputs: int) -> KernelRequest | None:
         """The stack would learn a bad lab value by heart, so they are found first, by a model that cannot."""
-        return None if self.loss == "squared" else KernelRequest()
+        judges = self.loss == "correntropy" or (self.loss == "auto" and is_auto(self.alpha))
+        return KernelRequest() if judges else None
 
     def _spared_rows(self, diagnosis: Diagnosis) -> Indices:
         """On a large table, the stack leaves some rows out, and the intervals then need no second stack."""
@@ -92,6 +102,7 @@ class AutoencoderFamily(Family):
         watched = held_back(block, self.held_back_share, diagnosis.scheme, rng)
         stack, X = train_stack(self.plan, block, watched, rng, redundancy), block.X
         codes = stack_rows(lambda which: stack.encoder(X[which]), len(X), max(X.shape[1], *stack.sizes))
+        codes = _without_dead_units(codes, head_weights)
         rows, summary = TableRows.of(Block(codes, block.Y, head_weights)), Summary.of(codes, head_weights)
         scale = standard_scale(summary, self.standardize)
         on_codes = replace(diagnosis, rows=rows, summary=summary, scale=scale, robust=None)
@@ -107,6 +118,11 @@ class AutoencoderFamily(Family):
         design = self._design(diagnosis, self.head, stack_weights, _accepted_weights(diagnosis))
         chosen = design.attributes
         head = replace(self.head, n_hidden=chosen["n_hidden_"], input_scale=chosen["input_scale_"])
+        if (
+            self.loss == "auto"
+        ):  # the pilot's verdict stands: the head would take the spared rows' errors for bad values
+            solution = design.solver.solve(diagnosis.weights, leave_one_out=self.calibrates and not diagnosis.folds)
+            design = design._replace(solved=Reweighted(diagnosis.robust, 1, solution))
         return design._replace(honest_residuals=partial(self._honest_residuals, diagnosis, head))
 
     def _random_folds(self, diagnosis: Diagnosis) -> Folds:

@@ -11,6 +11,7 @@ from elmfast._onnx.graph import Graph, Value, integers
 from elmfast._stages.core import Chain, Dense, Expansion, Radial, Scale, Squash, Stage, Sum
 from elmfast._stages.kernel import PROFILES, Term
 from elmfast._stages.leaves import Leaves
+from elmfast._stages.members import Ensemble
 from elmfast._stages.mixture import Clip, Mixture, Products, Proximity
 from elmfast._stages.ranks import Beside, Ranks
 from elmfast._types import Array
@@ -156,6 +157,27 @@ def _ranks(stage: Ranks, graph: Graph, x: Value) -> Value:
 @translate.register
 def _beside(stage: Beside, graph: Graph, x: Value) -> Value:
     return graph("Concat", translate(stage.left, graph, x), translate(stage.right, graph, x), axis=1)
+
+
+@translate.register
+def _ensemble(stage: Ensemble, graph: Graph, x: Value) -> Value:
+    last = np.diff(stage.starts) - 1.0
+    positions = graph("Min", graph("Max", translate(stage.positions, graph, x), 0.0), last)
+    knots = graph("Cast", positions, to=graph.onnx.TensorProto.INT64)
+    parts = graph(
+        "Unsqueeze", graph("Sub", positions, graph("Cast", knots, to=graph.onnx.TensorProto.DOUBLE)), integers(2)
+    )
+    rows, outputs = graph("Add", knots, stage.starts[:-1].astype(np.int64)), []
+    for table, *layers in zip(stage.tables, *stage.layers, strict=True):
+        rises = graph("Gather", np.diff(table, axis=0, append=0), rows)
+        codes = graph("Add", graph("Gather", table, rows), graph("Mul", parts, rises))
+        x = graph("Reshape", codes, integers(-1, len(layers[0]) - 1))
+        for layer in layers[:-1]:
+            # x·sigmoid(x) by way of tanh: onnxruntime fuses the plain form into a float32-only operator.
+            half = _affine(graph, x, layer[:-1] / 2, layer[-1] / 2)
+            x = graph("Add", half, graph("Mul", half, graph("Tanh", half)))
+        outputs.append(_affine(graph, x, layers[-1][:-1], layers[-1][-1]))
+    return reduce(partial(graph, "Add"), outputs)
 
 
 @translate.register

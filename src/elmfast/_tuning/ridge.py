@@ -30,7 +30,7 @@ class RidgePath:
         self.center = statistics.mean * fit_intercept
         self.total = moments.diagonal()[p:].copy()
         candidates = _CANDIDATES[(_CANDIDATES >= _FLOAT32_FLOOR) | (dtype == "float64")]
-        self.alphas = candidates * (moments.diagonal()[:p].sum() or 1)
+        self.alphas = candidates * (abs(moments.diagonal()[:p].sum()) or 1)  # constant columns can round below 0
         self.values, self.vectors = spectrum(moments[:p, :p])
         self.projections = self.vectors @ moments[p:, :p].T  # (rank, targets)
 

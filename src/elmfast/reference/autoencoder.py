@@ -24,6 +24,7 @@ _ACTIVATIONS: dict[str, tuple[Callable[[Array], Array], Callable[[Array, Array],
     "tanh": (np.tanh, lambda z, h: 1 - h**2),
     "relu": (lambda z: np.maximum(z, 0), lambda z, h: z > 0),
     "sine": (np.sin, lambda z, h: np.cos(z)),
+    "silu": (lambda z: z * _sigmoid(z), lambda z, h: h + _sigmoid(z) * (1 - h)),
 }
 
 
@@ -32,6 +33,26 @@ def encode(X: Array, layers: Sequence[Layer], activation: str = "sigmoid") -> Ar
     for weights, bias in layers:
         X = _ACTIVATIONS[activation][0](X @ weights + bias)
     return X
+
+
+def embedding_table(starts: Array, is_number: Array, base: Array, steps: Array, scales: Array) -> Array:
+    """Input j has the rows from starts[j] on: its scale times (base + shape).
+
+    A category's shape is its steps. A number's is their running sum, centred.
+    """
+    parts = []
+    for start, stop, ordered, scale in zip(starts[:-1], starts[1:], is_number, scales, strict=True):
+        walk = steps[start:stop].cumsum(axis=0)
+        parts.append(scale * (base[start:stop] + (walk - walk.mean(axis=0) if ordered else steps[start:stop])))
+    return np.vstack(parts)
+
+
+def embed(positions: Array, starts: Array, table: Array) -> Array:
+    """Each input's codes, side by side: straight lines through its rows of the table, flat beyond them."""
+    parts = np.split(table, starts[1:-1])
+    return np.column_stack(
+        [np.interp(x, range(len(code)), code) for x, part in zip(positions.T, parts, strict=True) for code in part.T]
+    )
 
 
 def network_gradient(
