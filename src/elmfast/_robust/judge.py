@@ -28,7 +28,7 @@ from elmfast._types import Array, Indices
 
 Fitted = TypeVar("Fitted")
 
-_MOST_ROUNDS = 6
+_MOST_ROUNDS, _AGREEING_ROUNDS = 7, 3
 _LOOKED_AT = 3000  # rows, for the errors' scale and for the regions
 _FEWEST_IN_A_REGION = 3
 _DENSER = 3  # a region counts if suspects are this many times as common in it as elsewhere
@@ -173,23 +173,29 @@ def judge(
     n_counted = rows.n_rows if rows.weights is None else np.count_nonzero(rows.weights)
     columns = list(range(len(targets)))
     visited: dict[bytes, Fitted] = {}
+    verdicts = []
     for n_rounds in progress(count(1), "judging"):
         fitted, held_out = refit(kept, start)
         visited[kept.tobytes()], following, strength = fitted, np.ones(rows.n_rows, bool), 0.0
         found = {column: targets[column].suspects(held_out, column, kept, blurred, proven) for column in columns}
         for suspects, evidence in found.values():
             following[suspects], strength = False, max(strength, evidence)
-        if following.tobytes() in visited:
-            return Verdict(following, visited[following.tobytes()], n_rounds)
-        settled = (proven or strength >= CONVINCING) and np.count_nonzero(following != kept) <= np.sum(~kept) // 100
-        if settled or 2 * np.sum(~following) >= n_counted or n_rounds >= min(most_rounds, _MOST_ROUNDS):
+        verdicts.append(following)
+        is_settled = np.count_nonzero(following != kept) <= (
+            np.sum(~kept) // 100 if proven or strength >= CONVINCING else 0
+        )
+        if is_settled or 2 * np.sum(~following) >= n_counted:
+            return Verdict(kept, fitted, n_rounds)
+        if following.tobytes() in visited or n_rounds >= min(most_rounds, _MOST_ROUNDS):
             break
         shrinkage = max(_deviation(each, kept) / _deviation(each, following) for each in targets)
         blurred, proven = shrinkage > 5, proven or strength >= CONVINCING
         if not blurred:  # one target's bad values are no reason to doubt another's
             columns = [column for column, (suspects, _) in found.items() if len(suspects)] or columns
         kept, start = following, fitted if shrinkage < 1.4 else None
-    return Verdict(kept, fitted, n_rounds)
+    # The rounds disagree, so only the rows that the last ones all reject are bad.
+    kept = np.any(verdicts[-_AGREEING_ROUNDS:], axis=0)
+    return Verdict(kept, visited[kept.tobytes()] if kept.tobytes() in visited else refit(kept, fitted)[0], n_rounds)
 
 
 def _deviation(target: _Target, kept: Array) -> float:
