@@ -126,6 +126,11 @@ def test_a_fall_to_a_constant_is_learned(forgetting):
     assert_allclose(follow(X, y, 7, forgetting=forgetting).predict(NEW), -50, atol=0.05)
 
 
+def test_a_rise_from_a_constant_is_learned():
+    X, y, _ = plant()
+    assert error(feed(elm(forgetting=0.995).fit(X[:FIRST], np.full(FIRST, 5.0)), X, y, 50)) < 0.12
+
+
 @pytest.mark.parametrize(("length", "value"), [(1, 1e30), (3, 80), (200, -9999)])
 @pytest.mark.parametrize("settings", [{}, {"alpha": 1e-3, "direct_links": True}])
 def test_wild_cells_neither_steer_nor_blind(length, value, settings):

@@ -1,11 +1,12 @@
 """The columns that a linear solve combines, and the model that its coefficients make."""
 
+from functools import cached_property
 from typing import Annotated
 
 import numpy as np
 
 from elmfast._records import Record
-from elmfast._stages.core import Dense, Expansion, Radial, Stage, Sum, chain
+from elmfast._stages.core import Chain, Dense, Expansion, Radial, Stage, Sum, chain
 from elmfast._types import Array
 
 
@@ -19,8 +20,12 @@ class Basis(Record):
     def n_columns(self, n_inputs: int) -> int:
         return self.nodes.n_nodes + (0 if self.links is None else n_inputs)
 
+    @cached_property
+    def _chained(self) -> Chain:
+        return chain(self.inputs)
+
     def hidden(self, X: Array) -> Array:
-        return self.nodes(*chain(self.inputs).defer(X))
+        return self.nodes(*self._chained.defer(X))
 
     def columns(self, X: Array) -> Array:
         hidden = self.hidden(X)

@@ -65,10 +65,11 @@ def open_stream(
     solver, statistics, n_targets = solution.solver, solution.equations.statistics, len(solution.intercept)
     policy = _policy(*parameters, dirty=fitted.get("loss_") == "correntropy")
     deviation = np.sqrt(np.abs(statistics.scatter.diagonal()[-n_targets:]) / statistics.weight)
+    least_share = _LEAST_ALPHA_SHARE * bool(deviation.any())  # a constant target says nothing of the ridge
     if policy.screening != "none":
         deviation = np.array([robust_deviation(column) for column in solution.some_left_out(CALIBRATING_ROWS).T])
     alpha, domain, recent = float(solver.alpha), fitted["domain_"], Recent.none(solver.rows.n_inputs, n_targets)
-    ridge = bool(solver.fit_intercept), policy, alpha, _LEAST_ALPHA_SHARE * alpha
+    ridge = bool(solver.fit_intercept), policy, alpha, least_share * alpha
     span = Span.of(domain.summary, statistics.count, adjustable_inputs(standardize, variable_weights, fitted))
     anchor = Anchor(solver.basis, memories_of(statistics, policy.forgetting), *ridge, deviation, recent, span, domain)
     stream = Stream(anchor, stacked(solution.coefficients, solution.intercept))

@@ -84,12 +84,8 @@ def _following_inputs(anchor: Anchor, trials: Trials, rows: Recent, n_new: int) 
     rows = rows.take(~again).then(judged)
     rows = replace(rows, doubts=np.column_stack([rows.doubts[:, LAB], np.fmin(span.wildness(rows.X), LARGEST_DOUBT)]))
     n_seen = anchor.n_seen + n_new - len(judged)
-    return (
-        replace(anchor, n_seen=n_seen, refreshed_at=min(anchor.refreshed_at, n_seen - PERIOD)),
-        trials,
-        rows,
-        len(judged),
-    )
+    anchor = replace(anchor, n_seen=n_seen, refreshed_at=min(anchor.refreshed_at, n_seen - PERIOD))
+    return anchor, trials, rows, len(judged)
 
 
 def _following_lab_values(anchor: Anchor, trials: Trials, rows: Recent) -> tuple[Anchor, Trials, Recent]:
@@ -99,9 +95,8 @@ def _following_lab_values(anchor: Anchor, trials: Trials, rows: Recent) -> tuple
         return anchor, trials, rows
     trials = _opened(trials, anchor, LAB, change, rows) if tolerance > 3 * anchor.tolerance else trials
     anchor, shown = replace(anchor, tolerance=tolerance), np.arange(len(rows))[::-1] < change.n_rows
-    owed = (shown & (rows.robust < 0.5) & (rows.doubts[:, LAB] > 1)) * np.maximum(
-        anchor.weigh(rows.doubts, rows.doubts[:0]) - rows.robust, 0
-    )
+    denied = shown & (rows.robust < 0.5) & (rows.doubts[:, LAB] > 1)
+    owed = denied * np.maximum(anchor.weigh(rows.doubts, rows.doubts[:0]) - rows.robust, 0)
     rows = replace(rows, robust=rows.robust + owed)
     return _learned(anchor, rows, owed, 0), trials, rows
 
