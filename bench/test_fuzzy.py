@@ -59,6 +59,14 @@ def test_fuzzy_time_is_linear_in_rows(record):
     record("800,000 rows over 200,000", seconds(800_000) / seconds(200_000), at_most=4.8, unit="×")
 
 
+def test_default_time_grows_no_faster_than_the_square_of_the_inputs(record):
+    def seconds(n_inputs):
+        X, y = make_regimes(3000, n_inputs, 2, random_state=0)
+        return best_time(lambda: FuzzyCRegressor(random_state=0).fit(X, y))[0]
+
+    record("300 inputs over 100", seconds(300) / seconds(100), at_most=9, unit="×")
+
+
 def test_cascade_memory(record):
     X, y, settings = problem(100_000, 1)
     one, ten = (traced(lambda f=f: cascade(f, settings).fit(X, y))[0] for f in (1, 10))

@@ -31,7 +31,7 @@ class CascadedFuzzyCRegressor(FuzzyModel):
     activation : {"sigmoid", "tanh", "relu", "sine"}
     input_scale : float or "auto"
         Multiplies the nodes' pre-activation: larger values allow sharper bends. "auto" takes the smallest of
-        0.1, 0.25, 0.5, 1, 2 and 4 that the marginal likelihood allows, and below 1 divides `hidden_bias_` by it.
+        eight from 0.1 to 16 that the marginal likelihood allows, and below 1 divides `hidden_bias_` by it.
         0 is the limit in which the models are lines of the inputs; "auto" takes it if curves predict no better.
     fuzziness : float
         The exponent m > 1. Near 1 each row belongs to one model; larger values share it out.

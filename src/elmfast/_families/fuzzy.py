@@ -15,6 +15,7 @@ import numpy as np
 from elmfast._data.rows import TableRows
 from elmfast._data.summary import Summary
 from elmfast._diagnosis.diagnosis import Diagnosis
+from elmfast._diagnosis.folds import N_FOLDS
 from elmfast._ext.layers import rescale
 from elmfast._families.base import Design, Family
 from elmfast._fuzzy.loop import SQUARED, Sharing
@@ -107,12 +108,13 @@ class FuzzyFamily(Family):
         pool, size = diagnosis.trusted(diagnosis.rows.n_rows), _ROWS_PER_INPUT * int(diagnosis.summary.varies.sum())
         which, weights = spread(pool.block.weights, len(pool.indices), max(SAMPLE_ROWS, size))
         taken, setting = pool.take(which), self._setting(diagnosis, bandwidth)
-        folds, alpha = diagnosis.folds_of(taken), given(self.alpha)
+        folds, alpha = diagnosis.folds_of(taken) or (), given(self.alpha)
+        folds = folds if sum(len(test) for _, test in folds) >= N_FOLDS else ()  # a row or two can decide nothing
         return Sample(
             taken.indices,
             TableRows.of(taken.block._replace(weights=weights)),
             folds or random_folds(np.arange(len(which)), len(which), self.seed),
-            folds is not None and diagnosis.kind != "independent",
+            len(folds) > 2 and diagnosis.kind != "independent",
             setting,
             alpha and alpha * weights.sum() / diagnosis.summary.weight,
             bandwidth and bandwidth * setting.targets.factor[0],

@@ -15,7 +15,7 @@ from elmfast._memory import require_memory
 from elmfast._stages.random_layer import RandomLayer
 from elmfast._types import Array, is_auto
 
-_INPUT_SCALES = (0.1, 0.25, 0.5, 1.0, 2.0, 4.0)
+_INPUT_SCALES = (0.1, 0.25, 0.5, 1.0, 2.0, 4.0, 8.0, 16.0)
 _STRONG_EVIDENCE = 6  # twice the logarithm of a Bayes factor of 20
 
 

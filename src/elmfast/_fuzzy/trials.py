@@ -124,11 +124,14 @@ class Trial:
 
 
 def best_of(trials: Iterable[Trial]) -> Trial:
-    """From simple to intricate, until two in a row do not win. One that has a distinct regime earns another try."""
+    """From simple to intricate, until two in a row do not win; or one, if the best regimes are distinct already.
+
+    Too few models for several crossing lines fit some of them and blur the rest, which earns another try.
+    """
     best = next(trials := iter(trials))
     for trial in trials:
         if trial.beats(best):
             best = trial
-        elif trial.n_models >= best.n_models + 2 + trial.distinct.any():
+        elif trial.n_models - best.n_models >= 2 - best.distinct.all() + (trial.distinct.sum() >= best.n_models):
             break
     return best
