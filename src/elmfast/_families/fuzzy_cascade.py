@@ -58,7 +58,7 @@ class CascadeFamily(FuzzyFamily):
         costs = np.array([search.ridge(found).cost for search in searches])
         smoothest = cascade.rescaled(_INPUT_SCALES[np.argmax(costs <= costs.min() + _STRONG_EVIDENCE)])
         curves = sample.from_shares(smoothest.space(sample.rows), found)
-        if counts[0] > 1 or not is_auto(self.init):
+        if not (is_auto(self.n_models) and is_auto(self.init)):
             return curves
         more_lines = sample.trials(replace(cascade, input_scale=0.0).space(sample.rows), counts)
         line = next(more_lines)
