@@ -63,7 +63,10 @@ class Search:
     def _tuned(self, models: Models) -> Models:
         """Let the ridge and the bandwidth follow the models until they settle."""
         for _ in range(_MOST_ROUNDS):
-            before, moments, bandwidth = models, models.moments, self.bandwidth
+            before, held, bandwidth = models, models.moments[:, :1, :1], self.bandwidth
+            # Under correntropy, a model that shelters only an outlier or two becomes a copy of the largest.
+            fewest = held.sum() * min(2.5 / len(self.inputs), 0.1 / len(held)) * (bandwidth != SQUARED)
+            moments = np.where(held < fewest, models.moments[held.argmax()], models.moments)
             alpha = likeliest_ridge(moments, *self.loop.Y.shape).alpha if self.alpha is None else self.alpha
             if bandwidth != SQUARED:
                 # A given bandwidth is approached from above: a narrow one would hold the models where they start.
