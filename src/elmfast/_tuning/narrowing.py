@@ -38,7 +38,7 @@ def _taking_over(point: Point) -> Array:
 
 
 def narrowed(likelihood: Likelihood, point: Point) -> Point | None:
-    """Another optimum, if there is reason to look for one."""
+    """Another optimum, if there is reason to look for one and it predicts held-out rows better."""
     space, accepted, (smooth, rough, _, _) = point.space, likelihood.accepted, point.kernel
     if not space.freedom.metric:
         return None
@@ -53,4 +53,6 @@ def narrowed(likelihood: Likelihood, point: Point) -> Point | None:
     else:
         return None
     costs = [likelihood.cost(space.kernel(start)) for start in starts]
-    return maximise(likelihood, space, starts[np.argmin(costs)], point.cost) if min(costs) < to_beat else None
+    found = maximise(likelihood, space, starts[np.argmin(costs)], point.cost) if min(costs) < to_beat else None
+    # Passing exactly through a flat stretch is very likely too, but swings wildly at the step beside it.
+    return found if found and np.square(found.held_out.residuals[accepted]).sum() < np.square(residuals).sum() else None
