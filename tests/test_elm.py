@@ -29,8 +29,9 @@ def given(n_hidden=30, **parameters):
 
 
 def reference_of(model, X, y, sample_weight=None):
-    names = ("alpha", "activation", "input_scale", "direct_links", "fit_intercept")
-    settings = {name: getattr(model, name) for name in names} | {"variable_weights": model.variable_weights_}
+    names = ("alpha", "activation", "input_scale", "fit_intercept")
+    settings = {name: getattr(model, name) for name in names}
+    settings |= {"variable_weights": model.variable_weights_, "direct_links": model.direct_links_}
     return reference.elm(X, y, sample_weight, weights=model.hidden_weights_, bias=model.hidden_bias_, **settings)
 
 
