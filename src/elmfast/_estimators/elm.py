@@ -51,6 +51,9 @@ class ELMRegressor(Regressor):
         The layer's weights on the scaled inputs, or its centres with "rbf". None draws them.
     hidden_bias : (nodes,) array or None
         The layer's biases, or each centre's gamma with "rbf". None draws them.
+    picked_nodes : "auto", None or a fitted `picked_nodes_`
+        Steep nodes that end the layer, picked for what the random ones leave. "auto" is off when `n_hidden` or
+        `input_scale` is given.
     loss : "auto", "squared" or "correntropy"
         "auto" is squared when `alpha` is given, else correntropy only if there are gross outliers.
     bandwidth : float or "auto"
@@ -81,7 +84,7 @@ class ELMRegressor(Regressor):
     Attributes
     ----------
     n_hidden_, alpha_, input_scale_, variable_weights_, input_transform_, hidden_weights_, hidden_bias_
-    target_transform_, direct_links_
+    target_transform_, direct_links_, picked_nodes_
         The values used. Passed back as parameters, they rebuild the model.
     forgetting_ : float
         The factor in use.
@@ -119,6 +122,7 @@ class ELMRegressor(Regressor):
         direct_links: bool | str = "auto",
         hidden_weights: Any = None,
         hidden_bias: Any = None,
+        picked_nodes: Any = "auto",
         loss: str = "auto",
         bandwidth: float | str = "auto",
         max_iter: int = 30,

@@ -89,6 +89,7 @@ RULES: dict[str, Rule] = {
     "n_centers": one_of("auto", "fast") | NONE | whole_number(1),
     "n_hidden": AUTO | whole_number(1),
     "n_threads": NONE | whole_number(1),
+    "picked_nodes": AUTO | NONE | numbers("a fitted picked_nodes_", 2),
     "random_state": NONE | whole_number(0) | GENERATOR,
     "rough_term": AUTO | NONE | FLAG | numbers("a fitted rough_term_", 1, lambda array: array >= 0),
     "scale_weights": NONE | AUTO | WEIGHTS,

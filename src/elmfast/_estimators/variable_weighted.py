@@ -38,6 +38,7 @@ class VariableWeightedELMRegressor(ELMRegressor):
         direct_links: bool | str = "auto",
         hidden_weights: Any = None,
         hidden_bias: Any = None,
+        picked_nodes: Any = "auto",
         loss: str = "auto",
         bandwidth: float | str = "auto",
         max_iter: int = 30,

@@ -1,20 +1,38 @@
 """The ELM: a random hidden layer under a ridge solve."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 
 from elmfast._diagnosis.diagnosis import Diagnosis
 from elmfast._families.base import Design
-from elmfast._families.inputs import MappedFamily, input_attributes
+from elmfast._families.inputs import MappedFamily, input_attributes, sized
 from elmfast._solvers.features import FeatureSolver
 from elmfast._stages.basis import Basis
+from elmfast._stages.core import Dense
 from elmfast._stages.inputs import InputMap
 from elmfast._stages.random_layer import RandomLayer
 from elmfast._tuning.kernel_choice import KernelChoice, KernelRequest, given_inputs, is_word
-from elmfast._tuning.layer_search import choose_ridge, search_layer, widths_for
-from elmfast._types import given, is_auto
+from elmfast._tuning.layer_search import (
+    LayerChoice,
+    choose_ridge,
+    search_layer,
+    search_rows,
+    widths_beside_picks,
+    widths_for,
+)
+from elmfast._tuning.picking import SATURATING, pick_nodes
+from elmfast._types import Array, given, is_auto
+
+
+def _count(picks: Array | None) -> int:
+    return 0 if picks is None else picks.shape[1]
+
+
+def _weights_of(inputs: InputMap) -> Array | None:
+    return None if inputs.n_directions else inputs.variable_weights
 
 
 class LayerFamily(MappedFamily):
@@ -24,11 +42,16 @@ class LayerFamily(MappedFamily):
     direct_links: Any = False
     hidden_weights: Any = None
     hidden_bias: Any = None
+    picked_nodes: Any = None
     dtype: Any = np.float64
 
     @property
+    def _is_drawn(self) -> bool:
+        return self.hidden_weights is None and self.hidden_bias is None
+
+    @property
     def _searches_width(self) -> bool:
-        return is_auto(self.n_hidden) and self.hidden_weights is None and self.hidden_bias is None
+        return is_auto(self.n_hidden) and self._is_drawn
 
     @property
     def tunes(self) -> bool:
@@ -36,9 +59,10 @@ class LayerFamily(MappedFamily):
 
     def pilot_request(self, n_inputs: int) -> KernelRequest | None:
         request = self.input_request(n_inputs, is_auto(self.input_scale))
-        if self.hidden_weights is not None and is_word(request.transform, "learned"):
+        has_weights = self.hidden_weights is not None or np.ndim(self.picked_nodes)
+        if has_weights and is_word(request.transform, "learned"):
             request = request._replace(transform="squashed")  # given weights are for the inputs, not for components
-        return request if request.learns_inputs else None
+        return request._replace(quick=True) if request.learns_inputs else None
 
     def _given_width(self, n_inputs: int) -> int:
         shapes = {
@@ -53,37 +77,69 @@ class LayerFamily(MappedFamily):
             raise ValueError("hidden_bias must be positive with activation='rbf': it holds the nodes' gammas.")
         return int(width)
 
-    def _layer(self, inputs: InputMap, width: int) -> RandomLayer:
+    def _given_picks(self, n_inputs: int) -> Array | None:
+        """A given layer is whole, and so holds any picked nodes already."""
+        if self.picked_nodes is None or is_auto(self.picked_nodes) or not self._is_drawn:
+            return None
+        picks = sized("picked_nodes", self.picked_nodes, (n_inputs + 1, np.shape(self.picked_nodes)[1]))
+        if self.activation == "rbf":
+            raise ValueError("picked_nodes cannot be given with activation='rbf'.")
+        if not self._searches_width and self.n_hidden <= picks.shape[1]:
+            raise ValueError(f"n_hidden must be more than {picks.shape[1]}: it counts the picked_nodes too.")
+        return picks
+
+    def _layer(self, inputs: InputMap, picks: Array | None, scale: float, width: int) -> RandomLayer:
         used = (inputs.origins < 0) | (inputs.scale.factor[inputs.origins] != 0)
-        layer = RandomLayer.draw(used, width, self.activation, np.random.default_rng(self.seed))
+        layer = RandomLayer.draw(used, width - _count(picks), self.activation, np.random.default_rng(self.seed))
         if self.hidden_weights is not None:
             layer = replace(layer, weights=np.array(self.hidden_weights, np.float64, order="C"))
-        return layer if self.hidden_bias is None else replace(layer, bias=np.array(self.hidden_bias, np.float64))
+        if self.hidden_bias is not None:
+            layer = replace(layer, bias=np.array(self.hidden_bias, np.float64))
+        return layer if picks is None else layer.followed_by(picks, scale, _weights_of(inputs))
+
+    def _basis(self, inputs: InputMap, layer: RandomLayer, scale: float) -> Basis:
+        nodes = layer.nodes(scale, _weights_of(inputs), np.dtype(self.dtype).type.__name__)
+        return Basis(inputs.stage, nodes, inputs.links)
+
+    def _search(self, diagnosis: Diagnosis, inputs: InputMap, picks: Array | None) -> tuple[LayerChoice, Array | None]:
+        """Find the scale on a narrow layer, pick nodes for what that leaves, and then widen it."""
+
+        def basis_at(scale: float, width: int) -> Basis:
+            return self._basis(inputs, self._layer(inputs, picks, scale, width), scale)
+
+        search = partial(search_layer, diagnosis, basis_at, fit_intercept=self.fit_intercept)
+        widths = [width + _count(picks) for width in widths_for(diagnosis)]
+        widths = widths if self._searches_width else [self._given_width(len(inputs.origins))]
+        if scale := given(self.input_scale):
+            return search(scale, 1.0, widths), picks
+        scale = self._layer(inputs, None, 1, widths[0]).unit_scale(inputs.stage(diagnosis.trusted(256).block.X))
+        step = 3.0 if self.activation == "rbf" else 1.6
+        # Rows that depend on each other would make any node look significant.
+        may_pick = is_auto(self.picked_nodes) and self.activation in SATURATING and diagnosis.scheme is None
+        if not (may_pick and self._searches_width):
+            return search(scale, step, widths), picks
+        scale, width, alpha, _ = search(scale, step, widths[:1])
+        block, rng = search_rows(diagnosis).block, np.random.default_rng([self.seed, 1])
+        nodes = basis_at(scale, width).nodes
+        assert isinstance(nodes, Dense)
+        picks = pick_nodes(block._replace(X=inputs.stage(block.X)), nodes, alpha, self.fit_intercept, rng)
+        widths = [width + _count(picks) for width in widths_beside_picks(diagnosis)]
+        return search(scale, step, widths, guess=alpha), picks
 
     def design(self, diagnosis: Diagnosis, pilot: KernelChoice | None, needs_held_out: bool) -> Design:
-        n_inputs, dtype = diagnosis.rows.n_inputs, np.dtype(self.dtype).type.__name__
-        inputs = pilot.inputs if pilot else given_inputs(diagnosis, self.input_request(n_inputs, False))
+        inputs = pilot.inputs if pilot else given_inputs(diagnosis, self.input_request(diagnosis.rows.n_inputs, False))
         inputs = replace(inputs, linear_weight=float(not is_auto(self.direct_links) and self.direct_links))
-
-        weights = None if inputs.n_directions else inputs.variable_weights
-
-        def basis_of(layer: RandomLayer, scale: float) -> Basis:
-            return Basis(inputs.stage, layer.nodes(scale, weights, dtype), inputs.links)
-
-        widths = widths_for(diagnosis) if self._searches_width else [self._given_width(len(inputs.origins))]
-        scale, width = given(self.input_scale), widths[0]
-        if scale is None or len(widths) > 1:
-            step = 1.0 if scale else 3.0 if self.activation == "rbf" else 1.6
-            start = scale or self._layer(inputs, width).unit_scale(inputs.stage(diagnosis.trusted(256).block.X))
-            scale, width, _ = search_layer(
-                diagnosis, lambda s, w: basis_of(self._layer(inputs, w), s), start, step, widths, self.fit_intercept
-            )
-        layer = self._layer(inputs, width)
-        solver = FeatureSolver(diagnosis.rows, basis_of(layer, scale), given(self.alpha) or 0.0, self.fit_intercept)
+        searched, picks = None, self._given_picks(len(inputs.origins))
+        if self._searches_width or is_auto(self.input_scale):
+            searched, picks = self._search(diagnosis, inputs, picks)
+        scale, width = searched[:2] if searched else (self.input_scale, self._given_width(len(inputs.origins)))
+        layer = self._layer(inputs, picks, scale, width)
+        basis = self._basis(inputs, layer, scale)
+        solver = FeatureSolver(diagnosis.rows, basis, given(self.alpha) or 0.0, self.fit_intercept)
         if is_auto(self.alpha):
-            solver.alpha = choose_ridge(diagnosis, solver)
+            solver.alpha = choose_ridge(diagnosis, solver, searched)
         choices = {"n_hidden_": width, "input_scale_": float(scale), "alpha_": float(solver.alpha)}
-        nodes = {"basis_": solver.basis, "hidden_weights_": layer.weights, "hidden_bias_": layer.bias}
+        nodes = {"basis_": basis, "hidden_weights_": layer.weights, "hidden_bias_": layer.bias, "picked_nodes_": picks}
         return Design(
             solver, input_attributes(inputs) | choices | nodes | {"direct_links_": bool(inputs.linear_weight)}
         )

@@ -36,10 +36,19 @@ class RandomLayer(Record):
         if self.activation == "rbf":
             centers = self.weights.T * (1.0 if variable_weights is None else variable_weights)
             return Radial(centers, Kernel.gaussian(input_scale), self.bias, dtype)
-        bias_weight = 1.0
-        if variable_weights is not None and (used := self.weights.any(axis=1)).any():
-            bias_weight = variable_weights[used].mean()
-        return Dense(input_scale * self.weights, input_scale * bias_weight * self.bias, self.activation, dtype)
+        bias = input_scale * self._bias_weight(variable_weights) * self.bias
+        return Dense(input_scale * self.weights, bias, self.activation, dtype)
+
+    def _bias_weight(self, variable_weights: Array | None) -> float:
+        if variable_weights is None or not (used := self.weights.any(axis=1)).any():
+            return 1.0
+        return float(variable_weights[used].mean()) or 1.0
+
+    def followed_by(self, table: Array, input_scale: float, variable_weights: Array | None) -> "RandomLayer":
+        """With more nodes, whose pre-activations at this scale are λu·table[:-1] + table[-1]."""
+        weights = np.hstack([self.weights, table[:-1] / input_scale])
+        bias_weight = RandomLayer(weights, self.bias, self.activation)._bias_weight(variable_weights)
+        return RandomLayer(weights, np.append(self.bias, table[-1] / (input_scale * bias_weight)), self.activation)
 
     def unit_scale(self, V: Array) -> float:
         """The input_scale at which these rows of λu give pre-activations of about unit size."""

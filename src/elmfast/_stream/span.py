@@ -9,6 +9,7 @@ import numpy as np
 from elmfast._data.summary import Summary
 from elmfast._ext.updates import largest_gaps
 from elmfast._records import Record
+from elmfast._robust.deviation import robust_deviation
 from elmfast._stages.basis import Basis
 from elmfast._stages.core import Chain, Dense, Scale, Stage, chain
 from elmfast._stages.ranks import Beside
@@ -78,7 +79,8 @@ def taking_up(basis: Basis, columns: Array, span: Span, X: Array, rng: np.random
     added = columns[:, None] * rng.standard_normal((len(columns), nodes.n_nodes))
     added *= np.resize(_STRENGTHS, nodes.n_nodes)
     table = nodes.weights if isinstance(nodes, Dense) else nodes.centers.T
-    added *= (table[table != 0].std() if table.any() else 1.0) if isinstance(nodes, Dense) else strength
+    usual_weight = robust_deviation(table[table != 0]) if table.any() else 1.0  # picked nodes are far steeper
+    added *= usual_weight if isinstance(nodes, Dense) else strength
     if len(table) > width:
         added = np.where(columns[:, None], added, table[width:])
     table = np.concatenate([table[:width], added])

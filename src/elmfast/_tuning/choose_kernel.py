@@ -10,7 +10,7 @@ from elmfast._diagnosis.diagnosis import Diagnosis, Sample
 from elmfast._ext.runtime import parallel_map
 from elmfast._solvers.base import Folds, out_of_fold
 from elmfast._tuning.kernel_choice import KernelChoice, KernelRequest, is_word
-from elmfast._tuning.patches import PATCH_ROWS
+from elmfast._tuning.patches import PATCH_ROWS, QUICK_ROWS
 from elmfast._tuning.pilot import Pilot, search_kernel
 from elmfast._types import Array
 
@@ -59,9 +59,12 @@ def _shrink_on_folds(
 
 def choose_kernel(diagnosis: Diagnosis, request: KernelRequest, judge: bool = False) -> Pilot:
     """With `judge`, the search also looks for bad lab values, and they do not steer it."""
-    sample = diagnosis.sample.at_most(PATCH_ROWS) if diagnosis.in_time else diagnosis.sample
-    # Rows that depend on each other are fewer than the likelihood thinks, so it cannot prove an input idle.
-    request = request._replace(prunes=request.prunes and diagnosis.scheme is None)
+    # Rows that depend on each other are fewer than the likelihood thinks, so it cannot prove an input idle. And a
+    # small patch may hold little but one row's copies.
+    request = request if diagnosis.scheme is None else request._replace(prunes=False, quick=False)
+    sample = diagnosis.sample
+    if diagnosis.in_time or request.quick:
+        sample = sample.at_most(QUICK_ROWS if request.quick else PATCH_ROWS)
     pilot = search_kernel(diagnosis, request, sample, judge)
     if diagnosis.scheme is None or request.alpha is not None:
         return pilot

@@ -32,6 +32,7 @@ class KernelRequest(NamedTuple):
     fit_intercept: bool = True
     rough: Array | str = "none"  # or "learned"
     prunes: bool = False  # whether terms and inputs that do not help get weight 0
+    quick: bool = False  # whether the search stays on a few small patches, for a model that needs only the input map
 
     @property
     def learns_inputs(self) -> bool:

@@ -19,7 +19,7 @@ from elmfast._tuning.kernel_choice import KernelChoice, KernelRequest, given_inp
 from elmfast._tuning.kernel_space import ROWS_PER_WEIGHT
 from elmfast._tuning.likelihood import Likelihood
 from elmfast._tuning.narrowing import narrowed
-from elmfast._tuning.patches import MOST_PATCHES, PATCH_ROWS, scouting_patches, split_into_patches
+from elmfast._tuning.patches import MOST_PATCHES, PATCH_ROWS, quick_patches, scouting_patches, split_into_patches
 from elmfast._tuning.pruning import prune
 from elmfast._tuning.views import MOST_WEIGHTS, View, Views
 from elmfast._types import Array, Indices
@@ -36,11 +36,11 @@ class Search:
         numbers = live[~given.is_code[live]]
         U = sample.block.X[:, numbers if len(numbers) else live]
         U = (U - U[0]) / np.maximum(U.std(axis=0), 1e-300)
-        patches = split_into_patches(U)
+        patches = quick_patches(U) if request.quick else split_into_patches(U)
         covered = np.concatenate(patches)
         self.sample, self.covers_all = sample.take(covered), len(covered) == len(U)
         self.patches = np.split(np.arange(len(covered)), np.cumsum([len(rows) for rows in patches[:-1]]))
-        self.scouting = scouting_patches(U[covered], self.patches)
+        self.scouting = self.patches if request.quick else scouting_patches(U[covered], self.patches)
         self.views = Views(diagnosis, request, given, self.sample.block.X, live)
         self.plain, self.whitened = self.views.plain(live), self.views.whitened()
         self._seen = {view.space: view for view in (self.plain, *self.whitened)}

@@ -2,25 +2,29 @@
 
 from collections.abc import Callable, Sequence
 from functools import cache
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
 
 from elmfast._data.rows import Block
 from elmfast._data.summary import Summary
-from elmfast._diagnosis.diagnosis import Diagnosis
+from elmfast._diagnosis.diagnosis import Diagnosis, Sample
 from elmfast._progress import progress
 from elmfast._solvers.features import MANY_ROWS_PER_COLUMN, FeatureSolver
+from elmfast._solvers.statistics import measure_basis
 from elmfast._stages.basis import Basis
 from elmfast._tuning.ridge import Scored, alpha_by_gcv, score_basis
+from elmfast._tuning.ridge_walk import LEFT_OUT_ROWS, walk_ridge
 
-_SEARCH_ROWS = 4096
+_SEARCH_ROWS, _MOST_SEARCH_ROWS = 4096, 8192
 _RECORD_ROWS = 1024
 _SEARCH_TARGETS = 12  # each costs about as much as 37 more nodes
 _SCALE_STEPS = 6  # each way from the start
 # A smaller scale needs a smaller ridge, and extrapolates more wildly: it must clearly lower the log squared error.
 _WORTH_A_STEP = ((1, 0.003), (-1, 0.03))
-_SCALED_WIDTH = 256  # wider layers keep the scale found at this width
+_SCALED_WIDTH = 384  # wider layers keep the scale found at this width
+_LEAST_ROWS_PER_NODE, _MOST_ROWS_PER_NODE = 16, 64
 _WORTH_DOUBLING = 0.02  # the least fall in the log squared error
 
 
@@ -28,14 +32,33 @@ class LayerChoice(NamedTuple):
     scale: float
     width: int
     alpha: float  # for all of the diagnosis's rows
+    n_rows: int  # that it was chosen on
 
 
 def widths_for(diagnosis: Diagnosis, widest: int = 1024) -> list[int]:
     """Doubling widths. Under a ridge, a layer may usefully be somewhat wider than the rows are many."""
-    widths = [64]
-    while widths[-1] < min(widest, 2 * len(diagnosis.sample.indices)):
+    n_rows = len(diagnosis.sample.indices)
+    widths = [128 if diagnosis.scheme is None and n_rows > 64 else 64]
+    while widths[-1] < min(widest, 2 * n_rows):
         widths.append(2 * widths[-1])
     return widths
+
+
+def widths_beside_picks(diagnosis: Diagnosis) -> list[int]:
+    """The widest would take most of a small table's time, and a sample understates what a large table can use."""
+    rows_per_node = diagnosis.n_counted / np.array(widths := widths_for(diagnosis))
+    return [
+        width
+        for width, rows in zip(widths, rows_per_node, strict=True)
+        if (rows < _MOST_ROWS_PER_NODE or width >= 512) and (width <= 512 or rows >= _LEAST_ROWS_PER_NODE)
+    ] or widths[-1:]
+
+
+def search_rows(diagnosis: Diagnosis) -> Sample:
+    """A large table can spare an eighth of its rows. Very many targets give way to a few mixtures."""
+    count = min(max(diagnosis.rows.n_rows // 8, _SEARCH_ROWS), _MOST_SEARCH_ROWS)
+    sample = diagnosis.trusted(_RECORD_ROWS if diagnosis.in_time else _SEARCH_ROWS if diagnosis.scheme else count)
+    return sample._replace(block=_with_few_targets(sample.block))
 
 
 def _with_few_targets(block: Block) -> Block:
@@ -53,14 +76,34 @@ def search_layer(
     step: float,
     widths: Sequence[int],
     fit_intercept: bool,
+    guess: float | None = None,
 ) -> LayerChoice:
-    """Walk the scale by factors of `step` (1 leaves it alone), and take ever wider layers while that pays."""
-    sample = diagnosis.trusted(_RECORD_ROWS if diagnosis.in_time else _SEARCH_ROWS)
-    folds, block = diagnosis.folds_of(sample), _with_few_targets(sample.block)
+    """Walk the scale by factors of `step` (1 leaves it alone), and take ever wider layers while that pays.
+
+    `guess` is the ridge of a narrow layer at whose best scale the search starts.
+    """
+    sample = search_rows(diagnosis)
+    folds, block, tried = diagnosis.folds_of(sample), sample.block, list[Scored]()
 
     @cache
     def score(steps: int, width: int) -> Scored:
-        return score_basis(basis_at(scale * step**steps, width), block, folds, fit_intercept)
+        basis = basis_at(scale * step**steps, width)
+        if folds:
+            return score_basis(basis, block, folds, fit_intercept)
+        statistics = measure_basis(basis, block)
+        start = min(tried, key=attrgetter("error")).alpha if tried else guess
+        start = start or alpha_by_gcv(statistics, block.Y.shape[1], fit_intercept, basis.nodes.dtype)
+        tried.append(
+            walk_ridge(
+                basis,
+                statistics,
+                block.Y.shape[1],
+                block if len(block.X) <= LEFT_OUT_ROWS else None,
+                fit_intercept,
+                start,
+            )
+        )
+        return tried[-1]
 
     def walk(steps: int, width: int) -> int:
         for direction, least_gain in _WORTH_A_STEP if step != 1 else ():
@@ -70,7 +113,7 @@ def search_layer(
                 steps += direction
         return steps
 
-    steps, width = walk(0, widths[0]), widths[0]
+    steps, width = 0 if guess else walk(0, widths[0]), widths[0]
     for wider in progress(widths[1:], "choosing the width"):
         moved = walk(steps, wider) if wider <= _SCALED_WIDTH else steps
         gain = score(steps, width).error - score(moved, wider).error
@@ -78,20 +121,32 @@ def search_layer(
             steps, width = moved, wider
         if not gain > _WORTH_DOUBLING:
             break
-    return LayerChoice(scale * step**steps, width, score(steps, width).alpha * diagnosis.ridge_growth(sample))
+    alpha = score(steps, width).alpha * diagnosis.ridge_growth(sample)
+    return LayerChoice(scale * step**steps, width, alpha, len(sample.indices))
 
 
-def choose_ridge(diagnosis: Diagnosis, solver: FeatureSolver) -> float:
+def _counted(diagnosis: Diagnosis) -> Block:
+    weights = diagnosis.weights
+    return diagnosis.rows.with_weights(weights).take(slice(None) if weights is None else np.flatnonzero(weights))
+
+
+def ridge_near(diagnosis: Diagnosis, solver: FeatureSolver, guess: float) -> float:
+    """On all rows, which must be independent."""
+    statistics = solver.statistics(diagnosis.weights)
+    block = _counted(diagnosis) if statistics.count <= max(LEFT_OUT_ROWS, 2 * solver.n_columns) else None
+    return walk_ridge(solver.basis, statistics, solver.rows.n_targets, block, solver.fit_intercept, guess).alpha
+
+
+def choose_ridge(diagnosis: Diagnosis, solver: FeatureSolver, searched: LayerChoice | None = None) -> float:
     """For a settled layer, on all rows. The solver keeps the statistics for its solve."""
-    rows, basis = diagnosis.rows, solver.basis
+    rows, basis, fit_intercept = diagnosis.rows, solver.basis, solver.fit_intercept
+    if searched and (diagnosis.scheme or searched.n_rows == diagnosis.n_counted):
+        return searched.alpha
     if diagnosis.scheme is not None:
-        return search_layer(
-            diagnosis, lambda _scale, _width: basis, 1, 1, [solver.n_columns], solver.fit_intercept
-        ).alpha
+        return search_layer(diagnosis, lambda _scale, _width: basis, 1, 1, [solver.n_columns], fit_intercept).alpha
+    if searched:
+        return ridge_near(diagnosis, solver, searched.alpha)
     statistics = solver.statistics(diagnosis.weights)
     if statistics.count > max(_SEARCH_ROWS, MANY_ROWS_PER_COLUMN * solver.n_columns // 3):
-        return alpha_by_gcv(statistics, rows.n_targets, solver.fit_intercept, basis.nodes.dtype)
-    counted = rows.with_weights(diagnosis.weights).take(
-        np.flatnonzero(diagnosis.weights) if diagnosis.weights is not None else slice(None)
-    )
-    return score_basis(basis, counted, None, solver.fit_intercept, statistics).alpha
+        return alpha_by_gcv(statistics, rows.n_targets, fit_intercept, basis.nodes.dtype)
+    return score_basis(basis, _counted(diagnosis), None, fit_intercept, statistics).alpha

@@ -11,6 +11,7 @@ PATCH_ROWS = 512
 MOST_PATCHES = 8
 _SMALL_ROWS = 128
 _MOST_SMALL_PATCHES = 16
+QUICK_ROWS = _SMALL_ROWS * _MOST_SMALL_PATCHES
 _STRAY_STEP = 32
 
 
@@ -52,6 +53,12 @@ def split_into_patches(U: Array) -> list[Indices]:
     others = np.delete(rows, np.concatenate(dense))
     spread = others[evenly(len(others), 2 * PATCH_ROWS)]
     return [spread[::2], spread[1::2], *dense]
+
+
+def quick_patches(U: Array) -> list[Indices]:
+    """Small ones, of at most QUICK_ROWS rows in all. A small table can afford three times the size."""
+    count = -(-len(U) // (_SMALL_ROWS * (3 if len(U) <= 6 * _SMALL_ROWS else 1)))
+    return _cut(U, np.arange(len(U)), count, range(count))
 
 
 def scouting_patches(U: Array, patches: list[Indices]) -> list[Indices]:

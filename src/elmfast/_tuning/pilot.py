@@ -66,4 +66,6 @@ def search_kernel(diagnosis: Diagnosis, request: KernelRequest, sample: Sample, 
     # exactly the kernel that their absence would.
     if np.mean(~kept) < _FEW or np.array_equal(request.variable_weights, "correlation"):
         choice = search_kernel(diagnosis.judged(robust), request, sample, judges=False).kernel
-    return Pilot(choice, robust, saw_all, n_rounds, *tested)
+    # Small patches make rough judges, so the model itself takes a second look.
+    is_final = saw_all and not (request.quick and len(search.patches) > 1)
+    return Pilot(choice, robust, is_final, n_rounds, *tested)

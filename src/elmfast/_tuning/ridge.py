@@ -14,7 +14,7 @@ from elmfast._stages.basis import Basis
 from elmfast._types import Array
 
 _CANDIDATES = 10 ** np.arange(1, -11.1, -1 / 3)  # times the columns' total scatter
-_AS_GOOD = 0.01  # in log squared error. Of such ridges the largest wins: it is the safest on unusual rows
+AS_GOOD = 0.01  # in log squared error. Of such ridges the largest wins: it is the safest on unusual rows
 _FLOAT32_FLOOR = 1e-7  # smaller ridges would fit the rounding errors
 
 
@@ -23,31 +23,44 @@ class Scored(NamedTuple):
     error: float  # the mean over the targets of the log mean squared error
 
 
+def candidate_alphas(scatter: float, dtype: str) -> Array:
+    """Descending. The total scatter of constant columns can round below 0."""
+    return _CANDIDATES[(_CANDIDATES >= _FLOAT32_FLOOR) | (dtype == "float64")] * (abs(scatter) or 1)
+
+
+def log_error(squared_errors: Array, variances: Array) -> Array:
+    """The mean over the targets, which are the last axis."""
+    return np.log(np.maximum(squared_errors, 1e-20 * variances + 1e-300)).mean(axis=-1)
+
+
+def generalised(statistics: Statistics, left: Array, total: Array, freedom: Array) -> Array:
+    """Generalised cross-validation's mean squared error, from the sum of squares that is `left` of the `total`."""
+    # Counting the freedom 1.4 times guards against the dip near interpolation.
+    slack = np.maximum(1 - 1.4 * freedom / statistics.count, 1e-9)
+    return np.maximum(left, 1e-13 * total) / statistics.weight / slack**2
+
+
 class RidgePath:
     def __init__(self, statistics: Statistics, n_targets: int, fit_intercept: bool, dtype: str = "float64") -> None:
         moments, p = statistics.moments(fit_intercept), len(statistics.mean) - n_targets
         self.statistics, self.fit_intercept = statistics, fit_intercept
         self.center = statistics.mean * fit_intercept
         self.total = moments.diagonal()[p:].copy()
-        candidates = _CANDIDATES[(_CANDIDATES >= _FLOAT32_FLOOR) | (dtype == "float64")]
-        self.alphas = candidates * (abs(moments.diagonal()[:p].sum()) or 1)  # constant columns can round below 0
+        self.alphas = candidate_alphas(moments.diagonal()[:p].sum(), dtype)
         self.values, self.vectors = spectrum(moments[:p, :p])
         self.projections = self.vectors @ moments[p:, :p].T  # (rank, targets)
 
     def best(self, squared_errors: Array) -> Scored:
         """From (alphas, targets) mean squared errors."""
-        floor = 1e-20 * self.total / self.statistics.weight + 1e-300
-        errors = np.log(np.maximum(squared_errors, floor)).mean(axis=1)
-        index = np.argmax(errors <= errors.min() + _AS_GOOD)
+        errors = log_error(squared_errors, self.total / self.statistics.weight)
+        index = np.argmax(errors <= errors.min() + AS_GOOD)
         return Scored(float(self.alphas[index]), float(errors[index]))
 
     def generalised_errors(self) -> Array:
         shrink = self.values[:, None] + self.alphas
         explained = ((shrink + self.alphas) / shrink**2).T @ self.projections**2
-        used = ((self.values[:, None] / shrink).sum(axis=0) + self.fit_intercept) / self.statistics.count
-        left = np.maximum(self.total - explained, 1e-13 * self.total) / self.statistics.weight
-        # Counting the freedom 1.4 times guards against the dip near interpolation.
-        return left / np.maximum(1 - 1.4 * used, 1e-9)[:, None] ** 2
+        freedom = (self.values[:, None] / shrink).sum(axis=0) + self.fit_intercept
+        return generalised(self.statistics, self.total - explained, self.total, freedom[:, None])
 
     def squared_errors(self, basis: Basis, block: Block, alphas: Array, leave_out: bool) -> Array:
         """Σw·r² over the block, as (alphas, targets). `leave_out` is for rows that the statistics contain."""
