@@ -13,7 +13,7 @@ from elmfast import KernelELMRegressor, reference
 from elmfast._data.rows import Block, TableRows
 from elmfast._solvers import plan
 from elmfast._solvers.base import out_of_fold
-from elmfast._solvers.tree import grow_tree
+from elmfast._solvers.tree import column_stretch, grow_tree
 from elmfast._stages.core import Radial, Scale
 from elmfast._stages.inputs import InputMap
 from elmfast._stages.kernel import Kernel, Term
@@ -53,7 +53,7 @@ def random_leaves(n_leaves, n_targets=1, dtype="float64"):
     rng = np.random.default_rng(n_leaves)
     X = np.column_stack([rng.normal(size=(300, 2)), rng.integers(0, 4, 300)])
     kernel = Kernel((SMOOTH, ROUGH), np.array([False, False, True]))
-    tree = grow_tree(X, kernel, n_leaves, 170)
+    tree = grow_tree(X, np.ones(3), kernel.categories, n_leaves, 170)
     return Leaves(
         tree.splits, Radial(X, kernel, dtype=dtype), tree.members, rng.normal(size=(n_leaves, 170, n_targets))
     )
@@ -97,11 +97,23 @@ def test_leaves_check_themselves():
 def test_each_row_is_one_leafs_own(rows):
     X = make_rows(1001)[0]
     X = {"spread": X, "identical": 0 * X, "two points": np.sign(X[:, :1]) + 0 * X}[rows]
-    splits, members, n_halo = grow_tree(X, Kernel((SMOOTH,)), 11, 200)
+    splits, members, n_halo = grow_tree(X, np.ones(3), None, 11, 200)
     own = [leaf[count:] for leaf, count in zip(members, n_halo, strict=True)]
     assert sorted(np.concatenate(own)) == list(range(1001))
     assert (np.ptp(n_halo) <= 1, np.isfinite(splits).all()) == (True, True)
     assert all(len(set(leaf)) == 200 for leaf in members)
+    blended = np.abs(X @ splits[:, :-1].T + splits[:, -1] - 0.5) < 0.5
+    assert blended.mean() < 0.1
+
+
+def test_splits_follow_the_columns_along_which_the_kernel_falls():
+    rng = np.random.default_rng(0)
+    X = np.column_stack([rng.normal(size=(400, 3)) * [1, 1e6, 1], rng.integers(0, 5, (400, 2)), np.full(400, 0.1)])
+    term = Term("laplacian", np.ones(1), np.ones(1), np.array([3, 1e-9, 0, 2, 1e-3, 1]))
+    kernel = Kernel((term,), np.isin(np.arange(6), [3, 4]))
+    spreads = column_stretch(X, kernel.gram(X), kernel) * [1, 1e6, 1, 1, 1, 1]
+    assert min(spreads[[0, 3]]) > 10 * max(spreads[[1, 4]])
+    assert not spreads[[2, 5]].any()
 
 
 @pytest.mark.parametrize("alpha", [0.02, 1e-4], ids=["float32", "float64"])

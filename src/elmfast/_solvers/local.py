@@ -17,13 +17,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from elmfast._data.rows import stack_rows
+from elmfast._data.rows import evenly, stack_rows
 from elmfast._ext.runtime import parallel_map
 from elmfast._progress import progress
 from elmfast._solvers.base import HeldOut, Solution, Solver, residuals_of
 from elmfast._solvers.features import FeatureSolution
 from elmfast._solvers.kernel import Dual, KernelMatrix, solve_directly
-from elmfast._solvers.tree import grow_tree
+from elmfast._solvers.tree import column_stretch, grow_tree
 from elmfast._solvers.wide import WideSolver
 from elmfast._stages.leaves import Leaves
 from elmfast._types import Array, Indices
@@ -66,13 +66,15 @@ class LocalSolution(Solution):
 
 
 class LocalSolver(Solver):
-    """The leaves hold the rows `local`. Each has `n_members`, of which about half are its own."""
+    """The leaves hold the rows `local`. Each has `n_members`, of which at most `n_own` are its own."""
 
-    def __init__(self, wide: WideSolver, alpha: float, local: Indices, n_members: int) -> None:
+    def __init__(self, wide: WideSolver, alpha: float, local: Indices, n_members: int, n_own: int) -> None:
         self.wide, self.rows, self.alpha, self.local, self.X = wide, wide.rows, alpha, local, wide.rows.take(local).X
         centers = stack_rows(lambda which: wide.basis.inputs(self.X[which]), *self.X.shape)
         self.nodes = replace(wide.nodes, centers=centers)
-        self.tree = grow_tree(centers, self.nodes.kernel, -(-2 * len(local) // n_members), n_members)
+        kernel, some = self.nodes.kernel, centers[evenly(len(local), n_members)]
+        stretch = column_stretch(some, wide.unexplained_among(some), kernel)
+        self.tree = grow_tree(centers, stretch, kernel.categories, -(-len(local) // n_own), n_members)
 
     def _fit_leaf(self, rows: Indices, targets: Array, weights: Array, first_own: int | None) -> Dual | None:
         if not (weights := weights[self.local[rows]]).any():
@@ -87,15 +89,16 @@ class LocalSolver(Solver):
         return LocalSolution(self, weights, model, None, "nystrom, leaves", False, gain)
 
     def _solve_roughly(self, weights: Array | None, gain: Array) -> Solution:
-        """With a known gain, and from each leaf's own rows alone."""
-        fit, (_, members, n_halo) = self.wide.solve(weights, rough=True), self.tree
+        """With a known gain, and from at most half of each leaf's rows: the nearest that have weight."""
+        fit, members = self.wide.solve(weights, rough=True), self.tree.members
         coefficients = np.zeros((*members.shape, len(gain)))
         if gain.any():
             R, each = fit.residuals[self.local], self._each(weights)
 
             def fit_leaf(leaf: int) -> None:
-                if dual := self._fit_leaf(own := members[leaf, n_halo[leaf] :], R[own], each, None):
-                    coefficients[leaf, n_halo[leaf] + dual.kept] = dual.coefficients
+                places = np.flatnonzero(each[self.local[members[leaf]]])[-members.shape[1] // 2 :]
+                if dual := self._fit_leaf(rows := members[leaf, places], R[rows], each, None):
+                    coefficients[leaf, places] = dual.coefficients
 
             parallel_map(fit_leaf, range(len(members)))
         return replace(self._solution(weights, fit, coefficients, gain), rough=True)

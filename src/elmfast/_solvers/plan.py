@@ -43,7 +43,7 @@ DOUBLE_ROWS, DIRECT_ROWS, WIDE_CENTERS, LEAF_MEMBERS = 1_024, 2_048, 512, 768
 LOCAL_CELLS = 2**25  # the leaves keep at most this many numbers of their rows
 _SINGLE_NOISE = 3e-4  # the least noise, as a share of the kernel's diagonal, that hides the rounding of float32
 _SINGLE_RANGE = 1e10  # and how far targets and weights may then be from 1, either way
-_NEGLIGIBLE = 0.01  # of the noise: a part of the kernel that is not worth more centres
+_NEGLIGIBLE = 1e-3  # of the noise: a part of the kernel that is not worth more centres
 
 
 class KernelProblem(NamedTuple):
@@ -125,7 +125,9 @@ def _fast_solver(rows: Rows, problem: KernelProblem) -> Solver:
     if centers.unexplained <= _NEGLIGIBLE * noise:
         return wide
     local = _draw_rows(rows, max(LOCAL_CELLS // one.centers.shape[1], DIRECT_ROWS), problem.seed)
-    return LocalSolver(wide, problem.alpha, local, LEAF_MEMBERS)
+    # A wider halo is more accurate and costs only time, of which a small table has more to spare.
+    n_own = int(np.clip(1.5 * np.sqrt(n), LEAF_MEMBERS / 4, LEAF_MEMBERS / 2))
+    return LocalSolver(wide, problem.alpha, local, LEAF_MEMBERS, n_own)
 
 
 def kernel_solver(rows: Rows, problem: KernelProblem) -> Solver:

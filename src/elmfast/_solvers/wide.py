@@ -4,9 +4,12 @@ Centres are added until what they leave of the kernel is far below the noise, or
 leave is noise to this fit, and adds to its ridge. The sums are taken once, in the precision of the nodes.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
 from elmfast._data.rows import Block, Rows, TableRows, evenly
+from elmfast._ext import linalg
 from elmfast._solvers.base import Solution
 from elmfast._solvers.features import FeatureSolution
 from elmfast._solvers.nystrom import Centers, NystromSolver
@@ -18,6 +21,13 @@ _ROUGH_ROWS_PER_COLUMN = 40
 class WideSolver(NystromSolver):
     def __init__(self, rows: Rows, centers: Centers, alpha: float, usual_weight: float, fit_intercept: bool) -> None:
         super().__init__(rows, centers, alpha + centers.unexplained * usual_weight, fit_intercept)
+
+    def unexplained_among(self, points: Array) -> Array:
+        """What the centres leave of the kernel among these rows, which have been through the inputs' stage."""
+        assert self.penalty is not None
+        nodes, m = replace(self.nodes, dtype="float64"), self.nodes.n_nodes
+        whitened = linalg.solve_rows(self.penalty[:m, :m], nodes(points))
+        return linalg.matmul(whitened, whitened.T, nodes.kernel.gram(points), -1)
 
     def solve(
         self, weights: Array | None, start: Solution | None = None, *, rough: bool = False, leave_one_out: bool = False

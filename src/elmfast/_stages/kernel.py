@@ -78,10 +78,6 @@ class Kernel(Record):
             cost += 25 + (2.5 if profile.power == 2 else 4) * n_used + per_scale * len(term.gammas)
         return cost
 
-    def steepness(self, n_columns: int) -> Array:
-        """For each column, one over the gap along it at which the kernel has fallen: the mean over its scales."""
-        total = np.zeros(n_columns)
-        for term in self.terms:
-            root = 1 / PROFILES[term.profile].power
-            total += (1 if term.metric is None else term.metric**root) * (term.weights @ term.gammas**root)
-        return total / (self.diagonal or 1)
+    def reads(self, n_columns: int) -> Array:
+        """Whether any term reads each column."""
+        return np.any([np.ones(n_columns) if term.metric is None else term.metric for term in self.terms], axis=0)
