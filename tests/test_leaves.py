@@ -173,6 +173,12 @@ def test_leaves_are_left_out_where_they_are_of_no_use():
         assert (solution.method, solution.n_centers <= 48) == ("nystrom", True)
 
 
+def test_leaves_do_not_undo_a_raised_ridge():
+    X, Y = make_rows(1500)
+    fast, exact = (solver_of(X, Y, how, alpha=10).solve(None) for how in ("fast", None))
+    assert rms(fast.residuals) == pytest.approx(rms(exact.residuals), rel=0.1)
+
+
 def test_detail_in_one_corner_is_not_missed():
     X, _ = make_rows(8000)
     rng = np.random.default_rng(2)

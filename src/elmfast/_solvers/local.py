@@ -3,6 +3,8 @@
 Wide scales have low rank, so a few centres fitted to all rows carry them. What that fit leaves is local. So the rows
 are cut into leaves, and each leaf fits the residuals r of its own and the nearest other rows, exactly, with the same
 kernel. A leaf has few rows and also fits some noise, so its fit is multiplied by a gain, which leave-one-out chooses.
+The exact solve would shrink what the centres leave by about λ/(λ + alpha), where λ is its typical eigenvalue. The gain
+stays near that, or it would undo a ridge that folds have raised: leave-one-out flatters rows that depend on each other.
 
 Both fits are linear: say H and L, where L leaves each row's own target out. Without row i, the wide fit's residuals
 would be r + Hᵢρᵢ, where Hᵢ is H's column and ρᵢ is the row's own leave-one-out residual. So the leaves would predict
@@ -73,7 +75,10 @@ class LocalSolver(Solver):
         centers = stack_rows(lambda which: wide.basis.inputs(self.X[which]), *self.X.shape)
         self.nodes = replace(wide.nodes, centers=centers)
         kernel, some = self.nodes.kernel, centers[evenly(len(local), n_members)]
-        stretch = column_stretch(some, wide.unexplained_among(some), kernel)
+        left = wide.unexplained_among(some)
+        total_weight = self._each(self.rows.weights)[local].sum()
+        eigenvalue = _typical_eigenvalue(left, len(local)) * total_weight / len(local)
+        self.most_gain, stretch = _MOST_GAIN * eigenvalue / (eigenvalue + alpha), column_stretch(some, left, kernel)
         self.tree = grow_tree(centers, stretch, kernel.categories, -(-len(local) // n_own), n_members)
 
     def _fit_leaf(self, rows: Indices, targets: Array, weights: Array, first_own: int | None) -> Dual | None:
@@ -139,7 +144,7 @@ class LocalSolver(Solver):
         fits, sizes = _Fits(*map(np.copy, blank)), np.abs(wide.R) * (each[self.local] > 0)[:, None]
         order = np.argsort(-(sizes / (sizes.mean(axis=0) + 1e-300)).max(axis=1)[members].mean(axis=1))
         tried = self._fit_leaves(order[:_BATCH], wide, each, fits)
-        if not _gain(wide.errors[tried], fits.predicted[tried], each[self.local[tried]]).any():
+        if not _gain(wide.errors[tried], fits.predicted[tried], each[self.local[tried]], self.most_gain).any():
             return blank
         self._fit_leaves(order[_BATCH:], wide, each, fits)
         return fits
@@ -167,7 +172,7 @@ class LocalSolver(Solver):
         if rough and not leave_one_out and isinstance(start, LocalSolution):
             return self._solve_roughly(weights, start.gain)
         wide, fits = parts = self._fit(weights, start)
-        gain = _gain(wide.errors, fits.predicted, self._each(weights)[self.local])
+        gain = _gain(wide.errors, fits.predicted, self._each(weights)[self.local], self.most_gain)
         solution = replace(self._solution(weights, wide.fit, fits.coefficients, gain), parts=parts)
         if not leave_one_out:
             return solution
@@ -180,11 +185,17 @@ class LocalSolver(Solver):
         return replace(solution, left_out=HeldOut(residuals, deviation))
 
 
-def _gain(errors: Array, predicted: Array, weights: Array) -> Array:
+def _typical_eigenvalue(sample: Array, n: int) -> float:
+    """tr(E²)/tr(E) for a matrix E of n rows, from the part of it among some of them."""
+    diagonal = np.square(sample.diagonal()).sum()
+    return float((diagonal + (np.square(sample).sum() - diagonal) * n / len(sample)) / max(sample.trace(), 1e-300))
+
+
+def _gain(errors: Array, predicted: Array, weights: Array, most: float) -> Array:
     """For each target, the multiple of the predictions that is nearest to the errors, or 0 if it is of no use."""
     counted = weights > 0
     root = np.sqrt(weights[counted] / (weights.max() or 1))[:, None]
     errors, predicted = errors[counted] * root, predicted[counted] * root
     shared, size, total = ((a * b).sum(axis=0) for a, b in ((errors, predicted), (predicted,) * 2, (errors,) * 2))
-    gain = np.clip(shared / (size + 1e-300), 0, _MOST_GAIN)
-    return gain * (gain * shared > _LEAST_USE * total)
+    gain = np.clip(shared / (size + 1e-300), 0, most)
+    return gain * (gain * (2 * shared - gain * size) > _LEAST_USE * total)
