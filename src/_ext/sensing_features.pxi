@@ -15,7 +15,7 @@ cdef class HiddenNodes(Holder):
         (self.n_units, self.n_lags), self.n_centers, self.width = bank.filters.shape, len(bank.centers), width
         if self.n_lags > n_lags or len(bank.sensors) != self.n_units:
             raise ValueError("the filters do not fit the lags and the sensors")
-        self.size = 4 * self.n_units + 2 * self.n_centers
+        self.size = 3 * self.n_units + 2 * self.n_centers
         self.sensors = self.positions(bank.sensors, width)
         self.filters = self.hold(bank.filters, self.n_units * self.n_lags)
         self.means, self.metric = self.hold(bank.means, self.n_units), self.hold(bank.metric, self.n_units)
@@ -24,18 +24,18 @@ cdef class HiddenNodes(Holder):
         self.weighted = self.zeros(self.n_units)
 
     cdef void fill(self, const double *averages, double *out) noexcept:
-        """The units, three sigmoids of each, the wide Gaussians and the narrow ones."""
+        """Three sigmoids of each unit, the wide Gaussians and the narrow ones."""
         cdef ptrdiff_t j, k, n = self.n_units, c = self.n_centers
         cdef double unit, norm = 0
-        cdef double *wide = out + 4 * n
+        cdef double *wide = out + 3 * n
         for j in range(n):
             unit = -self.means[j]
             for k in range(self.n_lags):
                 unit += self.filters[j * self.n_lags + k] * averages[k * self.width + self.sensors[j]]
-            out[j], self.weighted[j] = unit, unit * self.metric[j]
-            out[n + j], out[2 * n + j], out[3 * n + j] = 1.5 * unit + 1.8, 1.5 * unit, 1.5 * unit - 1.8
+            self.weighted[j] = unit * self.metric[j]
+            out[j], out[n + j], out[2 * n + j] = 1.5 * unit + 1.8, 1.5 * unit, 1.5 * unit - 1.8
             norm += unit * self.weighted[j]
-        passes().tanh(out + n, 3 * n)
+        passes().tanh(out, 3 * n)
         passes().product(self.centers, c, n, self.weighted, wide)
         for j in range(c):
             wide[j] = min(2 * wide[j] - norm - self.center_norms[j], 0)

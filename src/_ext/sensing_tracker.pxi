@@ -4,8 +4,8 @@ cdef enum:
     MOST_MEMBERS = 16
 
 cdef double NORMAL_90 = 1.6448536269514722
-cdef double SHARING = 0.25  # how far the members' errors are taken to be independent
-cdef double MEMORY = 40  # lab values, for the members' recent errors
+cdef double SHARING = 0.7  # how far the members' errors are taken to be independent
+cdef double MEMORY = 60  # lab values, for the members' recent errors
 cdef double PRIOR_SHARE = 0.3  # of the training errors beside the recent ones
 cdef double SCALE_RATE = 0.08  # the step of the interval's log scale
 cdef double BELIEVED = 6  # deviations: beyond this a lab value counts for less, unless those before it agree

@@ -24,7 +24,8 @@ from elmfast._types import Array
 _EXTRA_AGES = np.array([0, 4, 16, 64, 256, 1024])  # in lab intervals
 _LEARNING = 0.3  # the share of the record that only teaches
 _NORMAL_90 = 1.645
-_UNSEEN_AGE = 1.3  # the width at an age beyond the replay, over the last one measured
+# At ages beyond the replay, the interval is so much wider, and the members without drift get this much more weight.
+_UNSEEN_WIDTH, _UNSEEN_SHARE = 1.6, 0.4
 _MOST_RECENT = 1024
 
 
@@ -100,10 +101,11 @@ def measure_blend(members: Members, lab: Lab, reduced: Array, timing: Timing) ->
     weights = [stack(_scatter(each)) for each in errors]
     widths = np.maximum.accumulate(list(map(_width, errors, weights)))
     ages = list(np.maximum.accumulate(ages) * (1 + 1e-3 * np.arange(len(ages))))
+    steady = (members.drifts[:, 0] == 0) / _scatter(errors[-1]).diagonal()
     blend = Blend(
-        np.append(ages, max(4 * ages[-1], members.longest)),
-        np.array([*weights, weights[-1]]),
-        np.append(widths, _UNSEEN_AGE * widths[-1]),
+        np.append(ages, 3 * ages[-1]),
+        np.array([*weights, (1 - _UNSEEN_SHARE) * weights[-1] + _UNSEEN_SHARE * steady / steady.sum()]),
+        np.append(widths, _UNSEEN_WIDTH * widths[-1]),
         _scatter(errors[0]),
     )
     sources, scored_y = known[0, scored[0]], y[scored[0]]

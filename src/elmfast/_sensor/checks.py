@@ -82,13 +82,14 @@ def _patience(rows: Indices, times: Array) -> float:
     return 0.0 if np.mean(np.diff(rows) == 1) >= 0.95 else 2 * float(np.quantile(np.diff(times[rows]), 0.99))
 
 
-def _longest_standstill(values: Array) -> float:
-    """In readings. The two longest runs may have been failures themselves."""
+def _most_repeats(values: Array) -> float:
+    """The two longest standstills may have been failures. A sensor that rests most of the time may rest much longer."""
     changes = values[1:] != values[:-1]
     if changes.all():
-        return 1.0
-    runs = np.diff(np.flatnonzero(changes), prepend=-1, append=len(changes))
-    return float(np.partition(runs, -3)[-3]) if len(runs) >= _FEW else np.inf
+        return 2.0
+    runs = np.sort(np.diff(np.flatnonzero(changes), prepend=-1, append=len(changes)))
+    usual = runs[np.searchsorted(np.cumsum(runs), len(values) / 2)]  # for a reading
+    return float(max(2 * runs[-3], 8 * (usual - 1))) if len(runs) >= _FEW else np.inf
 
 
 def _survey(column: Array, times: Array, is_level: bool, sampled: Indices) -> tuple[Habits, Array, int] | None:
@@ -107,7 +108,7 @@ def _survey(column: Array, times: Array, is_level: bool, sampled: Indices) -> tu
     low, high = low - _MARGIN * (high - low), high + _MARGIN * (high - low)
     center, factor = some.clip(low, high).mean(), 1 / (some.clip(low, high).std() or 1)
     patience = 0.0 if len(rows) == len(column) else _patience(rows, times)
-    still = np.inf if is_level else 2 * _longest_standstill(values)
+    still = np.inf if is_level else _most_repeats(values)
     fence = (max(highest - center, center - lowest) + is_level) * factor
     pace = np.median(np.diff(times[rows[:_SAMPLED_ROWS]])) if len(rows) > 1 else 1
     low, high = (low - center) * factor, (high - center) * factor
@@ -131,10 +132,10 @@ def _precision(X: Array) -> Array:
 def _limit(values: Array) -> Array:
     sizes = np.abs(values)
     rare = np.sort(sizes, axis=0)[-1 - len(sizes) // 1000]
-    return np.maximum(np.maximum(6 * np.sqrt(np.mean(sizes**2, axis=0)), 1.5 * rare), _LEAST_OFFSET)
+    return np.maximum(np.maximum(6 * np.sqrt(np.mean(sizes**2, axis=0)), 2 * rare), _LEAST_OFFSET)
 
 
-def _relations(before: Array, X: Array, step: float) -> tuple[Array, ...]:
+def _relations(before: Array, X: Array, step: float, n_rows: int) -> tuple[Array, ...]:
     """From pairs of neighbouring rows. Residuals come from the other half of the record, as the future's will."""
     complete = ~np.isnan(before + X).any(axis=1)
     if complete.sum() >= max(len(X) / 3, _FEW):
@@ -148,7 +149,10 @@ def _relations(before: Array, X: Array, step: float) -> tuple[Array, ...]:
     )
     change = np.mean((residuals - earlier) ** 2, axis=0) / (2 * np.mean(residuals**2, axis=0) + 1e-12)
     move = np.sqrt(np.mean((X - before) ** 2, axis=0)) + 1e-6
-    return _precision(X), _limit(residuals), _limit(residuals - earlier), move, step / change.clip(1e-3, 1)
+    lasting = 1 / change.clip(1e-3, 1)  # in rows
+    # A residual that wanders slowly has shown little of its range.
+    limit = _limit(residuals) * (1 + 8 * np.sqrt((lasting - 1) / n_rows))
+    return _precision(X), limit, _limit(residuals - earlier), move, step * lasting
 
 
 def learn_checks(export: Export, lab_times: Array, timing: Timing) -> tuple[Checks, Indices]:
@@ -168,6 +172,6 @@ def learn_checks(export: Export, lab_times: Array, timing: Timing) -> tuple[Chec
     export.keep(moves)
     habits, samples, n_gaps = map(np.array, zip(*filter(None, surveys), strict=True))
     before, after = np.split(samples.T.copy(), 2)
-    precision, limit, jump_limit, move, fading = _relations(before, after, timing.step)
+    precision, limit, jump_limit, move, fading = _relations(before, after, timing.step, len(running))
     limit[is_level[moves]] = jump_limit[is_level[moves]] = np.inf
     return Checks(*habits.T.copy(), precision, limit, jump_limit, move, fading, np.zeros(len(limit))), n_gaps  # type: ignore[call-arg]

@@ -56,23 +56,19 @@ class Groups:
 
     def _nodes(self, number: int) -> tuple[Bank, list[Indices]]:
         start = 1 + len(self.taps) + 2 * len(self.features.periods)
-        start += sum(4 * len(bank.sensors) + 2 * len(bank.centers) for bank in self.features.banks[:number])
+        start += sum(3 * len(bank.sensors) + 2 * len(bank.centers) for bank in self.features.banks[:number])
         bank = self.features.banks[number]
-        edges = start + np.cumsum([0, len(bank.sensors), 3 * len(bank.sensors), len(bank.centers), len(bank.centers)])
+        edges = start + np.cumsum([0, 3 * len(bank.sensors), len(bank.centers), len(bank.centers)])
         return bank, list(map(np.arange, edges[:-1], edges[1:]))
 
-    def units(self, number: int) -> Group:
-        units = self._nodes(number)[1][0]
-        return Group(units, 0.0, np.eye(len(units)))
-
     def sigmoids(self, number: int) -> Group:
-        columns = self._nodes(number)[1][1]
+        columns = self._nodes(number)[1][0]
         biases, units = np.divmod(np.arange(len(columns)), len(columns) // 3)
         return Group(columns, 0.0, _related(units, biases, 1.5, 0, 1))
 
     def gaussians(self, number: int) -> list[Group]:
         """Mixed so that equal gains give the Gaussian process of that kernel, as in Nyström's method."""
-        bank, (_, _, *scales) = self._nodes(number)
+        bank, (_, *scales) = self._nodes(number)
         distances = np.square(bank.centers - bank.centers[:, None]) @ bank.metric
         groups = []
         for columns, sharpness in zip(scales, (1, 4), strict=True):

@@ -1,7 +1,7 @@
 """What the members see of the plant: averages over the lags, the time of day and week, and hidden nodes.
 
 A bank of hidden nodes reads a few sensors, each through one filter over its lags, as units u of variance 1. Its
-outputs are u, tanh(1.5·u + b) for three biases, and exp(-r²) and exp(-4r²), where r² = Σ metric·(u - c)² for each
+outputs are tanh(1.5·u + b) for three biases, and exp(-r²) and exp(-4r²), where r² = Σ metric·(u - c)² for each
 centre c. The sigmoids bend one sensor's effect, and the Gaussians let sensors interact.
 """
 

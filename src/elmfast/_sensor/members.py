@@ -57,22 +57,22 @@ class Recipe(NamedTuple):
 
 
 def bend_for(y: Array) -> float:
-    """A logarithm that starts half a deviation beyond the short tail of the standardised values."""
-    return 1 / (0.5 - y.min()) if np.mean(y**3) >= 0 else -1 / (0.5 + y.max())
+    """A logarithm that starts half a deviation beyond the short tail of the standardised values, if they are skewed."""
+    skew = float(np.clip(np.mean(y**3), -1, 1))
+    return skew / (0.5 - np.min(np.sign(skew) * y)) if abs(skew) > 0.1 else 0.0
 
 
 def roster(groups: Groups, y: Array) -> list[Recipe]:
     """The first is the linear model that reports are compared with. Bank 0 sees the lags, and bank 1 does not."""
-    bent = [groups.averages(), groups.sigmoids(0)]
-    unlagged = [groups.current(), groups.sigmoids(1), *groups.gaussians(1)]
+    lagged, unlagged = [groups.averages(), groups.sigmoids(0)], [groups.current(), groups.sigmoids(1)]
     return [
         Recipe([groups.averages(learned=False)]),
-        Recipe(bent),
-        Recipe([groups.current(), groups.sigmoids(1)]),
+        Recipe(lagged),
+        Recipe(unlagged),
+        Recipe(unlagged, drifts=True),
         Recipe([groups.averages(), *groups.cycles()], drifts=True, wanders=True),
-        Recipe(bent, drifts=True, wanders=True, bend=bend_for(y)),
-        Recipe(unlagged, drifts=True, wanders=True),
-        Recipe([groups.units(0), groups.sigmoids(0), *groups.gaussians(0)], drifts=True),
+        Recipe([*lagged, *groups.gaussians(0)], drifts=True, wanders=True, bend=bend_for(y)),
+        Recipe([*unlagged, *groups.gaussians(1)], drifts=True, wanders=True),
     ]
 
 

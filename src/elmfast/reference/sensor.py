@@ -22,10 +22,10 @@ def lag_averages(times: Array, X: Array, at: Array, lags: Array, step: float, st
 
 
 def sensor_nodes(units: Array, centers: Array, metric: Array) -> Array:
-    """The units, three sigmoids of each, and a wide and a narrow Gaussian at each centre."""
+    """Three sigmoids of each unit, and a wide and a narrow Gaussian at each centre."""
     distances = np.square(units[:, None] - centers) @ metric
     sigmoids = [np.tanh(1.5 * units + bias) for bias in (1.8, 0, -1.8)]
-    return np.hstack([units, *sigmoids, np.exp(-distances), np.exp(-4 * distances)])
+    return np.hstack([*sigmoids, np.exp(-distances), np.exp(-4 * distances)])
 
 
 def reconstruct(x: Array, failed: NDArray[np.bool_], covariance: Array) -> Array:
