@@ -15,7 +15,7 @@ from elmfast._sensor.reader import SensorReader, level_flags, levels_of, number_
 from elmfast._sensor.times import check_zones, read_times, split_times
 from elmfast._types import Array
 
-_BLOCK_ROWS = 1024
+_BLOCK_ROWS = 4096
 _MOST_LEVELS = 64  # more are serial numbers or comments
 _DECIMAL_COMMA = re.compile(r"\s*[-+]?[\d.]*\d,\d+\s*")
 

@@ -1,45 +1,29 @@
 """Find the bad lab values, with the judge that the other models use and the pilot as its model."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from elmfast._data.rows import Block, TableRows
 from elmfast._ext import linalg
 from elmfast._ext.sensing import FeatureMap, whiten
 from elmfast._robust.judge import judge
-from elmfast._sensor.checks import sound_range
 from elmfast._sensor.lab import Lab
 from elmfast._sensor.lags import Timing
-from elmfast._sensor.pilot import Pilot, screen_taps
+from elmfast._sensor.pilot import Pilot
 from elmfast._solvers.base import HeldOut
 from elmfast._types import Array
 
 _IGNORED = 1e12  # a noise variance
 
 
-class Judged(NamedTuple):
-    pilot: Pilot  # on the good values, standardised by the next two
-    center: float
-    spread: float
-
-
-def fit_pilot(lab: Lab, averages: Array, timing: Timing, seed: int, earlier: Judged | None = None) -> Judged:
-    center, spread = float(lab.values.mean()), float(lab.values.std())
-    spread = spread if spread > 1e-12 * abs(center) else 1.0
-    lab = Lab(lab.times, (lab.values - center) / spread)
-    taps = earlier.pilot.features.taps if earlier else screen_taps(lab, averages, timing, seed)
-    return Judged(Pilot(lab, averages, timing, taps, seed), center, spread)
-
-
-def _held_out(fitted: Judged, lab: Lab, averages: Array, kept: Array) -> HeldOut:
+def _held_out(pilot: Pilot, lab: Lab, averages: Array, kept: Array) -> HeldOut:
     """Each value's error from the earlier samples or from the later ones, whichever is smaller.
 
     A real step surprises from one side only, and so does the neighbour of a bad value.
     """
-    pilot, center, spread = fitted
     tuned, features = pilot.tuned, FeatureMap(pilot.features, *averages.shape[1:])(lab.times, averages)
-    columns = np.column_stack([pilot.basis.columns_for(features) * tuned.scales, (lab.values - center) / spread])
+    columns = np.column_stack(
+        [pilot.basis.columns_for(features) * tuned.scales, (lab.values - pilot.center) / pilot.spread]
+    )
     sides = []
     for way in (1, -1):
         noise = np.where(kept, 1, _IGNORED)[::way].copy()
@@ -50,16 +34,14 @@ def _held_out(fitted: Judged, lab: Lab, averages: Array, kept: Array) -> HeldOut
         doubt = np.sqrt(variance + leverage * deviations**2 / slack)
         sides.append(np.array([errors / slack, doubt])[:, ::way])
     errors, doubt = np.where(np.abs(sides[0][0]) < np.abs(sides[1][0]), *sides)
-    return HeldOut(spread * errors[:, None], doubt)
+    return HeldOut(pilot.spread * errors[:, None], doubt)
 
 
-def judged_pilot(lab: Lab, averages: Array, timing: Timing, seed: int) -> Judged:
-    lowest, highest = sound_range(lab.values)
-    if not (sound := (lowest <= lab.values) & (lab.values <= highest)).all():
-        lab, averages = lab.take(sound), averages[sound]
+def judged_pilot(lab: Lab, averages: Array, timing: Timing, seed: int) -> Pilot:
+    """The pilot, on the good values."""
 
-    def refit(kept: Array, earlier: Judged | None) -> tuple[Judged, HeldOut]:
-        fitted = fit_pilot(lab.take(kept), averages[kept], timing, seed, earlier)
-        return fitted, _held_out(fitted, lab, averages, kept)
+    def refit(kept: Array, earlier: Pilot | None) -> tuple[Pilot, HeldOut]:
+        pilot = Pilot(lab.take(kept), averages[kept], timing, seed, earlier.features.taps if earlier else None)
+        return pilot, _held_out(pilot, lab, averages, kept)
 
     return judge(TableRows.of(Block(averages[:, 0].copy(), lab.values[:, None], None)), refit, in_time=True).fitted

@@ -18,12 +18,13 @@ from elmfast._ext.sensing import DRIFT_STATES
 from elmfast._invariants import require
 from elmfast._records import Record, Sizes
 from elmfast._sensor.designs import Basis, Group, Groups
-from elmfast._sensor.lab import Lab
+from elmfast._sensor.pilot import Pilot
 from elmfast._sensor.relevance import Posterior, tune
 from elmfast._sensor.times import NEVER
 from elmfast._types import Array, Indices
 
-_SPARE_RANK = 32
+_ROUNDS = 2  # of tuning: more fit the training samples better, but not the future
+_SPARE_RANK = 12
 _MOST_RANK = 256
 
 
@@ -56,13 +57,13 @@ class Recipe(NamedTuple):
     bend: float = 0.0
 
 
-def bend_for(y: Array) -> float:
+def _bend_for(y: Array) -> float:
     """A logarithm that starts half a deviation beyond the short tail of the standardised values, if they are skewed."""
     skew = float(np.clip(np.mean(y**3), -1, 1))
     return skew / (0.5 - np.min(np.sign(skew) * y)) if abs(skew) > 0.1 else 0.0
 
 
-def roster(groups: Groups, y: Array) -> list[Recipe]:
+def _roster(groups: Groups, y: Array) -> list[Recipe]:
     """The first is the linear model that reports are compared with. Bank 0 sees the lags, and bank 1 does not."""
     lagged, unlagged = [groups.averages(), groups.sigmoids(0)], [groups.current(), groups.sigmoids(1)]
     return [
@@ -71,7 +72,7 @@ def roster(groups: Groups, y: Array) -> list[Recipe]:
         Recipe(unlagged),
         Recipe(unlagged, drifts=True),
         Recipe([groups.averages(), *groups.cycles()], drifts=True, wanders=True),
-        Recipe([*lagged, *groups.gaussians(0)], drifts=True, wanders=True, bend=bend_for(y)),
+        Recipe([*lagged, *groups.gaussians(0)], drifts=True, wanders=True, bend=_bend_for(y)),
         Recipe([*unlagged, *groups.gaussians(1)], drifts=True, wanders=True),
     ]
 
@@ -80,7 +81,7 @@ def _directions(found: Posterior) -> Array:
     """(rank, gains): the intercept, and the leading eigenvectors of the rest, by two steps of subspace iteration."""
     size = len(found.scales)
     determined = size - linalg.inverse_diagonal(found.factor).sum()
-    rank = min(int(1.5 * determined) + _SPARE_RANK, _MOST_RANK)
+    rank = min(int(1.3 * determined) + _SPARE_RANK, _MOST_RANK)
     if rank >= size - 1:
         return np.diag(found.scales)
     gram = linalg.mirror(found.gram[1:, 1:].copy())
@@ -91,29 +92,21 @@ def _directions(found: Posterior) -> Array:
     return directions * found.scales
 
 
-def tune_members(
-    lab: Lab, features: Array, recipes: list[Recipe], pilot: Recipe, tuned: Posterior, start: Array, seed: int
-) -> Members:
-    """The pilot is tuned already, and comes last."""
+def tune_members(pilot: Pilot, features: Array, groups: Groups) -> Members:
+    """The pilot becomes the last of them."""
+    (times, y), length = pilot.lab, float(np.ptp(pilot.lab.times))
 
     def tune_one(recipe: Recipe) -> tuple[Array, Array]:
-        basis, y = Basis(features, recipe.groups), lab.values
-        y = np.log1p(recipe.bend * y) / recipe.bend if recipe.bend else y
-        rng = np.random.default_rng(seed)
-        found = tuned if recipe is pilot else tune(lab.times, basis.design, y, start if recipe.drifts else None, rng)
+        basis, values = Basis(features, recipe.groups), np.log1p(recipe.bend * y) / recipe.bend if recipe.bend else y
+        found = tune(times, basis.design, values, pilot.start if recipe.drifts else None, pilot.seed, _ROUNDS)
         return basis.on_features(_directions(found)), found.drift
 
-    recipes = [*recipes, pilot]
+    recipes = _roster(groups, y)
     directions, drifts = zip(*parallel_map(tune_one, recipes), strict=True)
-    length, bends = lab.times[-1] - lab.times[0], np.array([recipe.bend for recipe in recipes])
-    wander = np.array([recipe.wanders for recipe in recipes]) / length
-    tops = np.log1p(np.outer(bends, lab.values).max(axis=1))
+    own = pilot.basis.on_features(_directions(pilot.tuned))
+    directions += (np.pad(own, [(0, 0), (0, features.shape[1] - own.shape[1])]),)
+    wanders, bends = np.array([*((recipe.wanders, recipe.bend) for recipe in recipes), (False, 0.0)]).T.copy()
+    ranks, tops = np.array(list(map(len, directions))), np.log1p(np.outer(bends, y).max(axis=1))
     return Members(
-        np.array(list(map(len, directions))),
-        np.vstack(directions),
-        np.array(drifts),
-        wander,
-        float(length),
-        bends,
-        tops,
+        ranks, np.vstack(directions), np.array([*drifts, pilot.tuned.drift]), wanders / length, length, bends, tops
     )

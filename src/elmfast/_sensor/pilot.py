@@ -10,7 +10,6 @@ from elmfast._sensor.drift import first_drift
 from elmfast._sensor.features import Features, choose_taps
 from elmfast._sensor.lab import Lab
 from elmfast._sensor.lags import Timing
-from elmfast._sensor.members import Recipe
 from elmfast._sensor.relevance import tune
 from elmfast._types import Array, Indices
 
@@ -19,15 +18,20 @@ _NEAR_THE_PEAK = 0.3
 
 
 class Pilot:
-    def __init__(self, lab: Lab, averages: Array, timing: Timing, taps: Indices, seed: int, rounds: int = 4) -> None:
-        """`averages` is (samples, lags, sensors)."""
-        self.lab, self.averages, self.timing = lab, averages, timing
-        self.features, (self.n_lags, self.n_sensors) = Features(taps, np.empty(0)), averages.shape[1:]
+    def __init__(
+        self, lab: Lab, averages: Array, timing: Timing, seed: int, taps: Indices | None = None, rounds: int = 4
+    ) -> None:
+        """`averages` is (samples, lags, sensors). `self.lab` is standardised by `center` and `spread`."""
+        self.center, spread = float(lab.values.mean()), float(lab.values.std())
+        self.spread = spread if spread > 1e-12 * abs(self.center) else 1.0
+        self.lab = lab = Lab(lab.times, (lab.values - self.center) / self.spread)
+        self.averages, self.seed, (self.n_lags, self.n_sensors) = averages, seed, averages.shape[1:]
+        self.features = Features(_screen_taps(lab, averages, timing, seed) if taps is None else taps, np.empty(0))
         self.groups = Groups(self.features, timing, self.n_sensors)
-        self.recipe = Recipe([self.groups.bins()], drifts=True)
-        self.basis = Basis(FeatureMap(self.features, *averages.shape[1:])(lab.times, averages), self.recipe.groups)
+        self.basis = Basis(FeatureMap(self.features, *averages.shape[1:])(lab.times, averages), [self.groups.bins()])
+        self.step = timing.step
         self.start = first_drift(lab.times, timing.interval)
-        self.tuned = tune(lab.times, self.basis.design, lab.values, self.start, np.random.default_rng(seed), rounds)
+        self.tuned = tune(lab.times, self.basis.design, lab.values, self.start, seed, rounds)
 
     @property
     def misfit(self) -> float:
@@ -68,7 +72,7 @@ class Pilot:
                 np.abs(gains) * (lobes == lobes[peak]) * (gains * gains[peak] >= _NEAR_THE_PEAK * gains[peak] ** 2)
             )
             found[sensor] = weights @ middles[groups.sensors == sensor] / (weights.sum() or 1)
-        return found.round() * self.timing.step
+        return found.round() * self.step
 
     def unknown(self) -> Array:
         """For each lag, the variance of the error from taking the average up to it for all longer ones."""
@@ -77,12 +81,12 @@ class Pilot:
         return np.mean(np.square(beyond), axis=1)
 
 
-def screen_taps(lab: Lab, averages: Array, timing: Timing, seed: int) -> Indices:
+def _screen_taps(lab: Lab, averages: Array, timing: Timing, seed: int) -> Indices:
     """If there are too many sensors to give each one every lag, a model on a few lags picks those that get all."""
     n_lags, n_sensors = averages.shape[1:]
     counts = np.full(n_sensors, np.clip(_MOST_TAPS // n_sensors, 1, n_lags))
     if counts[0] < n_lags:
-        relevance = Pilot(lab, averages, timing, choose_taps(n_lags, counts), seed, rounds=2).relevance
+        relevance = Pilot(lab, averages, timing, seed, choose_taps(n_lags, counts), rounds=2).relevance
         counts = np.maximum(counts // 2, 1)
         counts[np.argsort(-relevance, kind="stable")[: _MOST_TAPS // 2 // n_lags]] = n_lags
     return choose_taps(n_lags, counts)

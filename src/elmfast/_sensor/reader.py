@@ -1,6 +1,6 @@
 """The user's sensors as rows of numbers. A category has a column for each level, and text among numbers is a gap."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from functools import cached_property
 from typing import Annotated, Any
 
@@ -42,7 +42,7 @@ def levels_of(column: Column) -> tuple[str, ...]:
 
 
 class SensorReader(Record):
-    names: tuple[Any, ...]
+    names: tuple[Hashable, ...]
     levels: tuple[tuple[str, ...], ...]  # of each sensor; none for numbers
     origins: Annotated[Indices, "inputs"]  # each column's sensor. A sensor that never moved has no column
     zoned: bool

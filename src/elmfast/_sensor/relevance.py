@@ -43,12 +43,12 @@ class Posterior(NamedTuple):
         return self.mean * self.scales
 
 
-def solve(times: Array, design: Design, y: Array, drift: Array, noise: Array | None = None) -> Array:
+def _moments(times: Array, design: Design, y: Array, drift: Array) -> Array:
     """The lower triangle of the moments of the whitened columns and y."""
-    return linalg.syrk(whiten(times, drift, np.column_stack([design.columns, y]), noise)[0].T)
+    return linalg.syrk(whiten(times, drift, np.column_stack([design.columns, y]))[0].T)
 
 
-def posterior(moments: Array, scales: Array, drift: Array, n: int) -> Posterior:
+def _posterior(moments: Array, scales: Array, drift: Array, n: int) -> Posterior:
     gram, projection = moments[:-1, :-1] * scales * scales[:, None], moments[-1, :-1] * scales
     factor = gram.copy()
     np.einsum("ii->i", factor)[:] += 1 + 1e-12 * gram.diagonal()
@@ -71,21 +71,19 @@ def _newton_step(found: Posterior, doubt: Array, offsets: Array) -> Array:
     return offsets + step / max(1, np.abs(step).max() / _LONGEST_STEP)
 
 
-def tune(
-    times: Array, design: Design, y: Array, start: Array | None, rng: np.random.Generator, rounds: int = 4
-) -> Posterior:
+def tune(times: Array, design: Design, y: Array, start: Array | None, seed: int, rounds: int) -> Posterior:
     """`start` is the drift to begin with, or None for a member without any."""
     n, size = design.columns.shape
     typical = design.typical + np.log(4 / (np.exp(design.typical) @ design.columns[:, 1:].var(axis=0) + 1e-6))
     offsets, drift = np.zeros(size - 1), NO_DRIFT if start is None else start
-    draws = rng.choice([-1.0, 1.0], (_DRAWS, size)) / np.sqrt(_DRAWS)
+    draws = np.random.default_rng(seed).choice([-1.0, 1.0], (_DRAWS, size)) / np.sqrt(_DRAWS)
 
     def current() -> Posterior:
         scales = np.append(_INTERCEPT_SCALE, np.exp(np.minimum(typical + offsets, _LARGEST) / 2))
-        return posterior(moments, scales, drift, n)
+        return _posterior(moments, scales, drift, n)
 
-    moments = solve(times, design, y, drift)
-    for _ in range(rounds - (start is None)):
+    moments = _moments(times, design, y, drift)
+    for _ in range(rounds):
         for _ in range(2):
             offsets = _newton_step(found := current(), design.doubt, offsets)
         if start is not None:
@@ -94,5 +92,5 @@ def tune(
             residuals[:, 0] -= y
             drift, noise = improve_drift(times, residuals, drift, start)
             typical = typical + np.log(found.noise / noise)  # the gains' prior stays what it was, in units of y
-            moments = solve(times, design, y, drift)
+            moments = _moments(times, design, y, drift)
     return current()

@@ -1,5 +1,6 @@
 """What `SoftSensor.summary()` returns."""
 
+from collections.abc import Hashable
 from typing import Annotated
 
 import numpy as np
@@ -25,13 +26,13 @@ class SensorSummary(FitSummary):
     """
 
     last_value_rmse: float = np.nan
-    names: tuple[object, ...] = ()
+    names: tuple[Hashable, ...] = ()
     n_gaps: Annotated[Indices, "*"] | None = None
 
     __repr__ = Table.__str__
 
     @property
-    def gaps(self) -> dict[object, int]:
+    def gaps(self) -> dict[Hashable, int]:
         return dict(zip(self.names, np.asarray(self.n_gaps).tolist(), strict=True))
 
     def lines(self) -> list[tuple[str, str]]:

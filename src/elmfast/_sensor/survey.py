@@ -1,0 +1,61 @@
+"""Passes over the training rows, which give the averages over the lags at the lab's samples."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from elmfast._ext.sensing import Front, History, Monitor
+from elmfast._sensor.checks import learn_checks
+from elmfast._sensor.export import Export
+from elmfast._sensor.lab import Lab
+from elmfast._sensor.lags import Timing, choose_timing
+from elmfast._sensor.times import describe_time
+from elmfast._types import Array
+
+_FEWEST_SAMPLES = 8
+_MOST_TUNED = 4096  # samples
+_STRETCH = 256  # consecutive samples, which show the drift
+
+
+class Survey:
+    """`sample` and its `averages`, as (samples, lags, sensors), are what tuning sees."""
+
+    def __init__(self, export: Export, lab: Lab, delay: float, max_lag: float | None) -> None:
+        self.export, self.lab = export, lab
+        self.within = lab.take((export.times[0] <= lab.times) & (lab.times <= export.times[-1]))
+        self._require_samples(self.within)
+        timing = choose_timing(export.times, self.within.times, delay, max_lag)
+        self.checks, self.n_gaps = learn_checks(export, self.within.times, timing)
+        self.read(timing)
+        self._require_samples(self.sample)
+
+    def _require_samples(self, usable: Lab) -> None:
+        def span(times: Array) -> str:
+            ends = (describe_time(time, self.export.zoned) for time in (*times[:1], *times[-1:]))
+            return " to ".join(ends) or "nowhere"
+
+        if len(usable.times) < _FEWEST_SAMPLES:
+            raise ValueError(
+                f"A fit needs {_FEWEST_SAMPLES} lab values that overlap the sensors in time; got {len(usable.times)}. "
+                f"The sensors run from {span(self.export.times)}, and the lab values from {span(self.lab.times)}."
+            )
+
+    def _pass(self, lab: Lab) -> Iterator[tuple[Lab, Array]]:
+        """In blocks, and only for the samples that have rows. `front` ends after the last row."""
+        width, start = len(self.checks.center), 0
+        self.front = Front(Monitor(self.checks, self.timing.stale), History(self.timing, width))
+        for block in self.export.feed(self.front, lab.times, to_the_end=True):
+            usable = np.flatnonzero(~np.isnan(block[:, 0]))
+            yield lab.take(start + usable), block[usable].reshape(-1, len(self.timing.lags), width)
+            start += len(block)
+
+    def read(self, timing: Timing) -> None:
+        self.timing, chosen = timing, self.within
+        if (n := len(chosen.times)) > _MOST_TUNED:
+            starts = np.linspace(0, n - _STRETCH, _MOST_TUNED // _STRETCH).astype(np.intp)
+            chosen = chosen.take(np.unique(starts[:, None] + np.arange(_STRETCH)))
+        labs, averages = zip(*self._pass(chosen), strict=True)
+        self.sample, self.averages = Lab(*map(np.concatenate, zip(*labs, strict=True))), np.concatenate(averages)
+
+    def every_sample(self) -> Iterator[tuple[Lab, Array]]:
+        return self._pass(self.within) if len(self.within.times) > _MOST_TUNED else iter([(self.sample, self.averages)])
