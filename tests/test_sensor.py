@@ -209,6 +209,7 @@ def test_the_figures():
     assert ax.get_ylabel() == "impurity"
     assert "flagged, mostly tray 12" in [text.get_text() for text in ax.get_legend().get_texts()]
     bars = plot.sensor_inputs(fitted(), top=3)
-    assert bars.get_yticklabels()[-1].get_text() == fitted().inputs_["importance"].idxmax()
-    assert sorted(np.sign([bar.get_width() for bar in bars.patches])) == [-1, 1, 1]
+    top = fitted().inputs_.sort_values("importance")[-3:]
+    assert [label.get_text() for label in bars.get_yticklabels()] == list(top.index)
+    assert [bar.get_width() for bar in bars.patches] == list(np.sign(top["gain"]) * top["importance"])
     matplotlib.pyplot.close("all")

@@ -2,24 +2,25 @@
 
 #include "vector.h"
 
-#if REAL_BYTES == 8
-
-INLINE void some_products(const double *A, int rows, ptrdiff_t columns, const double *x, double *out) {
+INLINE void some_products(const real *A, int rows, ptrdiff_t columns, const real *x, double *out) {
     vec sums[8] = {0};
     ptrdiff_t whole = columns - columns % LANES;
     for (ptrdiff_t k = 0; k < whole; k += LANES) EACH(r, rows) sums[r] += load(A + r * columns + k) * load(x + k);
     EACH(r, rows) {
-        double sum = vsum(sums[r]);
+        real sum = vsum(sums[r]);
         for (ptrdiff_t k = whole; k < columns; k++) sum += A[r * columns + k] * x[k];
         out[r] = sum;
     }
 }
 
-static void product(const double *A, ptrdiff_t rows, ptrdiff_t columns, const double *x, double *out) {
+static void product(const void *matrix, ptrdiff_t rows, ptrdiff_t columns, const void *x, double *out) {
+    const real *A = matrix;
     ptrdiff_t r = 0;
     for (; r + 8 <= rows; r += 8) some_products(A + r * columns, 8, columns, x, out + r);
     for (; r < rows; r++) some_products(A + r * columns, 1, columns, x, out + r);
 }
+
+#if REAL_BYTES == 8
 
 static void add_outer(double *restrict A, ptrdiff_t rows, ptrdiff_t columns, double factor, const double *u,
                       const double *restrict v) {
@@ -27,11 +28,6 @@ static void add_outer(double *restrict A, ptrdiff_t rows, ptrdiff_t columns, dou
         double weight = factor * u[r];
         for (ptrdiff_t k = 0; k < columns; k++) A[r * columns + k] += weight * v[k];
     }
-}
-
-static void average(const double *total, const double *sums, const double *values, double elapsed, double factor,
-                    ptrdiff_t count, double *restrict out) {
-    for (ptrdiff_t k = 0; k < count; k++) out[k] = (total[k] - sums[k] - elapsed * values[k]) * factor;
 }
 
 INLINE void apply(void (*function)(vec *, int), double *x, ptrdiff_t count) {
@@ -49,8 +45,8 @@ static void exp_in_place(double *x, ptrdiff_t count) { apply(vexp, x, count); }
 static void tanh_in_place(double *x, ptrdiff_t count) { apply(vtanh, x, count); }
 
 const elm_one_row TABLE(one_row) = {
-    .product = product, .add_outer = add_outer, .average = average, .exp = exp_in_place, .tanh = tanh_in_place};
+    .product = product, .add_outer = add_outer, .exp = exp_in_place, .tanh = tanh_in_place};
 
 #else
-const elm_one_row TABLE(one_row) = {0};
+const elm_one_row TABLE(one_row) = {.product = product};
 #endif

@@ -1,4 +1,4 @@
-/* Passes over one short float64 row, for which a call to BLAS costs as much as the work. Only in float64. */
+/* Passes over one short row, for which a call to BLAS costs as much as the work. */
 #ifndef ELM_ONE_ROW_H
 #define ELM_ONE_ROW_H
 
@@ -7,13 +7,10 @@
 #include "isa.h"
 
 typedef struct {
-    /* out = Ax, for contiguous rows */
-    void (*product)(const double *A, ptrdiff_t rows, ptrdiff_t columns, const double *x, double *out);
+    /* out = Ax, for contiguous rows. A and x have the table's precision; the other passes exist only in float64. */
+    void (*product)(const void *A, ptrdiff_t rows, ptrdiff_t columns, const void *x, double *out);
     /* A += factor·uvᵀ */
     void (*add_outer)(double *A, ptrdiff_t rows, ptrdiff_t columns, double factor, const double *u, const double *v);
-    /* out = (total - sums - elapsed·values)·factor */
-    void (*average)(const double *total, const double *sums, const double *values, double elapsed, double factor,
-                    ptrdiff_t count, double *out);
     void (*exp)(double *x, ptrdiff_t count);
     void (*tanh)(double *x, ptrdiff_t count);
 } elm_one_row;

@@ -72,7 +72,7 @@ cdef class Engine(Front):
     cdef object reader, estimate_type
     cdef tuple names, suspects
     cdef list keys  # the last mapping's, to know them again without hashing
-    cdef const cnp.intp_t *key_columns
+    cdef cnp.intp_t *key_columns
     cdef bint zoned
 
     def __init__(self, model, monitor, history, Tracker tracker not None, estimate_type):
@@ -83,7 +83,7 @@ cdef class Engine(Front):
         self.center, self.spread, (self.lowest, self.highest) = model.center, model.spread, model.bounds
         self.unknown, self.features = self.hold(model.unknown, self.history.n_lags), self.zeros(self.feature_map.size)
         self.reader, self.estimate_type, self.zoned = model.reader, estimate_type, model.reader.zoned
-        self.raw_row, self.keys = np.empty(d), [None] * len(model.reader.names)
+        self.raw_row, self.keys = np.empty(d), [object()] * len(model.reader.names)
         self.raw, self.key_columns = numbers_of(self.raw_row, d), self.positions(np.zeros(len(self.keys)), 1)
         self.suspects = tuple([model.reader.names[origin] for origin in model.reader.origins])
         if len(self.suspects) != d:
@@ -132,22 +132,22 @@ cdef class Engine(Front):
         return 0
 
     cdef int read_mapping(self, dict readings) except -1:
-        cdef Py_ssize_t j, position = 0, n = 0
+        cdef Py_ssize_t j, column, position = 0, last = len(self.keys) - 1
         cdef PyObject *key
         cdef PyObject *value
-        cdef cnp.intp_t *columns = <cnp.intp_t *>self.key_columns
         for j in range(self.monitor.width):
             self.raw[j] = NAN
+        j = 0
         while PyDict_Next(readings, &position, &key, &value):
-            j = min(n, len(self.keys) - 1)
-            if <object>key is not self.keys[j] and <object>key != self.keys[j] or <object>key is None:
-                columns[j] = min(self.reader.column_of(<object>key), self.monitor.width - 1)
+            if key != PyList_GET_ITEM(self.keys, j) and <object>key != self.keys[j]:
+                self.key_columns[j] = min(self.reader.column_of(<object>key), self.monitor.width - 1)
                 self.keys[j] = <object>key
-            if columns[j] >= 0 and PyFloat_Check(<object>value):
-                self.raw[columns[j]] = PyFloat_AS_DOUBLE(<object>value)
-            elif columns[j] != -1:
+            column = self.key_columns[j]
+            if column >= 0 and PyFloat_Check(<object>value):
+                self.raw[column] = PyFloat_AS_DOUBLE(<object>value)
+            elif column != -1:
                 self.reader.write(self.raw_row, <object>key, <object>value)
-            n += 1
+            j += j < last
         return 0
 
     def step(self, time, readings):
@@ -155,7 +155,7 @@ cdef class Engine(Front):
         cdef bint is_plain = isinstance(time, datetime.datetime) and time == time
         is_plain = is_plain and ((<datetime.datetime>time).tzinfo is not None) == self.zoned
         cdef double now = microseconds_of(time) if is_plain else self.reader.moment(time, "time")
-        self.read_mapping(readings if type(readings) is dict else self.reader.as_dict(readings))
+        self.read_mapping(readings if type(readings) is dict else self.as_dict(readings))
         if now > self.monitor.clock:
             self.read(now, self.raw)
         else:

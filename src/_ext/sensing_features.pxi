@@ -28,10 +28,12 @@ cdef class HiddenNodes(Holder):
         cdef ptrdiff_t j, k, n = self.n_units, c = self.n_centers
         cdef double unit, norm = 0
         cdef double *wide = out + 3 * n
+        memset(out, 0, n * 8)
+        for k in range(self.n_lags):
+            for j in range(n):
+                out[j] += self.filters[j * self.n_lags + k] * averages[k * self.width + self.sensors[j]]
         for j in range(n):
-            unit = -self.means[j]
-            for k in range(self.n_lags):
-                unit += self.filters[j * self.n_lags + k] * averages[k * self.width + self.sensors[j]]
+            unit = out[j] - self.means[j]
             self.weighted[j] = unit * self.metric[j]
             out[j], out[n + j], out[2 * n + j] = 1.5 * unit + 1.8, 1.5 * unit, 1.5 * unit - 1.8
             norm += unit * self.weighted[j]

@@ -8,15 +8,20 @@ cdef class History(Holder):
     cdef const double *lags
     cdef cnp.ndarray table
     cdef double *rows
-    cdef double *total
+    cdef const cnp.intp_t *sensors  # whose averages are wanted, by lag
+    cdef const cnp.intp_t *starts  # of each lag among those
+    cdef cnp.intp_t *found
     cdef double *averages  # (lags, width)
     cdef double known  # how far back the run of rows reaches, for the last averages
 
-    def __init__(self, timing, ptrdiff_t width, rows=None):
+    def __init__(self, timing, ptrdiff_t width, rows=None, taps=None):
         self.width, self.stride, self.n_lags = width, 2 + 2 * width, len(timing.lags)
         self.step, self.stale, self.horizon = timing.step, timing.stale, timing.horizon
         self.lags = self.hold(timing.lags, self.n_lags)
-        self.total, self.averages = self.zeros(width), self.zeros(self.n_lags * width)
+        self.averages, self.found = self.zeros(self.n_lags * width), self.positions(np.zeros(self.n_lags), 1)
+        taps = np.arange(self.n_lags * width) if taps is None else np.sort(taps)
+        self.sensors = self.positions(taps % width, width)
+        self.starts = self.positions(np.searchsorted(taps, width * np.arange(self.n_lags + 1)), len(taps) + 1)
         self.start_with(np.empty((0, self.stride)) if rows is None else rows)
 
     cdef int start_with(self, rows) except -1:
@@ -40,7 +45,8 @@ cdef class History(Holder):
         return self.table[self.last_until(newest - self.horizon):self.count]
 
     cdef int append(self, double time, const double *values) except -1:
-        cdef ptrdiff_t d = self.width
+        cdef ptrdiff_t j, d = self.width
+        cdef double held
         if self.count == cnp.PyArray_DIM(self.table, 0):
             kept = self.recent()
             if 2 * len(kept) > self.count:
@@ -51,30 +57,40 @@ cdef class History(Holder):
         cdef double *last = row - self.stride
         row[0] = row[1] = time
         memcpy(row + 2, values, d * 8)
-        memset(row + 2 + d, 0, d * 8)
         if self.count and time - last[0] <= self.stale:
-            row[1] = last[1]
-            memset(self.total, 0, d * 8)
-            passes().average(self.total, last + 2 + d, last + 2, (time - last[0]) / self.step, -1, d, row + 2 + d)
+            row[1], held = last[1], (time - last[0]) / self.step
+            for j in range(2, 2 + d):
+                row[j + d] = last[j + d] + held * last[j]
+        else:
+            memset(row + 2 + d, 0, d * 8)
         self.count += 1
         return 0
 
+    cdef inline const double *row_until(self, ptrdiff_t k, double time) noexcept:
+        """From one row to the next, the answer for lag k usually moves on by one."""
+        cdef ptrdiff_t guess = self.found[k] + 1
+        cdef const double *row = self.rows + min(guess, self.count - 1) * self.stride
+        if not (guess < self.count and row[0] <= time and (guess + 1 == self.count or time < row[self.stride])):
+            guess = self.last_until(time)
+        self.found[k] = guess
+        return self.rows + guess * self.stride
+
     cdef bint look_back(self, double time) noexcept:
-        """Fill `averages`. False, and they are 0, if no row is recent enough."""
-        cdef ptrdiff_t k, d = self.width
-        cdef const double *now = self.rows + self.last_until(time) * self.stride
+        """Fill the wanted `averages`. False, and they are 0, if no row is recent enough."""
+        cdef ptrdiff_t i, j, k, d = self.width
+        cdef const double *now = self.row_until(0, time) if self.count else NULL
         cdef const double *then
-        cdef double start
-        if self.count == 0 or not 0 <= time - now[0] <= self.stale:
+        cdef double *out
+        cdef double ahead, behind, factor
+        if now == NULL or not 0 <= time - now[0] <= self.stale:
             memset(self.averages, 0, self.n_lags * d * 8)
             return False
-        self.known = time - now[1]
-        memset(self.averages, 0, d * 8)
-        passes().average(self.averages, now + 2 + d, now + 2, (time - now[0]) / self.step + 1, -1, d, self.total)
+        self.known, ahead = time - now[1], (time - now[0]) / self.step + 1
         memcpy(self.averages, now + 2, d * 8)
         for k in range(1, self.n_lags):
-            start = time - self.lags[k]
-            then = self.rows + self.last_until(max(start, now[1])) * self.stride
-            passes().average(self.total, then + 2 + d, then + 2, (start - then[0]) / self.step,
-                             1 / (self.lags[k] / self.step + 1), d, self.averages + k * d)
+            then, out = self.row_until(k, max(time - self.lags[k], now[1])), self.averages + k * d
+            behind, factor = (time - self.lags[k] - then[0]) / self.step, self.step / (self.lags[k] + self.step)
+            for i in range(self.starts[k], self.starts[k + 1]):
+                j = 2 + self.sensors[i]
+                out[j - 2] = (now[j + d] - then[j + d] + ahead * now[j] - behind * then[j]) * factor
         return True

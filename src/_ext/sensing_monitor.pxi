@@ -8,7 +8,7 @@ cdef double LASTING_ROWS = 30  # an offset is over once its average over about s
 
 
 cdef class Monitor(Holder):
-    cdef ptrdiff_t width, n_failed
+    cdef ptrdiff_t width, padded, n_failed
     cdef double stale
     cdef readonly double clock
     cdef readonly cnp.ndarray state
@@ -22,6 +22,7 @@ cdef class Monitor(Holder):
     cdef const double *still_time
     cdef const double *precision
     cdef const double *variance
+    cdef const float *relations  # give the residuals, which are only compared with limits; in padded rows
     cdef const double *limit
     cdef const double *jump_limit
     cdef const double *move
@@ -44,10 +45,11 @@ cdef class Monitor(Holder):
     cdef double *absent
     cdef double *wanted
     cdef double *row
+    cdef float *single_row
     cdef double *pull
     cdef double *solved
     cdef double *cholesky
-    cdef const cnp.intp_t *which
+    cdef cnp.intp_t *which
     cdef double doubt  # the variance that the failed sensors add to the estimate
 
     def __init__(self, checks, double stale, double clock=-INFINITY, state=None):
@@ -60,6 +62,10 @@ cdef class Monitor(Holder):
         self.still_rows, self.still_time = self.hold(checks.still_rows, d), self.hold(checks.still_time, d)
         self.precision = self.hold(checks.precision, d * d)
         self.variance = self.hold(1 / checks.precision.diagonal(), d)
+        self.padded = round_up(d, 16)
+        relations = np.zeros((d, self.padded))
+        relations[:, :d] = checks.precision / checks.precision.diagonal()[:, None]
+        self.relations, self.single_row = self.singles(relations), self.singles(np.zeros(self.padded))
         self.limit, self.jump_limit = self.hold(checks.limit, d), self.hold(checks.jump_limit, d)
         self.move, self.fading = self.hold(checks.move, d), self.hold(checks.fading, d)
         self.state = np.zeros((MONITOR_ROWS, d)) if state is None else state.copy()
@@ -81,7 +87,7 @@ cdef class Monitor(Holder):
         cdef ptrdiff_t n = 0, a, b
         for a in range(self.width):
             if self.failed[a]:
-                (<cnp.intp_t *>self.which)[n] = a
+                self.which[n] = a
                 n += 1
         self.n_failed, self.doubt = n, 0
         if n == 0:
@@ -163,10 +169,12 @@ cdef class Monitor(Holder):
         """Of the sound sensors that disagree with the others, the likeliest to blame, or -1. Fills `pull`."""
         cdef ptrdiff_t j, blamed = -1
         cdef double residual, excess, evidence, most = 0
-        passes().product(self.precision, self.width, self.width, self.row, self.pull)
+        for j in range(self.width):
+            self.single_row[j] = self.row[j]
+        passes(True).product(self.relations, self.width, self.padded, self.single_row, self.pull)
         worst[0] = 0
         for j in range(self.width):
-            self.pull[j] = residual = self.pull[j] * self.variance[j]
+            residual = self.pull[j]
             if fabs(residual) <= self.limit[j] and fabs(residual - self.residual[j]) <= self.jump_limit[j]:
                 continue
             excess = fabs(residual) / self.limit[j]

@@ -1,6 +1,6 @@
 """The user's sensors as rows of numbers. A category has a column for each level, and text among numbers is a gap."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable
 from functools import cached_property
 from typing import Annotated, Any
 
@@ -75,13 +75,6 @@ class SensorReader(Record):
             row[columns] = level_flags(cell, levels) if levels else number_in(cell)
         except TypeError:
             raise TypeError(f"The reading of {name!r} must be a number or text; got {cell!r}.") from None
-
-    def as_dict(self, readings: Any) -> dict[Any, Any]:
-        if isinstance(readings, Mapping):
-            return dict(readings)
-        if not (hasattr(readings, "items") and hasattr(readings, "tolist")):
-            raise TypeError(f"readings must map each sensor's name to its value; got a {type(readings).__name__}.")
-        return dict(zip(readings.index.tolist(), readings.tolist(), strict=True))  # a row of a pandas frame
 
     def moment(self, time: Any, name: str) -> float:
         kind, seconds = interpret(time) if np.isscalar(time) or hasattr(time, "isoformat") else (None, np.nan)

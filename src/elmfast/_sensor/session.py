@@ -4,6 +4,7 @@ The filters must take results in the order of their samples. So the recent ones 
 them. One that comes late or is corrected takes its place among them, and they are learned again.
 """
 
+from collections.abc import Mapping
 from heapq import heapify, heappop, heappush
 from typing import Any, NamedTuple
 
@@ -31,12 +32,13 @@ class Estimate(NamedTuple):
 class Session(Engine):
     base: Belief  # from before the `results`
     next_base: Belief  # takes its place once no result can come before it
+    labels: tuple[Any, list[Any]] = None, []  # of the last pandas row
 
     def __init__(self, model: SensorModel, state: SensorState) -> None:
         """Leaves the state as it is."""
         self.model = model
         monitor = Monitor(model.checks, model.timing.stale, state.clock, state.monitor)
-        history = History(model.timing, len(model.checks.center), state.history)
+        history = History(model.timing, len(model.checks.center), state.history, model.features.taps)
         self.base = state.belief
         super().__init__(model, monitor, history, Tracker(model.members, model.blend, self.base), Estimate)
         # By the sample's time. A result that cannot be used has no inputs.
@@ -122,6 +124,17 @@ class Session(Engine):
             self.waiting[time] = value
             heappush(self.queue, (time + 1, time))
             self.due = self.queue[0][0]
+
+    def as_dict(self, readings: Any) -> dict[Any, Any]:
+        """The engine calls it for any other mapping, or a row of a pandas frame, whose labels are slow to list."""
+        labels: Any = getattr(readings, "index", None)
+        if hasattr(labels, "is_"):
+            if not labels.is_(self.labels[0]):
+                self.labels = labels, labels.tolist()
+            return dict(zip(self.labels[1], readings.values.tolist(), strict=True))
+        if not isinstance(readings, Mapping):
+            raise TypeError(f"readings must map each sensor's name to its value; got a {type(readings).__name__}.")
+        return dict(readings)
 
     def check_repeat(self, time: Any, now: float, row: Array) -> None:
         """The engine calls it for a step that is not later than the last one."""
