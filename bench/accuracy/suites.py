@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.metrics import log_loss, root_mean_squared_error
 
-from bench.accuracy import peers, tables
+from bench.accuracy import peers, records, tables
 
 COVERAGE = 0.9
 
@@ -36,6 +36,11 @@ class Suite(NamedTuple):
 
 def each(names, read, **options):
     return {name: partial(read, name, **options) for name in names.split()}
+
+
+def soft_sensing(online):
+    recipes, replay = (partial(function, online=online) for function in (records.recipes, records.replay))
+    return Suite(records.RECORDS, recipes, replay, "SoftSensor")
 
 
 NUMERIC = (
@@ -77,6 +82,8 @@ SUITES = {
         least_ratio=0.5,
     ),
     "spectra": Suite(SPECTRA, peers.chemometric, least_ratio=0.5),
+    "records": soft_sensing(online=True),
+    "frozen": soft_sensing(online=False),
     # TabArena publishes the errors of its default CatBoost, and of the leader among its 68 methods.
     "arena": Suite(
         each(ARENA, tables.marked, folder="arena", is_test="is_test == 1", labels=["is_test"]), None, least_ratio=0.5

@@ -1,6 +1,6 @@
 """The public tables, cut into training and test rows. Every function gives a list of splits.
 
-ELMFAST_DATA names the folder of numeric tables. The folders `frames`, `spectra` and `arena` stand beside it.
+ELMFAST_DATA names the folder of numeric tables. The folders `frames`, `records`, `spectra` and `arena` stand beside it.
 """
 
 import os

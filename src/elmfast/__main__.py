@@ -1,4 +1,4 @@
-"""Fit robust multi-scale kernel ELMs on bundled and generated data, beside the NumPy reference."""
+"""Backtest a soft sensor. Then fit robust kernel ELMs on bundled and generated data, beside the NumPy reference."""
 
 import argparse
 import time
@@ -15,7 +15,7 @@ from sklearn.preprocessing import StandardScaler
 import elmfast
 from elmfast import reference
 from elmfast._types import Array
-from elmfast.datasets import add_outliers
+from elmfast.datasets import add_outliers, make_plant
 
 Predict = Callable[[Array], Array]
 
@@ -69,9 +69,19 @@ class Trial:
         print(f"  {plain_time / our_time:.1f} times the reference's speed; predictions differ by at most {gap:.0e}")
 
 
+def show_soft_sensor() -> None:
+    sensors, lab = make_plant(failure=True, random_state=0)
+    sensor = elmfast.SoftSensor(lab_delay="2h").fit(sensors, lab)
+    backtest = sensor.backtest(sensors, lab)
+    print(f"\nA soft sensor on a simulated column: {len(sensors):,} rows, {len(lab)} lab values, one failing sensor")
+    print(backtest, sensor.inputs_.round({"importance": 3, "gain": 3}), sep="\n")
+    print("Flagged rows, by suspect:", backtest.trend["suspect"].value_counts().to_dict())
+
+
 def main() -> None:
     argparse.ArgumentParser(prog="python -m elmfast", description=__doc__).parse_args()
     elmfast.show_config()
+    show_soft_sensor()
     for title, (X, y), outliers in (
         ("Diabetes", load_diabetes(return_X_y=True), 0.0),
         ("Friedman's function", make_friedman1(1600, 8, noise=0.5, random_state=0), 0.2),

@@ -1,7 +1,7 @@
 """What sound readings look like, so that a failed sensor can be named and replaced.
 
-A reading fails if it is missing for longer than is usual for its sensor, is wildly out of range, has not changed
-for twice as long as it ever stood still, or is offset.
+A reading fails if it is missing for longer than is usual for its sensor, is wildly out of range, stands still
+for much longer than in training, or is offset.
 
 The standardised sensors are taken to be jointly normal, with precision matrix Λ. Then (Λx)ⱼ/Λⱼⱼ is sensor j's
 residual: its reading less what the others say. A residual that is, or jumps, far beyond its training values is an
