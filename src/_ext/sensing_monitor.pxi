@@ -25,7 +25,7 @@ cdef class Monitor(Holder):
     cdef const float *relations  # give the residuals, which are only compared with limits; in padded rows
     cdef const double *limit
     cdef const double *jump_limit
-    cdef const double *move
+    cdef const double *leap
     cdef const double *fading
     cdef const double *effect
     # The rows of the state.
@@ -67,7 +67,7 @@ cdef class Monitor(Holder):
         relations[:, :d] = checks.precision / checks.precision.diagonal()[:, None]
         self.relations, self.single_row = self.singles(relations), self.singles(np.zeros(self.padded))
         self.limit, self.jump_limit = self.hold(checks.limit, d), self.hold(checks.jump_limit, d)
-        self.move, self.fading = self.hold(checks.move, d), self.hold(checks.fading, d)
+        self.leap, self.fading = self.hold(checks.leap, d), self.hold(checks.fading, d)
         self.state = np.zeros((MONITOR_ROWS, d)) if state is None else state.copy()
         if state is None:
             self.state[:2] = NAN
@@ -159,7 +159,7 @@ cdef class Monitor(Holder):
                 continue
             residual, size = self.scaled[j] - self.row[j], self.offset[j]
             self.lasting[j] += (residual - self.lasting[j]) / LASTING_ROWS
-            if ((self.residual[j] - residual) / size > 0.6 and residual / size < 0.5
+            if ((self.residual[j] - residual) / size > 0.7 and residual / size < 0.5
                     or residual / size < 1 / 3.0 and fabs(size) > self.limit[j] or self.lasting[j] / size < 1 / 3.0):
                 self.offset[j], ended = 0, True
             self.residual[j] = residual
@@ -168,23 +168,24 @@ cdef class Monitor(Holder):
     cdef ptrdiff_t most_discordant(self, bint jumps_count, double *worst) noexcept:
         """Of the sound sensors that disagree with the others, the likeliest to blame, or -1. Fills `pull`."""
         cdef ptrdiff_t j, blamed = -1
-        cdef double residual, excess, evidence, most = 0
+        cdef double residual, jump, move, excess, evidence, most = 0
         for j in range(self.width):
             self.single_row[j] = self.row[j]
         passes(True).product(self.relations, self.width, self.padded, self.single_row, self.pull)
         worst[0] = 0
         for j in range(self.width):
-            residual = self.pull[j]
-            if fabs(residual) <= self.limit[j] and fabs(residual - self.residual[j]) <= self.jump_limit[j]:
+            residual, jump, move = self.pull[j], self.pull[j] - self.residual[j], self.row[j] - self.clean[j]
+            if (fabs(residual) <= self.limit[j]) & (fabs(jump) <= self.jump_limit[j]) & (fabs(move) <= self.leap[j]):
                 continue
             excess = fabs(residual) / self.limit[j]
-            if jumps_count and fabs(residual) > 2 * fabs(self.residual[j]):
-                excess = max(excess, fabs(residual - self.residual[j]) / self.jump_limit[j])
+            if jumps_count and fabs(residual) > fabs(self.residual[j]):
+                excess = max(excess, fabs(jump) / self.jump_limit[j])
+                if jump / move > 0.5:  # the others did not move with it
+                    excess = max(excess, fabs(move) / self.leap[j])
             if excess > 1 and not self.failed[j]:
                 worst[0] = max(worst[0], excess)
                 # Twins disagree equally: the one to blame has moved, or is far from its usual level.
-                evidence = (residual * residual / self.variance[j] + self.row[j] * self.row[j]
-                            + ((self.row[j] - self.clean[j]) / self.move[j]) ** 2)
+                evidence = residual * residual / self.variance[j] + self.row[j] ** 2 + (6 * move / self.leap[j]) ** 2
                 if evidence > most:
                     blamed, most = j, evidence
         return blamed

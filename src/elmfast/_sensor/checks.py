@@ -5,7 +5,7 @@ for much longer than in training, or is offset.
 
 The standardised sensors are taken to be jointly normal, with precision matrix Λ. Then (Λx)ⱼ/Λⱼⱼ is sensor j's
 residual: its reading less what the others say. A residual that is, or jumps, far beyond its training values is an
-offset, provided that the other residuals are quiet once that sensor is replaced. This is the idea known as fault
+offset, as is a leap of one reading alone, provided that the other residuals are quiet once that sensor is replaced. This is the idea known as fault
 identification by reconstruction. Failed sensors F take their mean given the sound ones S, which is -Λ_FF⁻¹Λ_FS·x_S,
 plus their last residual, which fades. Its covariance Λ_FF⁻¹ widens the interval.
 """
@@ -46,7 +46,7 @@ class Checks(Record):
     precision: Annotated[Array, "inputs inputs"]
     limit: PerColumn  # of the residual
     jump_limit: PerColumn  # of its change from row to row
-    move: PerColumn  # the deviation of the reading's change
+    leap: PerColumn  # of the reading's own change
     fading: PerColumn  # the residual's time constant
     effect: PerColumn  # on the standardised estimate
 
@@ -148,11 +148,10 @@ def _relations(before: Array, X: Array, step: float, n_rows: int) -> tuple[Array
         for rows in (before, X)
     )
     change = np.mean((residuals - earlier) ** 2, axis=0) / (2 * np.mean(residuals**2, axis=0) + 1e-12)
-    move = np.sqrt(np.mean((X - before) ** 2, axis=0)) + 1e-6
     lasting = 1 / change.clip(1e-3, 1)  # in rows
     # A residual that wanders slowly has shown little of its range.
     limit = _limit(residuals) * (1 + 8 * np.sqrt((lasting - 1) / n_rows))
-    return _precision(X), limit, _limit(residuals - earlier), move, step * lasting
+    return _precision(X), limit, _limit(residuals - earlier), _limit(X - before), step * lasting
 
 
 def learn_checks(export: Export, lab_times: Array, timing: Timing) -> tuple[Checks, Indices]:
@@ -172,6 +171,6 @@ def learn_checks(export: Export, lab_times: Array, timing: Timing) -> tuple[Chec
     export.keep(moves)
     habits, samples, n_gaps = map(np.array, zip(*filter(None, surveys), strict=True))
     before, after = np.split(samples.T.copy(), 2)
-    precision, limit, jump_limit, move, fading = _relations(before, after, timing.step, len(running))
-    limit[is_level[moves]] = jump_limit[is_level[moves]] = np.inf
-    return Checks(*habits.T.copy(), precision, limit, jump_limit, move, fading, np.zeros(len(limit))), n_gaps  # type: ignore[call-arg]
+    precision, limit, jump_limit, leap, fading = _relations(before, after, timing.step, len(running))
+    limit[is_level[moves]] = jump_limit[is_level[moves]] = leap[is_level[moves]] = np.inf
+    return Checks(*habits.T.copy(), precision, limit, jump_limit, leap, fading, np.zeros(len(limit))), n_gaps  # type: ignore[call-arg]
