@@ -130,6 +130,23 @@ def test_a_flag_that_halves_the_rows_is_not_hidden_by_the_patches():
     assert errors(X, np.sin(12 * X[:, 0]) + 10 * X[:, 7], 1024, 0.1, KernelELMRegressor())[0] < 0.05
 
 
+def test_noise_that_a_group_shares_is_not_taken_for_signal():
+    rng = np.random.default_rng(0)
+    X, groups = rng.normal(size=(580, 4)), rng.permutation(np.repeat(np.arange(80), 4))
+    truth = np.sin(2 * X[:, 0]) + 0.7 * X[:, 1]
+    y = truth[:80] + rng.normal(0, 0.4, 80)
+    scans = X[groups] + rng.normal(0, 0.02, (320, 4)), y[groups] + rng.normal(0, 0.02, 320)
+    copied, single = KernelELMRegressor().fit(*scans, groups=groups), KernelELMRegressor().fit(X[:80], y)
+    assert rmse(copied, X[80:], truth[80:]) < 1.2 * rmse(single, X[80:], truth[80:])
+
+
+def test_exact_zeros_beside_a_step_do_not_make_the_fit_swing():
+    for seed in range(4):
+        X = np.random.default_rng(seed).normal(size=(620, 2))
+        truth = 10.0 * (X[:, 0] + 0.5 * X[:, 1] > 1.7)
+        assert errors(X, truth, 120, 0, KernelELMRegressor(target_transform=None))[0] < truth.std()
+
+
 def test_a_search_in_float32_does_not_depend_on_units_or_order():
     (X, y), rng = steps(1050), np.random.default_rng(2)
     X[:, 2], y = np.exp(4 * X[:, 2]), y + 0.2 * rng.normal(size=1050)

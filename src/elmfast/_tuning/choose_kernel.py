@@ -15,6 +15,7 @@ from elmfast._tuning.pilot import Pilot, search_kernel
 from elmfast._types import Array
 
 _CHECKED_ROWS = 1024
+_FEWEST_GROUPS = 16
 _SHRINKS = (1.0, 0.1, 0.01, 1e-3, 1e-5)  # of the Gaussians against the noise: the last leaves a linear model
 _LINEAR_FREEDOMS = (0.1, 100.0)  # the linear weight over the ridge
 _EXPECTED_SHRINK_IN_TIME = 0.03
@@ -57,6 +58,17 @@ def _shrink_on_folds(
     return float(costs.min()), candidates[int(costs.argmin())]
 
 
+def _without_copies(diagnosis: Diagnosis, request: KernelRequest, checked: Sample) -> list[KernelChoice]:
+    """The kernel for one row of each group. On all of them it bends to explain why near copies share their noise."""
+    if diagnosis.groups is None:
+        return []
+    firsts = np.sort(np.unique(diagnosis.groups[checked.indices], return_index=True)[1])
+    if not _FEWEST_GROUPS <= len(firsts) <= 0.8 * len(checked.indices):
+        return []
+    choice = search_kernel(diagnosis, request, checked.take(firsts), False).kernel
+    return [choice._replace(alpha=choice.alpha * len(checked.indices) / len(firsts))]
+
+
 def choose_kernel(diagnosis: Diagnosis, request: KernelRequest, judge: bool = False) -> Pilot:
     """With `judge`, the search also looks for bad lab values, and they do not steer it."""
     # Rows that depend on each other are fewer than the likelihood thinks, so it cannot prove an input idle. And a
@@ -74,5 +86,6 @@ def choose_kernel(diagnosis: Diagnosis, request: KernelRequest, judge: bool = Fa
     if pilot.kernel.inputs.n_directions and is_word(request.transform, "learned"):
         # A faint direction may be no more than two sensors that drift apart, which only the folds can show.
         choices.append(search_kernel(diagnosis, request._replace(transform="squashed"), sample, False).kernel)
+    choices += _without_copies(diagnosis, request, checked)
     _, choice = min((_shrink_on_folds(diagnosis, request, each, checked) for each in choices), key=itemgetter(0))
     return pilot._replace(kernel=choice._replace(alpha=choice.alpha * diagnosis.ridge_growth(checked)))
