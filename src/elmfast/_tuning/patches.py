@@ -58,7 +58,7 @@ def split_into_patches(U: Array) -> list[Indices]:
 def quick_patches(U: Array) -> list[Indices]:
     """Small ones, of at most QUICK_ROWS rows in all. A small table can afford three times the size."""
     count = -(-len(U) // (_SMALL_ROWS * (3 if len(U) <= 6 * _SMALL_ROWS else 1)))
-    return _cut(U, np.arange(len(U)), count, range(count))
+    return _mingled(_cut(U, np.arange(len(U)), count, range(count)))
 
 
 def scouting_patches(U: Array, patches: list[Indices]) -> list[Indices]:
