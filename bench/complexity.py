@@ -52,6 +52,11 @@ def kernel(gamma=0.1, n_centers=None, **settings):
     return elmfast.KernelELMRegressor(alpha=0.1, gamma=gamma, n_centers=n_centers, random_state=0, **settings)
 
 
+def with_leaves():
+    """The scale is too narrow for the wide fit, so the leaves are kept."""
+    return kernel(3.0, "fast")
+
+
 def mcc_mkelm():
     return elmfast.RandomScaleELMRegressor(alpha=0.5, gamma_max=0.1, bandwidth=1.0, max_iter=1, n_centers=None)
 
@@ -127,6 +132,8 @@ SWEEPS = [
     Sweep("Kernel fit, 300 centres", "rows", 20_000, 1, 1, lambda n: fitting(kernel(n_centers=300), n)),
     Sweep("Kernel predict", "rows", 10_000, 1, 1, lambda n: predicting(kernel(), 1000, n)),
     Sweep("Kernel predict", "centres", 400, 1, 0, lambda n: predicting(kernel(), n, 5000)),
+    Sweep("Kernel fit, fast", "rows", 20_000, 1, 1, lambda n: fitting(with_leaves(), n, 4)),
+    Sweep("Kernel predict, fast", "training rows", 20_000, 0, 0, lambda n: predicting(with_leaves(), n, 50_000, 4)),
     Sweep("ELM fit", "rows", 100_000, 1, 0, lambda n: fitting(elm(), n, 20)),
     Sweep("ELM fit", "nodes", 150, 2, 2, lambda n: fitting(elm(n), 20_000)),
     Sweep("ELM fit", "inputs", 30, 1, 1, lambda d: fitting(elm(), 10_000, d)),

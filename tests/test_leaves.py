@@ -189,7 +189,7 @@ def test_detail_in_one_corner_is_not_missed():
 
 def test_rows_beyond_the_leaves_capacity_reach_the_wide_fit(monkeypatch):
     X, Y = make_rows(1500)
-    monkeypatch.setattr(plan, "LOCAL_CELLS", 3 * 900)
+    monkeypatch.setattr(plan, "LOCAL_CELLS", 7 * 900)
     solution = solver_of(X, Y).solve(None, leave_one_out=True)
     assert solution.n_centers == 900
     assert NOISE < rms(solution.left_out.residuals) < 2 * NOISE

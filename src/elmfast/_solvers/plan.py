@@ -124,7 +124,8 @@ def _fast_solver(rows: Rows, problem: KernelProblem) -> Solver:
     wide = WideSolver(rows, centers, problem.alpha, weight, problem.fit_intercept)
     if centers.unexplained <= _NEGLIGIBLE * noise:
         return wide
-    local = _draw_rows(rows, max(LOCAL_CELLS // one.centers.shape[1], DIRECT_ROWS), problem.seed)
+    row_cells = one.centers.shape[1] + 4 * rows.n_targets  # a row has coefficients in up to four leaves
+    local = _draw_rows(rows, max(LOCAL_CELLS // row_cells, DIRECT_ROWS), problem.seed)
     # A wider halo is more accurate and costs only time, of which a small table has more to spare.
     n_own = int(np.clip(1.5 * np.sqrt(n), LEAF_MEMBERS / 4, LEAF_MEMBERS / 2))
     return LocalSolver(wide, problem.alpha, local, LEAF_MEMBERS, n_own)
