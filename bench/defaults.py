@@ -19,7 +19,11 @@ import pandas as pd
 import elmfast
 from bench.harness import format_number, format_time, markdown_table
 
-OURS = {"kernel": elmfast.KernelELMRegressor, "elm": elmfast.ELMRegressor}
+OURS = {
+    "kernel": elmfast.KernelELMRegressor,
+    "elm": elmfast.ELMRegressor,
+    "autoencoder": elmfast.AutoencoderELMRegressor,
+}
 PEERS = ("catboost", "lightgbm")
 SIZES = (500, 2000, 10_000, 100_000)
 PREDICTED_ROWS = 50_000

@@ -70,11 +70,11 @@ def _merged(folds: Folds) -> Folds:
     return merged
 
 
-def _shape(n_rows: int, n_members: int, sizes: tuple[int, ...] | None) -> Shape:
+def _shape(n_rows: int, redundancy: float, n_members: int, sizes: tuple[int, ...] | None) -> Shape:
     """The members share one budget of rows seen. A large table's grows about as a gradient booster's time does."""
     # A layer's bias takes one more vector lane, so the widths are one short of a multiple of 16.
     width = 31 if n_rows < 400 else 47 if n_rows < _LARGE else 63
-    budget = 3.4e6 * min(n_rows / 800, 1) ** 1.4 if n_rows < _LARGE else 1.7e6 * (n_rows / 10_000) ** 0.7
+    budget = 3.4e6 * min(n_rows / redundancy / 800, 1) ** 1.4 if n_rows < _LARGE else 1.7e6 * (n_rows / 10_000) ** 0.7
     batch_rows = int(np.clip(2 ** round(log2(budget / n_members / 900)), 32, 512))
     steps = max(round(budget / n_members / batch_rows), min(2 * n_rows + 8, 100))
     return Shape(sizes or (width, width), batch_rows, steps)
@@ -115,6 +115,7 @@ class Line(NamedTuple):
 
     scale: Scale
     fit: Callable[[Indices], Dense]  # to these rows, on their scaled inputs
+    least_share: float
 
 
 class _Training:
@@ -229,7 +230,7 @@ def train_ensemble(
     folds = (_merged(folds) if folds else _random_folds(block.Y[:, 0], rng)) or [(everything, everything)]
     n_finals = plan.n_members or (8 if len(everything) < _LARGE else 2 if trials_stay else 4)
     n_members = len(folds) * len(RECIPES) + n_finals
-    lesson, shape = _lesson(block, levels, redundancy), _shape(len(everything), n_members, plan.sizes)
+    lesson, shape = _lesson(block, levels, redundancy), _shape(len(everything), redundancy, n_members, plan.sizes)
     _require_room(lesson, shape, block.Y.shape[1], n_members)
     training = _Training(block, lesson, shape, line, rng)
 
@@ -237,6 +238,8 @@ def train_ensemble(
     own_errors, noise = training.try_out(trials)
     residuals = training.residuals(trials)
     shares = _blend(residuals * Summary.of(block.Y).inverse_deviation[:, None], lesson.weights)
+    if shares[-1] < line.least_share:
+        shares = np.append(shares[:-1] * (1 - line.least_share) / (1 - shares[-1]), line.least_share)
 
     kept = training.start(_allot(shares[:-1], n_finals), everything, everything[:0])
     training.finish(kept, noise)

@@ -35,7 +35,7 @@ class Recipe(NamedTuple):
 RECIPES = (
     Recipe("balanced", 0.03, 1.2, 0.03, 0.3, 2.5, 0.2, 0.4, 1.1),
     Recipe("smooth", 0.05, 0.4, 0.1, 0.0, 0.6, 5.0, 0.4, 0.6, on_line=True),
-    Recipe("cautious", 0.025, 2.5, 0.1, 0.2, 0.7, 1.0, 1.0, 3.0),
+    Recipe("cautious", 0.025, 2.5, 0.1, 0.2, 0.7, 1.0, 1.0, 3.0, on_line=True),
     Recipe("rough", 0.05, 0.5, 0.02, 0.0, 1.6, 0.2, 1.2, 1.2, reconstruction=0.1),
 )
 _WARM_UP, _COOL_DOWN = 0.05, 0.8  # shares of the steps, over which the rate rises from 0 and falls to 0
