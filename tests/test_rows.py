@@ -71,6 +71,15 @@ def test_shuffled_replicates_give_honest_intervals(name, lab_noise):
     assert 0.8 < np.mean(coverages) < 0.97
 
 
+@pytest.mark.parametrize("named", [False, True])
+def test_replicates_that_stand_together_are_no_record(named):
+    rng = np.random.default_rng(0)
+    groups = np.repeat(np.arange(80), 4)
+    X = rng.normal(size=(80, 3))[groups] + rng.normal(0, 0.01, (320, 3))
+    model = KernelELMRegressor().fit(X, signal(X) + rng.normal(0, 0.1, 320), groups=groups if named else None)
+    assert model.summary().rows == "groups"
+
+
 @pytest.mark.parametrize("n_inputs", [1, 2, 30])
 def test_rows_that_meet_by_chance_are_no_copies(n_inputs):
     rng = np.random.default_rng(0)

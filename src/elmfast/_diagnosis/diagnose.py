@@ -11,7 +11,7 @@ from elmfast._diagnosis.copies import copy_groups
 from elmfast._diagnosis.diagnosis import Diagnosis, loadable_rows, middle_of
 from elmfast._diagnosis.filling import corners, holds_values, run_starts, sampled_ends, with_hidden_samples
 from elmfast._diagnosis.folds import Holdout, as_listed, by_group, time_blocks
-from elmfast._diagnosis.order import is_time_ordered
+from elmfast._diagnosis.order import FEWEST_IN_A_RECORD, is_time_ordered
 from elmfast._diagnosis.repeats import find_distinct, merge_repeats
 from elmfast._robust.correntropy import combined
 from elmfast._stages.codes import standardised
@@ -77,13 +77,17 @@ def _with_copies(diagnosis: Diagnosis) -> Diagnosis:
 
 
 def _with_folds(diagnosis: Diagnosis, holdout: Holdout) -> Diagnosis:
-    X, Y, _ = middle_of(diagnosis.rows, diagnosis.representatives)
+    if diagnosis.groups is None and holdout.splits is None:
+        diagnosis = _with_copies(diagnosis)
+    rows = diagnosis.representatives
+    if diagnosis.groups is not None:  # a group's rows are alike whether or not the groups follow each other in time
+        firsts = np.sort(rows[np.unique(diagnosis.groups[rows], return_index=True)[1]])
+        rows = firsts if len(firsts) >= FEWEST_IN_A_RECORD else rows
+    X, Y, _ = middle_of(diagnosis.rows, rows)
     if holdout.tests_blocks and is_time_ordered(X[:, diagnosis.summary.varies], Y):
         finding = "Neighbouring rows are alike, so the table is read as a record in time, and fitted for its future."
         diagnosis = diagnosis.noting(finding, kind="record", scheme=time_blocks(diagnosis.rows.n_rows))
-    elif diagnosis.groups is None and holdout.splits is None:
-        diagnosis = _with_copies(diagnosis)
-    if diagnosis.groups is not None and not diagnosis.in_time:
+    elif diagnosis.groups is not None:
         diagnosis = replace(diagnosis, kind="groups", scheme=by_group(diagnosis.groups))
     if holdout.splits is not None:
         return replace(diagnosis, scheme=as_listed(holdout.splits))

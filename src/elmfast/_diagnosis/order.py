@@ -10,6 +10,7 @@ import numpy as np
 from elmfast._data.rows import evenly
 from elmfast._types import Array
 
+FEWEST_IN_A_RECORD = 40  # rows
 _MOST_COLUMNS = 64
 _LEAST_WANDERING = 0.02  # the share of an input's variance that its trend must leave
 
@@ -42,7 +43,7 @@ def _without_trend(X: Array, keys: Array) -> Array:
 
 
 def is_time_ordered(X: Array, Y: Array) -> bool:
-    if len(X) < 40:
+    if len(X) < FEWEST_IN_A_RECORD:
         return False
     X, Y = (part[:, evenly(part.shape[1], _MOST_COLUMNS)] for part in (X, Y))
     if not (persistent_targets := _persists(Y)).any():

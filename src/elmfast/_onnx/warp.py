@@ -8,4 +8,5 @@ from elmfast._stages.warp import Exponential
 @translate.register
 def _exponential(stage: Exponential, graph: Graph, x: Value) -> Value:
     within = graph("Clip", x, 0.0, stage.top)
-    return graph("Mul", graph("Exp", within), graph("Add", graph("Sub", x, within), 1.0))
+    root = graph("Exp", graph("Mul", within, 0.5))
+    return graph("Mul", root, graph("Add", root, graph("Sub", x, within)))

@@ -18,7 +18,10 @@ from elmfast._types import Array
 
 
 class Exponential(Stage):
-    """exp(x) between 0 and `top`, and its tangents outside."""
+    """exp(x) between 0 and `top`, and straight lines outside.
+
+    The upper one has the slope of the range's middle: the steep tangent would blow up a small overshoot.
+    """
 
     top: float
 
@@ -27,7 +30,7 @@ class Exponential(Stage):
 
     def __call__(self, X: Array) -> Array:
         within = np.minimum(np.maximum(X, 0), self.top)
-        return np.exp(within) * (1 + X - within)
+        return np.exp(within) + np.exp(within / 2) * (X - within)
 
 
 class Warp(Record):
@@ -48,7 +51,7 @@ class Warp(Record):
     def __call__(self, Y: Array) -> Array:
         units = (Y - self.origin) / self.unit
         within = np.clip(units, 1, np.exp(self.top))
-        return np.log(within) + (units - within) / within
+        return np.log(within) + (units - within) / np.sqrt(within)
 
     @cached_property
     def inverse(self) -> Stage:
