@@ -77,7 +77,7 @@ def test_regimes_and_memberships():
     np.testing.assert_array_equal(drawn(ax)["model 1"][:, 1], y[1::2])
     np.testing.assert_allclose(ax.lines[3].get_ydata(), 3 * x[:, 0], atol=0.01)
     assert len(plot.memberships(model).collections) == len(plot.memberships(model, x, x=x).collections) == 2
-    ax = plot.regimes(fit_small("CascadedFuzzyCRegressor"), X, Y, feature="feed")
+    ax = plot.regimes(small("CascadedFuzzyCRegressor", n_models=2).fit(X, Y), X, Y, feature="feed")
     assert (ax.get_xlabel(), len(ax.lines)) == ("feed", 2)
 
 

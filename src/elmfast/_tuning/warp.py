@@ -39,7 +39,8 @@ def _promising_warp(Y: Array, residuals: Array) -> tuple[Warp | None, float]:
 
 def choose_warp(diagnosis: Diagnosis, request: KernelRequest, plain: Pilot) -> tuple[Pilot, Warp | None]:
     """The pilot for the warped target and the warp, or else the plain pilot."""
-    if plain.tested is None or plain.residuals is None:
+    # A record's neighbours flatter the comparison, and a drift in the logarithm would be multiplied.
+    if diagnosis.in_time or plain.tested is None or plain.residuals is None:
         return plain, None
     warp, gain = _promising_warp(plain.tested.block.Y, plain.residuals)
     if warp is None:

@@ -152,6 +152,10 @@ class Calibration(Record):
             np.maximum(both, least, out=both, where=self.never_negative)
         return both
 
+    def for_the_future(self) -> "Calibration":
+        """A region that was quiet in the past drifts like any other, so it gets no narrower interval than the usual."""
+        return replace(self, noise=tuple(replace(each, values=np.maximum(each.values, 1)) for each in self.noise))
+
     def followed(self, X: Array, Y: Array, residuals: Array) -> "Calibration":
         """With the scores of a stream's recent rows. How they vary from row to row stays as `fit` found it."""
         scores = _halves(residuals / _noise_levels(self.noise, X, Y - residuals), dependent=True)
