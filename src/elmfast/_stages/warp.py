@@ -16,11 +16,14 @@ from elmfast._records import Record, Sizes
 from elmfast._stages.core import Scale, Stage, chain
 from elmfast._types import Array
 
+LOWER_SLOPE = 0.125
+
 
 class Exponential(Stage):
     """exp(x) between 0 and `top`, and straight lines outside.
 
-    The upper one has the slope of the range's middle: the steep tangent would blow up a small overshoot.
+    The upper one has the slope of the range's middle: the steep tangent would blow up a small overshoot. The lower one is
+    nearly level, since a skewed target's short end is a bound.
     """
 
     top: float
@@ -30,7 +33,7 @@ class Exponential(Stage):
 
     def __call__(self, X: Array) -> Array:
         within = np.minimum(np.maximum(X, 0), self.top)
-        return np.exp(within) + np.exp(within / 2) * (X - within)
+        return np.exp(within) + np.exp(within / 2) * np.maximum(X - within, LOWER_SLOPE * (X - within))
 
 
 class Warp(Record):
@@ -51,7 +54,8 @@ class Warp(Record):
     def __call__(self, Y: Array) -> Array:
         units = (Y - self.origin) / self.unit
         within = np.clip(units, 1, np.exp(self.top))
-        return np.log(within) + (units - within) / np.sqrt(within)
+        beyond = (units - within) / np.sqrt(within)
+        return np.log(within) + np.minimum(beyond, beyond / LOWER_SLOPE)
 
     @cached_property
     def inverse(self) -> Stage:

@@ -148,7 +148,8 @@ class Calibration(Record):
         widths = np.hypot(expected[:, None] * scores, normal * np.sqrt(unseen)[:, None])
         both = predictions[:, None] + widths * [[-1], [1]]
         if self.never_negative is not None:
-            least = np.stack([np.minimum(predictions, 0), np.zeros_like(predictions)], axis=1)
+            # A prediction just below 0 stays inside its interval.
+            least = np.stack([predictions.clip(-self.target_deviation / 20, 0), np.zeros_like(predictions)], axis=1)
             np.maximum(both, least, out=both, where=self.never_negative)
         return both
 
