@@ -4,7 +4,7 @@ Wide scales have low rank, so a few centres fitted to all rows carry them. What 
 are cut into leaves, and each leaf fits the residuals r of its own and the nearest other rows, exactly, with the same
 kernel. A leaf has few rows and also fits some noise, so its fit is multiplied by a gain, which leave-one-out chooses.
 The exact solve would shrink what the centres leave by about λ/(λ + alpha), where λ is its typical eigenvalue. The gain
-stays near that, or it would undo a ridge that folds have raised: leave-one-out flatters rows that depend on each other.
+is at most a few times that. Else it would undo a ridge that folds have raised, since leave-one-out flatters a record.
 
 Both fits are linear: say H and L, where L leaves each row's own target out. Without row i, the wide fit's residuals
 would be r + Hᵢρᵢ, where Hᵢ is H's column and ρᵢ is the row's own leave-one-out residual. So the leaves would predict
@@ -30,7 +30,7 @@ from elmfast._solvers.wide import WideSolver
 from elmfast._stages.leaves import Leaves
 from elmfast._types import Array, Indices
 
-_MOST_GAIN = 1.5
+_MOST_GAIN, _LEEWAY = 1.5, 3
 _LEAST_USE = 0.002  # the share of the squared error that the leaves must remove, to be kept
 _UNFELT = 0.1  # of the noise: how far a change of weights may be due to move the wide fit, for it to stay
 _BATCH = 16  # leaves
@@ -78,7 +78,8 @@ class LocalSolver(Solver):
         left = wide.unexplained_among(some)
         total_weight = self._each(self.rows.weights)[local].sum()
         eigenvalue = _typical_eigenvalue(left, len(local)) * total_weight / len(local)
-        self.most_gain, stretch = _MOST_GAIN * eigenvalue / (eigenvalue + alpha), column_stretch(some, left, kernel)
+        self.most_gain = min(_MOST_GAIN, _LEEWAY * eigenvalue / (eigenvalue + alpha))
+        stretch = column_stretch(some, left, kernel)
         self.tree = grow_tree(centers, stretch, kernel.categories, -(-len(local) // n_own), n_members)
 
     def _fit_leaf(self, rows: Indices, targets: Array, weights: Array, first_own: int | None) -> Dual | None:
