@@ -123,13 +123,13 @@ def _check(candidate: _Candidate, loss: Loss) -> Check:
         held_out = out_of_fold(design.solver, solution.weights, diagnosis.folds or (), solution)
     if design.honest_residuals:
         held_out = design.honest_residuals(held_out)
-    check = check_on_held_out_rows(diagnosis, held_out, loss.of_classes)
+    check = check_on_held_out_rows(diagnosis, held_out, loss.of_classes).with_score_map(loss.score_map)
     return check if warp is None else check._replace(residuals=warp.residuals(check.block.Y, check.residuals))
 
 
 def _floored(best: _Candidate, check: Check, family: Family, loss: Loss) -> tuple[_Candidate, Check]:
     linear_family = family.as_linear(check.linear_alpha)
-    if linear_family is None or loss.of_classes or isinstance(loss.warp, Warp):
+    if linear_family is None or isinstance(loss.warp, Warp):
         return best, check
     findings = best.diagnosis.findings[: -1 if best.warp else None]
     diagnosis = replace(best.diagnosis, findings=findings).noting("A linear model did better, and took its place.")

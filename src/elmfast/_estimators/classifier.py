@@ -18,7 +18,7 @@ from elmfast._data.tables import in_memory, read_sample_weight, read_vector
 from elmfast._diagnosis.folds import Holdout
 from elmfast._estimators.base import Estimator, keeps_rows
 from elmfast._estimators.holdout import holdout_of
-from elmfast._estimators.parameters import NON_NEGATIVE, NONE, Rule, one_of, seed_from
+from elmfast._estimators.parameters import AUTO, NON_NEGATIVE, NONE, Rule, numbers, one_of, seed_from
 from elmfast._families.base import Family
 from elmfast._fit import Fit, fit
 from elmfast._invariants import require
@@ -27,7 +27,7 @@ from elmfast._records import Sizes
 from elmfast._report.summary import FitSummary
 from elmfast._robust.correntropy import Loss
 from elmfast._stages.core import Stage
-from elmfast._types import Array, Indices, Seed
+from elmfast._types import Array, Indices, Seed, is_auto
 from elmfast._uncertainty.probabilities import per_class, softmax
 
 _WEIGHT_PER_CLASS = Rule(
@@ -76,10 +76,14 @@ def _probabilities(model: Stage, n_classes: int, slope: float, X: Array) -> Arra
 
 
 class Classifier(ClassifierMixin, Estimator):
-    _own_rules: ClassVar[dict[str, Rule]] = {"class_weight": NONE | one_of("balanced") | _WEIGHT_PER_CLASS}
+    _own_rules: ClassVar[dict[str, Rule]] = {
+        "class_weight": NONE | one_of("balanced") | _WEIGHT_PER_CLASS,
+        "score_map": AUTO | NONE | numbers("a fitted score_map_", 2),
+    }
 
     class_weight: dict[Any, float] | str | None
     alpha: float | str
+    score_map: Any
     cv: Any
     random_state: Seed
     classes_: Annotated[Array, "classes", np.generic]
@@ -94,15 +98,22 @@ class Classifier(ClassifierMixin, Estimator):
     @abstractmethod
     def _family(self, seed: int) -> Family: ...
 
-    def _fit(self, rows: Rows, holdout: Holdout, seed: int) -> Fit:
-        return fit(rows, self._family(seed), Loss("classes"), holdout, calibrate=True)
+    def _fit(self, rows: Rows, holdout: Holdout, seed: int, maps_scores: bool = True) -> Fit:
+        score_map: Any = self.score_map if maps_scores else None
+        if is_auto(score_map):
+            score_map = (is_auto(self.alpha) and len(self.classes_) > 1) or None
+        elif score_map is not None:
+            score_map, wanted = np.array(score_map, np.float64), (rows.n_targets + 1, rows.n_targets)
+            if score_map.shape != wanted:
+                raise ValueError(f"score_map must have shape {wanted}, to match the classes; got {score_map.shape}.")
+        return fit(rows, self._family(seed), Loss("classes", score_map=score_map), holdout, calibrate=True)
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Fit on rows X and their labels y. `groups` labels rows that must be held out together."""
         with self._refit() as draft:
             X, y, sample_weight, groups = in_one_order(X, y, sample_weight, groups)
             rows = draft._first_rows(X, y, sample_weight, groups=groups)
-            fitted = self._fit(rows, holdout_of(rows, self.cv, groups, of_classes=True), seed_from(self.random_state))
+            fitted = draft._fit(rows, holdout_of(rows, self.cv, groups, of_classes=True), seed_from(self.random_state))
             draft.__dict__.update(fitted.attributes)
         return self
 
@@ -152,7 +163,7 @@ class Classifier(ClassifierMixin, Estimator):
         return self.class_weight_[codes] * (1.0 if weights is None else weights)
 
     def decision_function(self, X: Any) -> Array:
-        """The regression's outputs, near 1 for a row's own class and -1 for the others.
+        """The scores: the regression's outputs, near 1 for a row's class and -1 for the others, through `score_map_`.
 
         The shape is (rows, classes). With two classes it is (rows,), and positive means ``classes_[1]``.
         """

@@ -13,7 +13,7 @@ from elmfast._estimators.holdout import holdout_of
 from elmfast._estimators.locks import lock_of
 from elmfast._estimators.parameters import seed_from
 from elmfast._families.base import Family
-from elmfast._families.layer import LayerFamily
+from elmfast._families.classes import ClassLayerFamily
 from elmfast._fit import Fit
 from elmfast._report.summary import FitSummary
 from elmfast._stages.basis import Basis
@@ -41,12 +41,14 @@ class ELMClassifier(Classifier):
         A multiplier per input. "auto" learns them when `input_scale` is "auto".
     input_transform : "auto", bool, None or a fitted `input_transform_`
         Squashes skewed and heavy-tailed inputs. "auto" is off when `input_scale` is given.
-    direct_links : bool
-        Also join the scaled inputs straight to the output.
+    direct_links : bool or "auto"
+        Also join the scaled inputs straight to the output. "auto" does so if the layer alone loses to a linear model.
     hidden_weights : (inputs, nodes) array or None
         The layer's weights on the scaled inputs, or its centres with "rbf". None draws them.
     hidden_bias : (nodes,) array or None
         The layer's biases, or each centre's gamma with "rbf". None draws them.
+    score_map : "auto", None or a fitted `score_map_`
+        An affine map from the outputs to the classes' logits. "auto" fits one if `alpha` is "auto".
     class_weight : dict, "balanced" or None
         Multiplies each row's weight. "balanced" gives every class the same total.
     forgetting : float or "auto"
@@ -68,8 +70,10 @@ class ELMClassifier(Classifier):
 
     Attributes
     ----------
-    n_hidden_, alpha_, input_scale_, variable_weights_, input_transform_, hidden_weights_, hidden_bias_
-        The values used. Passed back as parameters, they rebuild the model.
+    n_hidden_, alpha_, input_scale_, variable_weights_, input_transform_, direct_links_, hidden_weights_, hidden_bias_
+        The values used. Passed back as parameters, with `score_map_`, they rebuild the model.
+    score_map_ : (outputs + 1, outputs) array or None
+        Its last row is the bias. `partial_fit` drops it.
     forgetting_ : float
         The factor in use.
     output_weights_ : (columns, outputs) array
@@ -97,9 +101,10 @@ class ELMClassifier(Classifier):
         input_scale: float | str = "auto",
         variable_weights: Any = "auto",
         input_transform: Any = "auto",
-        direct_links: bool = False,
+        direct_links: bool | str = "auto",
         hidden_weights: Any = None,
         hidden_bias: Any = None,
+        score_map: Any = "auto",
         class_weight: dict[Any, float] | str | None = None,
         forgetting: float | str = 1.0,
         cv: Any = None,
@@ -113,16 +118,16 @@ class ELMClassifier(Classifier):
         self._store_parameters(locals())
 
     def _family(self, seed: int) -> Family:
-        return self._from_parameters(LayerFamily, seed=seed)
+        return self._from_parameters(ClassLayerFamily, seed=seed)
 
-    def _fit(self, rows: Rows, holdout: Holdout, seed: int) -> Fit:
-        solution, fitted = super()._fit(rows, holdout, seed)
+    def _fit(self, rows: Rows, holdout: Holdout, seed: int, maps_scores: bool = True) -> Fit:
+        solution, fitted = super()._fit(rows, holdout, seed, maps_scores)
         stream = open_stream(solution, fitted, self._learner().parameters, self.standardize, self.variable_weights)
         return Fit(solution, fitted | stream)
 
     def _fit_first_rows(self, rows: Rows, seed: int, uses_cv: bool) -> Attributes:
         self._check_parameters()
-        return self._fit(rows, holdout_of(rows, self.cv if uses_cv else None, None, True), seed).attributes
+        return self._fit(rows, holdout_of(rows, self.cv if uses_cv else None, None, True), seed, False).attributes
 
     def _learner(self) -> Learner:
         return Learner(self._fit_first_rows, (self.forgetting, self.alpha), self.n_threads, self._reading)
@@ -161,7 +166,7 @@ class ELMClassifier(Classifier):
             if (learner := self._learner()).parameters != self.stream_parameters_:
                 self._check_parameters()
             later, schema = self._later_rows(X, y, classes, sample_weight)
-            self.__dict__.update(learner.carry_on(self.__dict__, later, schema))
+            self.__dict__.update(learner.carry_on(self.__dict__, later, schema), score_map_=None)
         return self
 
     def _later_rows(self, X: Any, y: Any, classes: Any, sample_weight: Any) -> tuple[Rows | Block, Schema]:

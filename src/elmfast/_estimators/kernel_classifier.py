@@ -4,7 +4,7 @@ from typing import Any
 
 from elmfast._estimators.classifier import Classifier
 from elmfast._families.base import Family
-from elmfast._families.kernel import ClassKernelFamily
+from elmfast._families.classes import ClassKernelFamily
 from elmfast._types import Seed
 
 
@@ -31,6 +31,8 @@ class KernelELMClassifier(Classifier):
     n_centers : int, "auto", "fast" or None
         How many rows are kernel centres. None is all. "fast" solves only as exactly as the noise makes worth while.
         "auto" is "fast" if `gamma` is "auto", and else all while that is affordable.
+    score_map : "auto", None or a fitted `score_map_`
+        An affine map from the outputs to the classes' logits. "auto" fits one if `alpha` is "auto".
     class_weight : dict, "balanced" or None
         Multiplies each row's weight. "balanced" gives every class the same total.
     cv : int, splitter, list of (train, test) or None
@@ -48,7 +50,7 @@ class KernelELMClassifier(Classifier):
 
     Attributes
     ----------
-    alpha_, gamma_, scale_weights_, variable_weights_, linear_weight_, input_transform_, rough_term_
+    alpha_, gamma_, scale_weights_, variable_weights_, linear_weight_, input_transform_, rough_term_, score_map_
         The values used. Passed back as parameters, they rebuild the model.
     classes_, class_weight_ : (classes,) arrays
     probability_slope_ : float
@@ -73,6 +75,7 @@ class KernelELMClassifier(Classifier):
         input_transform: Any = "auto",
         rough_term: Any = "auto",
         n_centers: int | str | None = "auto",
+        score_map: Any = "auto",
         class_weight: dict[Any, float] | str | None = None,
         cv: Any = None,
         standardize: bool = True,

@@ -13,11 +13,8 @@ from elmfast._solvers.base import Solution
 from elmfast._solvers.plan import KernelProblem, kernel_solver
 from elmfast._stages.core import Radial
 from elmfast._stages.kernel import PROFILES
-from elmfast._tuning.class_search import choose_for_classes
 from elmfast._tuning.kernel_choice import ROUGH_RATIOS, KernelChoice, KernelRequest, fallback_choice, is_word
 from elmfast._types import Array, given, is_auto
-
-_SPREAD_ROWS = 1000
 
 
 class CenteredFamily(MappedFamily):
@@ -107,20 +104,3 @@ class KernelFamily(CenteredFamily):
         return Design(
             kernel_solver(diagnosis.rows, self.kernel_problem(choice, needs_held_out)), self.attributes(choice)
         )
-
-
-class ClassKernelFamily(KernelFamily):
-    """For ±1 targets, the likelihood's kernel is only a start."""
-
-    def choose(self, diagnosis: Diagnosis, pilot: KernelChoice | None) -> KernelChoice:
-        starts, moves_gamma, moves_alpha = [super().choose(diagnosis, pilot)], is_auto(self.gamma), is_auto(self.alpha)
-        if not (moves_gamma or moves_alpha):
-            return starts[0]
-        if moves_gamma and not self.learns_inputs:
-            request = self.centered_request(diagnosis.rows.n_inputs, False)
-            plain = fallback_choice(diagnosis, request._replace(shares=given_array(self.scale_weights)))
-            total_variance = plain.inputs.stage(diagnosis.trusted(_SPREAD_ROWS).block.X).var(axis=0).sum()
-            gammas = plain.gammas / plain.gammas[0] / (total_variance or 1)
-            alpha = 0.0 if moves_alpha else float(self.alpha)
-            starts.append(plain._replace(gammas=gammas, alpha=alpha, profile=self.kernel))
-        return choose_for_classes(diagnosis, starts, moves_gamma, moves_alpha, self.fit_intercept)

@@ -11,6 +11,7 @@ from elmfast._types import Indices
 from elmfast._uncertainty.intervals import Domain, calibration_of, fold_distances, landmark_count
 from elmfast._uncertainty.levels import settings_of
 from elmfast._uncertainty.probabilities import fit_slope
+from elmfast._uncertainty.score_map import mapped
 
 
 def _landmark_rows(diagnosis: Diagnosis) -> Indices:
@@ -23,10 +24,13 @@ def domain_of(diagnosis: Diagnosis) -> Domain:
 
 
 def calibrated(diagnosis: Diagnosis, check: Check, model: Stage, domain: Domain) -> dict[str, Any]:
-    """The fitted attribute that says how sure a prediction is."""
+    """The fitted attributes that say how sure a prediction is."""
     X, Y, weights = check.block
+    if check.score_map is not None:
+        model, slope = mapped(model, check.score_map)
+        return {"model_": model, "probability_slope_": slope, "score_map_": check.score_map}
     if check.of_classes:
-        return {"probability_slope_": fit_slope(Y, check.residuals, weights)}
+        return {"probability_slope_": fit_slope(Y, check.residuals, weights), "score_map_": None}
     distances = fold_distances(domain, _landmark_rows(diagnosis), X, check.rows, diagnosis.folds)
     settings = settings_of(model, X, diagnosis.rows.levels == 0)
     # A group's rows then stand together, as a record's do.

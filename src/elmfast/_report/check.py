@@ -1,6 +1,6 @@
 """A model's errors on held-out rows, beside those of the simplest models on the same rows."""
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -10,6 +10,8 @@ from elmfast._robust.correntropy import ACCEPTED
 from elmfast._solvers.base import HeldOut
 from elmfast._tuning.linear import simple_residuals
 from elmfast._types import Array, Indices
+from elmfast._uncertainty.probabilities import held_out_log_loss
+from elmfast._uncertainty.score_map import fit_score_map, mapped_log_loss
 
 _CHECKED_ROWS = 4000
 
@@ -23,18 +25,30 @@ class Check(NamedTuple):
     linear_residuals: Array
     mean_residuals: Array
     linear_alpha: float
+    score_map: Array | None = None  # of a classifier that has one
 
     def _error(self, residuals: Array) -> float:
         """The geometric mean of the targets' RMSEs."""
         return float(np.exp(np.log(np.average(np.square(residuals), 0, self.block.weights) + 1e-300).mean() / 2))
 
+    def _log_loss(self, residuals: Array, score_map: Array | None) -> float:
+        scored = self.block.Y, residuals, self.block.weights
+        return held_out_log_loss(*scored) if score_map is None else mapped_log_loss(score_map, *scored)
+
+    def with_score_map(self, score_map: Array | Literal[True] | None) -> "Check":
+        """True fits one."""
+        _, Y, weights = self.block
+        return self._replace(score_map=fit_score_map(Y, self.residuals, weights) if score_map is True else score_map)
+
     @property
     def error(self) -> float:
-        return self._error(self.residuals)
+        """The log loss, for classes."""
+        return self._log_loss(self.residuals, self.score_map) if self.of_classes else self._error(self.residuals)
 
     @property
     def linear_error(self) -> float:
-        return self._error(self.linear_residuals)
+        linear = self._replace(residuals=self.linear_residuals)
+        return linear.with_score_map(None if self.score_map is None else True).error
 
 
 def check_on_held_out_rows(diagnosis: Diagnosis, held_out: HeldOut, of_classes: bool) -> Check:

@@ -10,7 +10,6 @@ from elmfast._invariants import require
 from elmfast._records import Record, Sizes
 from elmfast._report.check import Check
 from elmfast._types import Array, Indices
-from elmfast._uncertainty.probabilities import held_out_log_loss
 
 REJECTED = 0.1  # a row's robust weight
 _FEW_REJECTED = 5
@@ -113,8 +112,7 @@ def _errors(check: Check) -> dict[str, float | Array]:
     shares = np.average(Y > 0, axis=0, weights=weights)
     shares = np.append(shares, 1 - shares.sum())  # two classes share one column
     entropy = float(-shares @ np.log(np.maximum(shares, 1e-300)))
-    losses = {f"{name}_log_loss": held_out_log_loss(Y, models[name], weights) for name in ("held_out", "linear")}
-    return {**losses, "mean_log_loss": entropy}
+    return {"held_out_log_loss": check.error, "linear_log_loss": check.linear_error, "mean_log_loss": entropy}
 
 
 def summarise(diagnosis: Diagnosis, check: Check | None = None) -> FitSummary:

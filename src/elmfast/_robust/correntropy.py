@@ -35,6 +35,7 @@ class Loss(NamedTuple):
     max_iter: int = 1
     tol: float = 0.0
     warp: Warp | Literal[True] | None = None  # of the target, before errors are taken. True leaves it to the data
+    score_map: Array | Literal[True] | None = None  # the same, from the classes' scores to their logits
 
     @property
     def of_classes(self) -> bool:

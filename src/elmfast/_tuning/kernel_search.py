@@ -131,10 +131,15 @@ def _likeliest(ends: list[Point | None]) -> Point:
     return found[0] if len(found) == 1 else max(found, key=lambda point: point.evidence)
 
 
-def open_search(diagnosis: Diagnosis, request: KernelRequest, sample: Sample) -> Search | None:
+def live_inputs(diagnosis: Diagnosis, request: KernelRequest, sample: Sample) -> Indices | None:
     """None if the rows are too few or too alike to learn from."""
     if len(sample.indices) < 3:
         return None
     used = 1 if isinstance(request.variable_weights, str) else request.variable_weights
     live = np.flatnonzero(diagnosis.summary.varies * used)
-    return Search(diagnosis, request, sample, live) if np.ptp(sample.block.X, axis=0)[live].any() else None
+    return live if np.ptp(sample.block.X, axis=0)[live].any() else None
+
+
+def open_search(diagnosis: Diagnosis, request: KernelRequest, sample: Sample) -> Search | None:
+    live = live_inputs(diagnosis, request, sample)
+    return None if live is None else Search(diagnosis, request, sample, live)

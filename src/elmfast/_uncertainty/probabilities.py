@@ -8,7 +8,7 @@ import numpy as np
 from elmfast._ext.layers import evaluate
 from elmfast._types import Array
 
-_MOST_SCORES = 200_000
+_MOST_SCORES, _FEWEST_ROWS = 200_000, 1000
 _SLOPES = 1e-3, 1e3
 _STEPS = 60
 
@@ -23,23 +23,22 @@ def softmax(scores: Array, slope: float) -> Array:
     return shares / shares.sum(axis=0)
 
 
-def _labelled_scores(targets: Array, residuals: Array, weights: Array | None) -> tuple[Array, Array, float]:
-    """The usable rows' scores, their weights summing to 1, and the mean score of the true class."""
+def labelled_scores(targets: Array, residuals: Array, weights: Array | None) -> tuple[Array, Array, Array]:
+    """The usable rows' scores and their labels as probabilities, both by class, and their weights summing to 1."""
     weights = np.ones(len(targets)) if weights is None else weights
     rows = np.flatnonzero((weights > 0) & np.isfinite(np.einsum("ij->i", residuals)))
-    if len(rows) * targets.shape[1] > _MOST_SCORES:
-        rows = np.random.default_rng(0).choice(rows, _MOST_SCORES // targets.shape[1] + 1, replace=False)
+    if len(rows) > (most := max(_MOST_SCORES // targets.shape[1], _FEWEST_ROWS)):
+        rows = np.random.default_rng(0).choice(rows, most, replace=False)
     weights, targets = weights[rows] / weights[rows].sum(), targets.take(rows, axis=0)
     # A score beyond this is an extrapolation, and one such row would set the slope for all.
     scores = per_class(np.clip(targets - residuals.take(rows, axis=0), -3, 3))
     # As if one more row had a label drawn at random, so that the slope is finite when no row is misclassified.
     doubt = 1 / (len(rows) + 1)
-    true_scores = (1 - doubt) * (scores * (per_class(targets) > 0)).sum(axis=0) + doubt * scores.mean(axis=0)
-    return scores, weights, float(weights @ true_scores)
+    return scores, (1 - doubt) * (per_class(targets) > 0) + doubt / len(scores), weights
 
 
-def _likeliest_slope(scores: Array, weights: Array, wanted: float) -> float:
-    (low, high), slope = _SLOPES, 2.0
+def _likeliest_slope(scores: Array, labels: Array, weights: Array) -> float:
+    (low, high), slope, wanted = _SLOPES, 2.0, weights @ (scores * labels).sum(axis=0)
     for _ in range(_STEPS):  # Newton's method, kept within a bracket: the expected score rises with the slope
         weighted = softmax(scores, slope) * scores
         expected = weighted.sum(axis=0)
@@ -55,11 +54,28 @@ def _likeliest_slope(scores: Array, weights: Array, wanted: float) -> float:
 
 def fit_slope(targets: Array, residuals: Array, weights: Array | None) -> float:
     """The likeliest slope for ±1 targets. Rows whose residual is NaN are left out."""
-    return _likeliest_slope(*_labelled_scores(targets, residuals, weights))
+    return _likeliest_slope(*labelled_scores(targets, residuals, weights))
+
+
+def log_loss(logits: Array, labels: Array, weights: Array) -> float:
+    logits = logits - logits.max(axis=0)
+    return float(weights @ (np.log(np.exp(logits).sum(axis=0)) - (logits * labels).sum(axis=0)))
 
 
 def held_out_log_loss(targets: Array, residuals: Array, weights: Array | None) -> float:
     """The mean log loss at that slope."""
-    scores, weights, true_score = _labelled_scores(targets, residuals, weights)
-    slope = _likeliest_slope(scores, weights, true_score)
-    return float(weights @ np.logaddexp.reduce(slope * scores, axis=0) - slope * true_score)
+    scores, labels, weights = labelled_scores(targets, residuals, weights)
+    return log_loss(_likeliest_slope(scores, labels, weights) * scores, labels, weights)
+
+
+def less_flattering(targets: Array, residuals: Array, weights: Array | None, optimism: float) -> Array:
+    """Residuals whose log loss is higher by about `optimism`.
+
+    A row that took part in the tuning has pulled its own scores along the gradient of its likelihood, so they go back
+    that way.
+    """
+    scores, labels, each = labelled_scores(targets, residuals, weights)
+    slope = _likeliest_slope(scores, labels, each)
+    steepness = slope * each @ np.square(labels - softmax(scores, slope)).sum(axis=0)
+    pulls = (targets > 0) - softmax(per_class(np.nan_to_num(targets - residuals)), slope)[-targets.shape[1] :].T
+    return residuals + min(optimism / (steepness + 1e-300), 1) * pulls

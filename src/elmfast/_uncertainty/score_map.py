@@ -1,0 +1,76 @@
+"""From a regression's ±1 scores to logits, by an affine map that is fitted to out-of-sample scores.
+
+Squared loss blurs a class that lies between others, and knows nothing of how rare a class is on the scale of logits.
+The map mends both. It has three parts: one slope, a multiple of the classes' log shares, and a matrix with a bias that
+a ridge holds near 0. It is a multinomial regression on the scores, and is fitted by Newton's method.
+"""
+
+import numpy as np
+
+from elmfast._stages.core import Dense, Stage, chain
+from elmfast._types import Array
+from elmfast._uncertainty.probabilities import labelled_scores, log_loss, per_class, softmax
+
+_MIXED_CLASSES = 32  # more get no matrix
+_RIDGE, _BARRIER = 3.0, 0.25  # in log likelihood
+_LEAST_SLOPE, _STEEPEST = 1e-3, 250.0
+_MOST_STEPS = 40
+
+
+def mapped(model: Stage, score_map: Array) -> tuple[Stage, float]:
+    """A model whose scores, times the slope that comes with it, are the logits. They stay about as large as before."""
+    slope = max(float(score_map.diagonal().mean()), _LEAST_SLOPE)
+    return chain(model, Dense(score_map[:-1] / slope, score_map[-1] / slope)), slope
+
+
+def mapped_log_loss(score_map: Array, targets: Array, residuals: Array, weights: Array | None) -> float:
+    scores, labels, weights = labelled_scores(targets, residuals, weights)
+    return log_loss(per_class(scores[-targets.shape[1] :].T @ score_map[:-1] + score_map[-1]), labels, weights)
+
+
+def fit_score_map(targets: Array, residuals: Array, weights: Array | None) -> Array:
+    """(outputs + 1, outputs): the last row is the bias."""
+    scores, labels, each = labelled_scores(targets, residuals, weights)
+    (n_classes, n), n_outputs = scores.shape, targets.shape[1]
+    shares = np.average(per_class(targets) > 0, axis=1, weights=weights) + 1 / (len(targets) * n_classes)
+    shared = np.stack([scores, np.broadcast_to(np.log(shares)[:, None], scores.shape)])
+    inputs = np.vstack([scores[-n_outputs:], np.ones(n)]) if n_classes <= _MIXED_CLASSES else np.empty((0, n))
+    ridge = np.append([0, 1], np.full(n_classes * len(inputs), _RIDGE)) / n
+    blocks = 2 + np.arange(n_classes * len(inputs)).reshape(n_classes, -1)
+
+    def logits(theta: Array) -> Array:
+        return np.tensordot(theta[:2], shared, 1) + theta[blocks] @ inputs
+
+    def cost(theta: Array) -> float:
+        """A barrier keeps the slope positive: where there is no signal, leaving a row out speaks against its class."""
+        if theta[0] <= 0:
+            return np.inf
+        barrier = _BARRIER * (theta[0] / _STEEPEST - np.log(theta[0])) / n
+        return float(log_loss(logits(theta), labels, each) + ridge @ theta**2 / 2 + barrier)
+
+    theta = np.append(1.0, np.zeros(len(ridge) - 1))
+    lowest = cost(theta)
+    for _ in range(_MOST_STEPS):
+        p = softmax(logits(theta), 1.0)
+        excess, weighted = (p - labels) * each, shared * (p * each)
+        gradient = np.append(np.tensordot(shared, excess), excess @ inputs.T) + ridge * theta
+        means = np.vstack([(shared * p).sum(axis=1), (p[:, None] * inputs).reshape(-1, n)])
+        curvature = np.diag(ridge)
+        curvature[:2, :2] += np.tensordot(weighted, shared, ((1, 2), (1, 2)))
+        curvature[:2, 2:] = (weighted @ inputs.T).reshape(2, -1)
+        curvature[2:, :2] = curvature[:2, 2:].T
+        curvature[blocks[:, :, None], blocks[:, None]] += ((p * each)[:, None] * inputs) @ inputs.T
+        curvature -= (means * each) @ means.T
+        gradient[0] += _BARRIER * (1 / _STEEPEST - 1 / theta[0]) / n
+        curvature[0, 0] += _BARRIER / theta[0] ** 2 / n
+        step = np.linalg.solve(curvature, -gradient)
+        if -gradient @ step < 1e-13:
+            break
+        while (trial := cost(theta + step)) > lowest + 1e-14:
+            step /= 2
+        theta, lowest = theta + step, trial
+
+    columns = np.vstack([theta[0] * per_class(np.eye(n_outputs)).T, theta[1] * np.log(shares)])
+    if len(inputs):
+        columns += theta[blocks].T
+    return np.diff(columns, axis=1) / 2 if n_outputs == 1 else columns
