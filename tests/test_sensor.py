@@ -133,6 +133,15 @@ def test_dead_times_and_gains_are_found():
     assert "the last lab value's" in str(summary)
 
 
+def test_a_sharp_dead_time_of_a_fast_sensor_is_found_to_the_row():
+    rng = np.random.default_rng(0)
+    sensors = pd.DataFrame(rng.normal(size=(len(SENSORS), 3)), SENSORS.index).ewm(span=8).mean()
+    lab = (3 * sensors[1].shift(25) + rng.normal(0, 0.05, len(sensors)))[30::12]
+    sensor = fit(sensors, lab)
+    assert sensor.inputs_.loc[1, "lag"] == pd.Timedelta("125min")
+    assert error(sensor.predict(sensors, lab, lab[START:].index[1:]), lab) < 0.07
+
+
 def test_the_few_sensors_that_matter_are_found_among_many():
     idle = pd.DataFrame(np.random.default_rng(0).normal(size=(len(SENSORS), 60)), SENSORS.index).ewm(span=20).mean()
     sensors = SENSORS.join(idle.add_prefix("idle "))
@@ -149,7 +158,7 @@ def test_a_lasting_shift_is_learned_and_a_typing_error_is_not():
 
 def test_bad_lab_values_in_the_past_are_rejected():
     lab, rows = LAB.copy(), [7, 30, 31, 64, 90, 108]
-    lab.iloc[rows] += [99999, 2, 2, -1.5, 3, -2]
+    lab.iloc[rows] += [1e30, 2, 2, -1.5, 3, -30]
     sensor = fit(lab=lab)
     assert sensor.summary().rejected_rows.tolist() == rows
     assert error(sensor.predict(SENSORS, lab, FUTURE.index)) < 1.2 * error(expected())

@@ -35,10 +35,8 @@ def test_zones_daylight_saving_and_units():
     pd.testing.assert_index_equal(result.index, at)
     rows = sensors.loc[(START + shift).tz_localize("UTC") :].tz_convert("Asia/Kolkata")[1:4]
     steps = [sensor.step(time, row).estimate for time, row in rows.iterrows()]
-    assert steps == list(
-        fitted_estimates := fit(sensors, lab, start=rows.index[0] - pd.Timedelta("5min")).predict(rows)["estimate"]
-    )
-    assert fitted_estimates.index.tz == rows.index.tz
+    result = sensor.predict(rows)
+    assert (list(result["estimate"]), result.index.tz) == (steps, rows.index.tz)
 
 
 def test_polars_frames_and_a_column_of_times():
@@ -47,6 +45,7 @@ def test_polars_frames_and_a_column_of_times():
     result = sensor.predict(sensors, lab, lab["time"][-len(FUTURE) :])
     assert_same(result)
     assert result["time"].to_list() == list(FUTURE.index)
+    assert result["suspect"].dtype == pl.String
     assert sensor.inputs_["sensor"].to_list() == list(SENSORS)
     assert sensor.backtest(sensors, lab, START).errors["rmse"][0] == pytest.approx(error(expected()))
     assert_same(fitted().predict(SENSORS.reset_index(), LAB.reset_index(), list(FUTURE.index)))

@@ -155,7 +155,10 @@ cdef class Engine(Front):
         cdef bint is_plain = isinstance(time, datetime.datetime) and time == time
         is_plain = is_plain and ((<datetime.datetime>time).tzinfo is not None) == self.zoned
         cdef double now = microseconds_of(time) if is_plain else self.reader.moment(time, "time")
-        self.read_mapping(readings if type(readings) is dict else self.as_dict(readings))
+        if type(readings) is dict:
+            self.read_mapping(readings)
+        elif not self.read_series(readings, self.raw_row):
+            self.read_mapping(dict(readings.items()))
         if now > self.monitor.clock:
             self.read(now, self.raw)
         else:

@@ -159,6 +159,7 @@ class SoftSensor(Estimator):
             draft.chain_, draft.state_, draft.influence_ = fitted.model, fitted.state, fitted.influence
             draft.summary_, draft.library_ = summarise(fitted, row_times, draft.filling_), library_of(sensors)
             draft.n_features_in_ = len(export.reader.names)
+            draft.feature_names_in_ = np.array(list(map(str, export.reader.names)), object)
         return self
 
     def summary(self) -> SensorSummary:

@@ -3,11 +3,11 @@
 A reading fails if it is missing for longer than is usual for its sensor, is wildly out of range, stands still
 for much longer than in training, or is offset.
 
-The standardised sensors are taken to be jointly normal, with precision matrix Λ. Then (Λx)ⱼ/Λⱼⱼ is sensor j's
-residual: its reading less what the others say. A residual that is, or jumps, far beyond its training values is an
-offset, as is a leap of one reading alone, provided that the other residuals are quiet once that sensor is replaced. This is the idea known as fault
-identification by reconstruction. Failed sensors F take their mean given the sound ones S, which is -Λ_FF⁻¹Λ_FS·x_S,
-plus their last residual, which fades. Its covariance Λ_FF⁻¹ widens the interval.
+The standardised sensors are taken to be jointly normal, with precision matrix Λ. Then (Λx)ⱼ/Λⱼⱼ is sensor j's residual:
+its reading less what the others say. A residual that is, or jumps, far beyond its training values is an offset, as is a
+leap of one reading alone, provided that the other residuals are quiet once that sensor is replaced. This is the idea
+known as fault identification by reconstruction. Failed sensors F take their mean given the sound ones S, which is
+-Λ_FF⁻¹Λ_FS·x_S, plus their last residual, which fades. Its covariance Λ_FF⁻¹ widens the interval.
 """
 
 from typing import Annotated, NamedTuple, TypeAlias
@@ -67,12 +67,12 @@ class Habits(NamedTuple):
     still_time: float
 
 
-def sound_range(values: Array) -> tuple[float, float]:
+def sound_range(values: Array, ranges: float = _WILD) -> tuple[float, float]:
     """Beyond it a value is wild. It rests on the distinct values, so a code that is repeated often counts once."""
     distinct = np.unique(values)
     spare = -(-len(distinct) // 20) if len(distinct) >= 10 else 0
     low, high = distinct[spare], distinct[-1 - spare]
-    return low - _WILD * (high - low), high + _WILD * (high - low)
+    return low - ranges * (high - low), high + ranges * (high - low)
 
 
 def _patience(rows: Indices, times: Array) -> float:

@@ -121,7 +121,7 @@ class Export:
         return self.timeline.times
 
     def column(self, number: int) -> Array:
-        return np.asarray(self.timeline.take(self.columns[number], 0, len(self.times)), float)
+        return np.ascontiguousarray(self.timeline.take(self.columns[number], 0, len(self.times)), float)
 
     def feed(self, front: Front, asked: Array, to_the_end: bool = False) -> Iterator[Array]:
         """Run the rows that are new to `front` through it. Yield its answers for the sorted times, in blocks."""

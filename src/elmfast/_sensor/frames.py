@@ -21,7 +21,9 @@ def frame_of(library: Library, label: Any, keys: Any, columns: dict[str, Any]) -
     namespace = nw.Implementation.from_backend(library).to_native_namespace()
     if library == "pandas":
         return namespace.DataFrame(columns, index=namespace.Index(keys, name=label))
-    return nw.from_dict({label: keys, **columns}, backend=namespace).to_native()
+    frame = nw.from_dict({label: keys, **columns}, backend=namespace)
+    # A column of nothing but gaps would have no type.
+    return frame.with_columns(nw.col(name).cast(nw.String) for name in frame.columns if name == "suspect").to_native()
 
 
 def times_like(native: Any, microseconds: Array) -> Any:

@@ -6,6 +6,7 @@ from elmfast._data.rows import Block, TableRows
 from elmfast._ext import linalg
 from elmfast._ext.sensing import FeatureMap, whiten
 from elmfast._robust.judge import judge
+from elmfast._sensor.checks import sound_range
 from elmfast._sensor.lab import Lab
 from elmfast._sensor.lags import Timing
 from elmfast._sensor.pilot import Pilot
@@ -13,6 +14,7 @@ from elmfast._solvers.base import HeldOut
 from elmfast._types import Array
 
 _IGNORED = 1e12  # a noise variance
+_ABSURD = 100  # ranges beyond the others: such a value would leave no digits to judge them by
 
 
 def _held_out(pilot: Pilot, lab: Lab, averages: Array, kept: Array) -> HeldOut:
@@ -39,6 +41,9 @@ def _held_out(pilot: Pilot, lab: Lab, averages: Array, kept: Array) -> HeldOut:
 
 def judged_pilot(lab: Lab, averages: Array, timing: Timing, seed: int) -> Pilot:
     """The pilot, on the good values."""
+    lowest, highest = sound_range(lab.values, _ABSURD)
+    if not (sound := (lowest <= lab.values) & (lab.values <= highest)).all():
+        lab, averages = lab.take(sound), averages[sound]
 
     def refit(kept: Array, earlier: Pilot | None) -> tuple[Pilot, HeldOut]:
         pilot = Pilot(lab.take(kept), averages[kept], timing, seed, earlier.features.taps if earlier else None)

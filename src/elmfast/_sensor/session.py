@@ -4,7 +4,6 @@ The filters must take results in the order of their samples. So the recent ones 
 them. One that comes late or is corrected takes its place among them, and they are learned again.
 """
 
-from collections.abc import Mapping
 from heapq import heapify, heappop, heappush
 from typing import Any, NamedTuple
 
@@ -16,7 +15,7 @@ from elmfast._sensor.export import Export
 from elmfast._sensor.lab import NO_LAB, Lab
 from elmfast._sensor.model import SensorModel, SensorState
 from elmfast._sensor.times import NEVER, describe_duration, describe_time
-from elmfast._types import Array
+from elmfast._types import Array, Indices
 
 
 class Estimate(NamedTuple):
@@ -32,7 +31,8 @@ class Estimate(NamedTuple):
 class Session(Engine):
     base: Belief  # from before the `results`
     next_base: Belief  # takes its place once no result can come before it
-    labels: tuple[Any, list[Any]] = None, []  # of the last pandas row
+    labels: Any = None  # of the last pandas row,
+    order: Indices | None = None  # and where our columns are among them
 
     def __init__(self, model: SensorModel, state: SensorState) -> None:
         """Leaves the state as it is."""
@@ -125,16 +125,20 @@ class Session(Engine):
             heappush(self.queue, (time + 1, time))
             self.due = self.queue[0][0]
 
-    def as_dict(self, readings: Any) -> dict[Any, Any]:
-        """The engine calls it for any other mapping, or a row of a pandas frame, whose labels are slow to list."""
-        labels: Any = getattr(readings, "index", None)
-        if hasattr(labels, "is_"):
-            if not labels.is_(self.labels[0]):
-                self.labels = labels, labels.tolist()
-            return dict(zip(self.labels[1], readings.values.tolist(), strict=True))
-        if not isinstance(readings, Mapping):
+    def read_series(self, readings: Any, row: Array) -> bool:
+        """The engine's short way for a pandas row of floats that has all its columns. Else it takes the items."""
+        if not hasattr(readings, "items"):
             raise TypeError(f"readings must map each sensor's name to its value; got a {type(readings).__name__}.")
-        return dict(readings)
+        labels: Any = getattr(readings, "index", None)
+        if not hasattr(labels, "is_") or (values := readings.values).dtype != float:
+            return False
+        if not labels.is_(self.labels):
+            columns = np.array(list(map(self.model.reader.column_of, labels.tolist())), np.intp)
+            order = np.argsort(columns)[-len(row) :]
+            self.labels, self.order = labels, order if np.array_equal(columns[order], range(len(row))) else None
+        if self.order is not None:
+            row[:] = values[self.order]
+        return self.order is not None
 
     def check_repeat(self, time: Any, now: float, row: Array) -> None:
         """The engine calls it for a step that is not later than the last one."""
