@@ -162,7 +162,7 @@ def test_a_failed_sensor_is_named_and_its_twin_takes_over(failure, name):
     assert np.mean((result["suspect"] == name) & ~result["in_domain"]) > 0.95
     assert error(result) < 1.5 * error(sound)
     result, sound = (fitted().predict(rows)[BREAKS] for rows in (sensors, SENSORS))
-    assert (result["upper"] - result["lower"]).mean() > (sound["upper"] - sound["lower"]).mean()
+    assert (result["upper"] - result["lower"]).mean() > 1.02 * (sound["upper"] - sound["lower"]).mean()
 
 
 @pytest.mark.parametrize("name", ["tray 12", "reflux", "pressure"])

@@ -122,6 +122,7 @@ cdef class Engine(Front):
         cdef double estimate = self.center + self.spread * self.tracker.at(time, self.features, &variance, &linear)
         while k + 1 < self.history.n_lags and self.history.lags[k + 1] <= self.history.known:
             k += 1
+        variance *= 1 + min(self.monitor.lost, 1)
         variance += self.unknown[k] + self.monitor.doubt if has_rows else 1
         half = NORMAL_90 * self.spread * sqrt(variance)
         out[0], out[1], out[2] = estimate, estimate - half, estimate + half

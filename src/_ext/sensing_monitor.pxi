@@ -51,6 +51,7 @@ cdef class Monitor(Holder):
     cdef double *cholesky
     cdef cnp.intp_t *which
     cdef double doubt  # the variance that the failed sensors add to the estimate
+    cdef double lost  # and their part of its own variance
 
     def __init__(self, checks, double stale, double clock=-INFINITY, state=None):
         cdef ptrdiff_t d = len(checks.center)
@@ -89,11 +90,12 @@ cdef class Monitor(Holder):
             if self.failed[a]:
                 self.which[n] = a
                 n += 1
-        self.n_failed, self.doubt = n, 0
+        self.n_failed, self.doubt, self.lost = n, 0, 0
         if n == 0:
             return 0
         for a in range(n):
             self.solved[a] = self.effect[self.which[a]]
+            self.lost += self.solved[a] ** 2
             for b in range(a + 1):
                 self.cholesky[a * n + b] = self.precision[self.which[a] * self.width + self.which[b]]
         if not potrf(self.factor_of_failed()):
@@ -212,7 +214,7 @@ cdef class Monitor(Holder):
         cdef bint disturbed = elapsed > self.stale
         if disturbed:
             memset(self.repeats, 0, (MONITOR_ROWS - 4) * d * 8)
-            self.n_failed, self.doubt = 0, 0
+            self.n_failed, self.doubt, self.lost = 0, 0, 0
         self.clock = time
         memcpy(self.raw, raw, d * 8)
         self.take_readings(time, raw)

@@ -123,10 +123,11 @@ def sensor_inputs(sensor: Any, *, top: int = 20, ax: "Axes | None" = None) -> "A
     ax = _ranking(found.importance, list(map(str, sensor.chain_.reader.names)), top, "importance", ax)
     shown = np.argsort(-found.importance, kind="stable")[:top][::-1]
     for bar, gain, lag in zip(ax.patches[-len(shown) :], found.gain[shown], found.lag[shown], strict=True):
-        bar.set(width=bar.get_width() * (-1 if gain < 0 else 1), color="C3" if gain < 0 else "C0" if gain > 0 else "C7")  # type: ignore[attr-defined]
-        label = f" {gain:+.2g} after {describe_duration(lag)}" if gain == gain else " a category"
-        ax.annotate(label, (max(bar.get_width(), 0), bar.get_center()[1]), va="center", fontsize="small")  # type: ignore[attr-defined]
-    reach = 1.5 * found.importance.max() or 1
+        color, side = ("C3", "left") if gain < 0 else ("C0" if gain > 0 else "C7", "right")
+        bar.set(width=bar.get_width() * (-1 if gain < 0 else 1), color=color)  # type: ignore[attr-defined]
+        label = f" {gain:+.2g} after {describe_duration(lag)} " if gain == gain else " a category "
+        ax.annotate(label, (0, bar.get_center()[1]), ha=side, va="center", fontsize="small")  # type: ignore[attr-defined]
+    reach = 1.05 * found.importance.max() or 1
     ax.axvline(0, color="0.4", linewidth=1)
     ax.set(xlim=(-reach, reach), xlabel="importance, with the sign of the gain")
     return ax

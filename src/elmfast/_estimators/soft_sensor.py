@@ -68,7 +68,7 @@ class SoftSensor(Estimator):
     ----------
     inputs_ : frame
         By sensor: `importance`, which sums to 1; `gain`, the lasting change of the lab value for one unit of the
-        sensor; and `lag`, the time after which most of that change has come.
+        sensor; and `lag`, the time around which that change comes.
     """
 
     _own_rules: ClassVar[dict[str, Rule]] = {

@@ -8,6 +8,7 @@ its reading less what the others say. A residual that is, or jumps, far beyond i
 leap of one reading alone, provided that the other residuals are quiet once that sensor is replaced. This is the idea
 known as fault identification by reconstruction. Failed sensors F take their mean given the sound ones S, which is
 -Λ_FF⁻¹Λ_FS·x_S, plus their last residual, which fades. Its covariance Λ_FF⁻¹ widens the interval.
+So does their share of the estimate, as the members were scored with those sensors in place.
 """
 
 from typing import Annotated, NamedTuple, TypeAlias
