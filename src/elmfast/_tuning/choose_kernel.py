@@ -73,6 +73,7 @@ def choose_kernel(diagnosis: Diagnosis, request: KernelRequest, judge: bool = Fa
     """With `judge`, the search also looks for bad lab values, and they do not steer it."""
     # Rows that depend on each other are fewer than the likelihood thinks, so it cannot prove an input idle. And a
     # small patch may hold little but one row's copies.
+    needs_ridge = not request.quick
     request = request if diagnosis.scheme is None else request._replace(prunes=False, quick=False)
     sample = diagnosis.sample
     if diagnosis.in_time or request.quick:
@@ -87,5 +88,7 @@ def choose_kernel(diagnosis: Diagnosis, request: KernelRequest, judge: bool = Fa
         # A faint direction may be no more than two sensors that drift apart, which only the folds can show.
         choices.append(search_kernel(diagnosis, request._replace(transform="squashed"), sample, False).kernel)
     choices += _without_copies(diagnosis, request, checked)
+    if len(choices) == 1 and not needs_ridge:
+        return pilot
     _, choice = min((_shrink_on_folds(diagnosis, request, each, checked) for each in choices), key=itemgetter(0))
     return pilot._replace(kernel=choice._replace(alpha=choice.alpha * diagnosis.ridge_growth(checked)))

@@ -14,15 +14,17 @@ from elmfast._progress import progress
 from elmfast._solvers.features import MANY_ROWS_PER_COLUMN, FeatureSolver
 from elmfast._solvers.statistics import measure_basis
 from elmfast._stages.basis import Basis
-from elmfast._tuning.ridge import Scored, alpha_by_gcv, score_basis
-from elmfast._tuning.ridge_walk import LEFT_OUT_ROWS, walk_ridge
+from elmfast._tuning.ridge import RidgePath, Scored, alpha_by_gcv, score_basis
+from elmfast._tuning.ridge_walk import LEFT_OUT_ROWS, Ridges
 
 _SEARCH_ROWS, _MOST_SEARCH_ROWS = 4096, 8192
 _RECORD_ROWS = 1024
 _SEARCH_TARGETS = 12  # each costs about as much as 37 more nodes
 _SCALE_STEPS = 6  # each way from the start
-# A smaller scale needs a smaller ridge, and extrapolates more wildly: it must clearly lower the log squared error.
-_WORTH_A_STEP = ((1, 0.003), (-1, 0.03))
+# The least fall in the log squared error that is worth a step of the scale. A smaller scale needs a smaller ridge, and
+# extrapolates more wildly, so its gain must be clear. So must any gain on folds, which are noisy judges.
+_SLIGHT_GAIN, _CLEAR_GAIN = 0.003, 0.03
+_SCANNED_WIDTH = 128  # every ridge is tried up to here, as the error may have several dips. Wider layers walk
 _SCALED_WIDTH = 384  # wider layers keep the scale found at this width
 _LEAST_ROWS_PER_NODE, _MOST_ROWS_PER_NODE = 16, 64
 _WORTH_DOUBLING = 0.02  # the least fall in the log squared error
@@ -38,7 +40,7 @@ class LayerChoice(NamedTuple):
 def widths_for(diagnosis: Diagnosis, widest: int = 1024) -> list[int]:
     """Doubling widths. Under a ridge, a layer may usefully be somewhat wider than the rows are many."""
     n_rows = len(diagnosis.sample.indices)
-    widths = [128 if diagnosis.scheme is None and n_rows > 64 else 64]
+    widths = [128 if n_rows > 64 else 64]
     while widths[-1] < min(widest, 2 * n_rows):
         widths.append(2 * widths[-1])
     return widths
@@ -87,26 +89,23 @@ def search_layer(
 
     @cache
     def score(steps: int, width: int) -> Scored:
-        basis = basis_at(scale * step**steps, width)
-        if folds:
-            return score_basis(basis, block, folds, fit_intercept)
-        statistics = measure_basis(basis, block)
+        basis, n_targets = basis_at(scale * step**steps, width), block.Y.shape[1]
+        statistics, are_few = measure_basis(basis, block), len(block.X) <= LEFT_OUT_ROWS
         start = min(tried, key=attrgetter("error")).alpha if tried else guess
-        start = start or alpha_by_gcv(statistics, block.Y.shape[1], fit_intercept, basis.nodes.dtype)
-        tried.append(
-            walk_ridge(
-                basis,
-                statistics,
-                block.Y.shape[1],
-                block if len(block.X) <= LEFT_OUT_ROWS else None,
-                fit_intercept,
-                start,
-            )
-        )
+        if start and width > _SCANNED_WIDTH and not folds:
+            ridges = Ridges(basis, statistics, n_targets, fit_intercept)
+            tried.append(ridges.walk(ridges.left_out_errors(block) if are_few else ridges.generalised_errors, start))
+        elif folds or are_few:
+            tried.append(score_basis(basis, block, folds, fit_intercept, statistics))
+        else:
+            path = RidgePath(statistics, n_targets, fit_intercept, basis.nodes.dtype)
+            tried.append(path.best(path.generalised_errors()))
         return tried[-1]
 
+    directions = () if step == 1 else ((1, _CLEAR_GAIN if folds else _SLIGHT_GAIN), (-1, _CLEAR_GAIN))
+
     def walk(steps: int, width: int) -> int:
-        for direction, least_gain in _WORTH_A_STEP if step != 1 else ():
+        for direction, least_gain in directions:
             while abs(steps + direction) <= _SCALE_STEPS and (
                 score(steps + direction, width).error < score(steps, width).error - least_gain
             ):
@@ -132,9 +131,11 @@ def _counted(diagnosis: Diagnosis) -> Block:
 
 def ridge_near(diagnosis: Diagnosis, solver: FeatureSolver, guess: float) -> float:
     """On all rows, which must be independent."""
-    statistics = solver.statistics(diagnosis.weights)
-    block = _counted(diagnosis) if statistics.count <= max(LEFT_OUT_ROWS, 2 * solver.n_columns) else None
-    return walk_ridge(solver.basis, statistics, solver.rows.n_targets, block, solver.fit_intercept, guess).alpha
+    ridges = Ridges(solver.basis, solver.statistics(diagnosis.weights), solver.rows.n_targets, solver.fit_intercept)
+    are_few = diagnosis.n_counted <= LEFT_OUT_ROWS
+    return ridges.walk(
+        ridges.left_out_errors(_counted(diagnosis)) if are_few else ridges.generalised_errors, guess
+    ).alpha
 
 
 def choose_ridge(diagnosis: Diagnosis, solver: FeatureSolver, searched: LayerChoice | None = None) -> float:

@@ -18,6 +18,7 @@ from elmfast._data.rows import Block
 from elmfast._ext import linalg
 from elmfast._solvers.factor import add_to_diagonal, factor_ridged
 from elmfast._stages.core import Dense
+from elmfast._tuning.ridge import candidate_alphas
 from elmfast._types import Array
 
 SATURATING = ("sigmoid", "tanh")  # a steep node of any other activation would be wild beyond the rows
@@ -26,6 +27,7 @@ _MOST_ROUNDS = 4
 _WORTH_A_ROUND = 0.05  # the share of the squared error that the last one must have taken
 _MARGIN = 2.0  # over chance, in variances of the noise
 _FEWEST_ROWS = 100
+_LEAST_SLACK = 0.6  # the residuals of a layer that nearly interpolates say too little of the noise
 
 
 class _Kind(NamedTuple):
@@ -62,7 +64,7 @@ def _candidates(U: Array, spreads: Array, nodes: Dense, coefficients: Array, rng
     for share, counts, steepness in _KINDS:
         count = round(share * _CANDIDATES)
         if counts:
-            weights = _sparse_directions(spreads, np.resize(counts, count), rng)
+            weights = _sparse_directions(spreads, np.resize(np.array(counts), count), rng)
             sizes = np.sqrt(spreads**2 @ weights**2)
         else:
             weights = _slopes(U, nodes, coefficients, count, rng) * (spreads > 0)[:, None]
@@ -72,10 +74,10 @@ def _candidates(U: Array, spreads: Array, nodes: Dense, coefficients: Array, rng
     return np.vstack([weights, -np.einsum("ij,ji->i", U[rng.integers(len(U), size=weights.shape[1])], weights)])
 
 
-def _select(C: Array, Q: Array, R: Array, alpha: float) -> tuple[list[int], float]:
+def _select(C: Array, Q: Array, R: Array, slack: Array, alpha: float) -> tuple[list[int], float]:
     """The columns of C to add, and the share of the squared error that they take.
 
-    QQᵀ is the layer's hat matrix, and each column of R has unit length.
+    QQᵀ is the layer's hat matrix, `slack` is 1 less its diagonal, and each column of R has unit length.
     """
     inside, squares = linalg.matmul(Q.T, C), np.einsum("ij,ij->j", C, C)
     least = alpha + 1e-4 * squares + 1e-6  # float32 cannot resolve less
@@ -86,7 +88,8 @@ def _select(C: Array, Q: Array, R: Array, alpha: float) -> tuple[list[int], floa
     outside = linalg.matmul(Q, inside.take(short, axis=1), C.copy(), -1)
     schur = add_to_diagonal(linalg.matmul(C.T, outside).astype(np.float64), least)
     outside *= outside
-    noise = np.maximum(np.square(R.T) @ outside / (outside.sum(axis=0) + least), 1 / len(R))
+    variances = np.square(R.T) / slack
+    noise = np.maximum(variances @ outside / (outside.sum(axis=0) + least), 1 / slack.sum())
     picks: list[int] = []
     gained = 0.0
     while len(picks) < _MOST_PICKS:
@@ -114,6 +117,8 @@ def pick_nodes(block: Block, nodes: Dense, alpha: float, fit_intercept: bool, rn
     if len(U) < _FEWEST_ROWS or not spreads.any():
         return None
     unit = 1.0 if weights is None else weights.mean()
+    if alpha < candidate_alphas(unit * len(U), nodes.dtype)[-1]:  # the rounding of steep nodes would drown that ridge
+        return None
     shares = np.full(len(U), 1 / len(U)) if weights is None else weights / weights.sum()
 
     def centered(columns: Array) -> Array:
@@ -132,9 +137,13 @@ def pick_nodes(block: Block, nodes: Dense, alpha: float, fit_intercept: bool, rn
         coefficients = factor.solve(Y.T @ H)
         R = Y - H @ coefficients.T
         R /= np.linalg.norm(R, axis=0) + 1e-9
+        Q = factor.whiten(H).astype("f4")
+        slack = np.maximum(1 - np.einsum("ij,ij->i", Q, Q), 1e-3)
+        if slack.mean() < _LEAST_SLACK:
+            break
         candidates = _candidates(U, spreads, layer, coefficients, rng)
         C = as_layer(candidates, nodes.activation, "float32").layer.columns(U, np.empty((len(U), _CANDIDATES), "f4"))
-        picks, gained = _select(centered(C), factor.whiten(H).astype("f4"), R.astype("f4"), alpha / unit)
+        picks, gained = _select(centered(C), Q, R.astype("f4"), slack, alpha / unit)
         table = np.hstack([table, candidates[:, picks]])
         if gained < _WORTH_A_ROUND:
             break

@@ -5,51 +5,66 @@ With G the columns' scatter and c their products with the target, a ridge alpha 
 freedom. So generalised cross-validation needs no pass over the rows.
 """
 
+from collections.abc import Callable
 from functools import cache
 
 import numpy as np
 
 from elmfast._data.rows import Block
 from elmfast._solvers.base import left_out
-from elmfast._solvers.factor import add_to_diagonal, try_cholesky
+from elmfast._solvers.factor import Factor, factor_ridged
 from elmfast._solvers.statistics import Statistics
 from elmfast._stages.basis import Basis
 from elmfast._tuning.ridge import AS_GOOD, Scored, candidate_alphas, generalised, log_error
+from elmfast._types import Array
 
 LEFT_OUT_ROWS = 1024  # fewer rows differ too much in leverage for its mean to stand for all
 
 
-def walk_ridge(
-    basis: Basis, statistics: Statistics, n_targets: int, block: Block | None, fit_intercept: bool, guess: float
-) -> Scored:
-    """The nearest optimum: by leave-one-out if `block` holds the statistics' rows, and else by their mean leverage."""
-    moments, p = statistics.moments(fit_intercept), len(statistics.mean) - n_targets
-    cross, total, center = moments[p:, :p], moments.diagonal()[p:], statistics.mean * fit_intercept
-    alphas = candidate_alphas(moments.diagonal()[:p].sum(), basis.nodes.dtype)[::2]
-    H = None if block is None else basis.columns(block.X) - center[:p]
+class Ridges:
+    """The fits of some rows. Errors are the targets' mean squared ones, as a function of alpha."""
 
-    @cache
-    def error(index: int) -> float:
-        if not 0 <= index < len(alphas):
-            return np.inf
-        if (factor := try_cholesky(add_to_diagonal(moments[:p, :p].copy(), alpha := alphas[index]))) is None:
-            return np.inf
-        coefficients = factor.solve(cross.copy())
-        if block is None or H is None:
-            explained = ((cross + alpha * coefficients) * coefficients).sum(axis=1)
-            freedom = p - alpha * factor.inverse_diagonal().sum() + fit_intercept
-            squares = generalised(statistics, total - explained, total, freedom)
-        else:
+    def __init__(self, basis: Basis, statistics: Statistics, n_targets: int, fit_intercept: bool) -> None:
+        self.basis, self.statistics, self.fit_intercept = basis, statistics, fit_intercept
+        moments, p = statistics.moments(fit_intercept), len(statistics.mean) - n_targets
+        self.scatter, self.cross, self.total = moments[:p, :p], moments[p:, :p], moments.diagonal()[p:]
+        self.center, self.level = np.split(statistics.mean * fit_intercept, [p])
+
+    def _solve(self, alpha: float) -> tuple[Array, Factor]:
+        factor = factor_ridged(self.scatter.copy, alpha)
+        return factor.solve(self.cross.copy()), factor
+
+    def generalised_errors(self, alpha: float) -> Array:
+        coefficients, factor = self._solve(alpha)
+        explained = ((self.cross + alpha * coefficients) * coefficients).sum(axis=1)
+        freedom = len(self.scatter) - alpha * factor.inverse_diagonal().sum() + self.fit_intercept
+        return generalised(self.statistics, self.total - explained, self.total, freedom)
+
+    def left_out_errors(self, block: Block) -> Callable[[float], Array]:
+        """`block` holds the rows."""
+        H, Y = self.basis.columns(block.X) - self.center, block.Y - self.level
+
+        def errors(alpha: float) -> Array:
+            coefficients, factor = self._solve(alpha)
             whitened = factor.whiten(H.copy())
-            leverage = np.einsum("ij,ij->i", whitened, whitened) + fit_intercept / statistics.weight
-            residuals = left_out(block.Y - center[p:] - H @ coefficients.T, leverage, block.weights).residuals
-            squares = np.average(np.square(residuals), 0, block.weights)
-        return float(log_error(squares, total / statistics.weight))
+            leverage = np.einsum("ij,ij->i", whitened, whitened) + self.fit_intercept / self.statistics.weight
+            residuals = left_out(Y - H @ coefficients.T, leverage, block.weights).residuals
+            return np.average(np.square(residuals), 0, block.weights)
 
-    index = int(np.abs(np.log(alphas / guess)).argmin())
-    lowest = error(index)
-    while index and error(index - 1) <= lowest + AS_GOOD / 2:
-        index, lowest = index - 1, min(lowest, error(index - 1))
-    while error(index + 1) < error(index) - AS_GOOD / 2:
-        index += 1
-    return Scored(float(alphas[index]), error(index))
+        return errors
+
+    def walk(self, errors: Callable[[float], Array], guess: float) -> Scored:
+        """To the optimum that is nearest to the guess."""
+        alphas = candidate_alphas(self.scatter.trace(), self.basis.nodes.dtype)[::2]
+
+        @cache
+        def error(index: int) -> float:
+            return float(log_error(errors(alphas[index]), self.total / self.statistics.weight))
+
+        index = int(np.abs(np.log(alphas / guess)).argmin())
+        lowest = error(index)
+        while index and error(index - 1) <= lowest + AS_GOOD / 2:
+            index, lowest = index - 1, min(lowest, error(index - 1))
+        while index + 1 < len(alphas) and error(index + 1) < error(index) - AS_GOOD / 2:
+            index += 1
+        return Scored(float(alphas[index]), error(index))
