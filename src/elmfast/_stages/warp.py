@@ -22,8 +22,8 @@ LOWER_SLOPE = 0.125
 class Exponential(Stage):
     """exp(x) between 0 and `top`, and straight lines outside.
 
-    The upper one has the slope of the range's middle: the steep tangent would blow up a small overshoot. The lower one is
-    nearly level, since a skewed target's short end is a bound.
+    The upper one has the slope of the range's middle: the steep tangent would blow up a small overshoot. The lower one
+    is nearly level, since a skewed target's short end is a bound.
     """
 
     top: float
