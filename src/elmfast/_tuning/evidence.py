@@ -22,7 +22,6 @@ _WORTH_A_STEP = 1.0  # in log likelihood: a smaller gain is within the parameter
 _WORTH_PER_ROW = 1e-3  # and so is a gain of 0.1% in the error
 _MOST_STEPS = 25
 _STEPS_TO_CATCH_UP = 8
-_AS_GOOD = 0.02  # in log squared error
 
 
 class Point(NamedTuple):
@@ -114,21 +113,18 @@ def maximise(likelihood: Likelihood, space: KernelSpace, parameters: Array, riva
 
 
 def stiffen(likelihood: Likelihood, kernel: Covariance, held_out: HeldOut) -> Covariance:
-    """Raise the ridge while the leave-one-out squared error falls, or while a narrow scale stands in for noise.
+    """Raise the ridge while the leave-one-out squared error falls.
 
-    A few near copies can talk the likelihood into almost no noise. That costs the other rows, and a row's
-    weight, which only scales its noise, then has no effect.
+    A few near copies can talk the likelihood into almost no noise, which costs the other rows.
     """
 
     def error(held_out: HeldOut) -> float:
         return float(np.log(np.square(held_out.residuals[likelihood.accepted]).sum(axis=0) + 1e-300).mean())
 
-    lowest = error(held_out)
     for _ in range(8):
         stiffer = kernel.times(1 / 4)
         trial = likelihood.held_out(stiffer, of_rejected=False)
-        slack = _AS_GOOD if np.median(np.compress(likelihood.accepted, held_out.deviation)) > 1.5 else 0
-        if trial is None or error(trial) >= lowest + slack:
+        if trial is None or error(trial) >= error(held_out):
             break
-        kernel, held_out, lowest = stiffer, trial, min(lowest, error(trial))
+        kernel, held_out = stiffer, trial
     return kernel
