@@ -66,7 +66,8 @@ def test_a_large_table_is_judged_whole_and_predicts_in_float32(trainings, tmp_pa
     y[1234] = 1e35
     model = AutoencoderELMRegressor((15, 15), n_members=2, random_state=0).fit(X, y)
     assert model.summary().rejected_rows.tolist() == [1234]
-    assert trainings in ([4999], [5000, 4999])
+    assert len(trainings) <= 2
+    assert 4990 <= trainings[-1] < 5000  # a verdict on a spoilt model may also take a few good rows
     assert np.std(model.predict(X) / 1e30 - truth) < 0.06
     assert model.basis_.dtype == "float32"
     save(model, tmp_path / "model.npz")

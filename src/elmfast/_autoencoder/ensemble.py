@@ -73,8 +73,8 @@ def _merged(folds: Folds) -> Folds:
 def _shape(n_rows: int, redundancy: float, n_members: int, sizes: tuple[int, ...] | None) -> Shape:
     """The members share one budget of rows seen. A large table's grows about as a gradient booster's time does."""
     # A layer's bias takes one more vector lane, so the widths are one short of a multiple of 16.
-    width = 31 if n_rows < 400 else 47 if n_rows < _LARGE else 63
-    budget = 3.4e6 * min(n_rows / redundancy / 800, 1) ** 1.4 if n_rows < _LARGE else 1.7e6 * (n_rows / 10_000) ** 0.7
+    width = 31 if n_rows < 400 else 47
+    budget = 3.4e6 * min(n_rows / redundancy / 800, 1) ** 1.4 if n_rows < _LARGE else 2.4e6 * (n_rows / 10_000) ** 0.7
     batch_rows = int(np.clip(2 ** round(log2(budget / n_members / 900)), 32, 512))
     steps = max(round(budget / n_members / batch_rows), min(2 * n_rows + 8, 100))
     return Shape(sizes or (width, width), batch_rows, steps)
