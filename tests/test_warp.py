@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 import elmfast
 from elmfast._stages.warp import Warp
 
-MODELS = ["RandomScaleELMRegressor", "ELMRegressor"]
+MODELS = ["KernelELMRegressor", "RandomScaleELMRegressor", "ELMRegressor"]
 
 
 def prices(n, seed=0):

@@ -1,8 +1,9 @@
 """The kernel ELMs: one solve on a sum of kernels."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -77,6 +78,11 @@ class KernelFamily(CenteredFamily):
         # The tuning works on Gaussians, and a wavelet takes the place of the one that falls as fast.
         request, steepness = self._request(n_inputs), PROFILES[self.kernel].steepness
         return request if request.gammas is None else request._replace(gammas=request.gammas * steepness)
+
+    def as_linear(self, alpha: float) -> Self | None:
+        if not all(map(is_auto, (self.alpha, self.gamma, self.linear_weight, self.rough_term))) or self.learns_inputs:
+            return None
+        return replace(self, alpha=alpha, gamma=1e-12, scale_weights=None, linear_weight=1.0)  # a constant kernel
 
     def choose(self, diagnosis: Diagnosis, pilot: KernelChoice | None) -> KernelChoice:
         if pilot is None:

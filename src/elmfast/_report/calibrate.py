@@ -36,4 +36,5 @@ def calibrated(diagnosis: Diagnosis, check: Check, model: Stage, domain: Domain)
     # A group's rows then stand together, as a record's do.
     order = slice(None) if diagnosis.groups is None else np.argsort(diagnosis.groups[check.rows], kind="stable")
     block, dependent = check.block.take(order), diagnosis.kind != "independent"
-    return {"calibration_": calibration_of(block, check.residuals[order], distances[order], dependent, settings)}
+    calibration = calibration_of(block, check.residuals[order], distances[order], dependent, settings)
+    return {"calibration_": calibration.for_the_future() if diagnosis.in_time else calibration}
