@@ -90,7 +90,7 @@ def _with_folds(diagnosis: Diagnosis, holdout: Holdout) -> Diagnosis:
     elif diagnosis.groups is not None:
         diagnosis = replace(diagnosis, kind="groups", scheme=by_group(diagnosis.groups))
     if holdout.splits is not None:
-        return replace(diagnosis, scheme=as_listed(holdout.splits))
+        return replace(diagnosis, scheme=as_listed(holdout.splits), has_listed_folds=True)
     return diagnosis if holdout.groups is None else replace(diagnosis, scheme=by_group(holdout.groups))
 
 

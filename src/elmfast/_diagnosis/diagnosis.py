@@ -68,6 +68,7 @@ class Diagnosis:
     runs: Indices | None = None  # the same labels, if a group's rows share one lab value
     kind: Literal["independent", "groups", "record"] = "independent"
     scheme: Scheme | None = None  # None when leave-one-out is honest
+    has_listed_folds: bool = False  # whether the scheme is the user's `cv`
     findings: tuple[str, ...] = ()  # for `summary()`
     robust: Array | None = None  # the judge's weight for each row, once there is a verdict
 
@@ -75,6 +76,11 @@ class Diagnosis:
     def in_time(self) -> bool:
         """Whether the rows are a record whose future is to be predicted."""
         return self.kind == "record"
+
+    @property
+    def sample_is_independent(self) -> bool:
+        """It has one row of each run, so leave-one-out may be honest there though not on all rows."""
+        return self.scheme is None or (self.runs is not None and not (self.in_time or self.has_listed_folds))
 
     @property
     def weights(self) -> Array | None:

@@ -26,8 +26,9 @@ class RandomScaleELMRegressor(Regressor):
         Squashes skewed and heavy-tailed inputs. "auto" is off when `gamma_max` is given.
     target_transform : "auto", None or a fitted `target_transform_`
         Fits a skewed target on a logarithmic scale, and keeps its mean. "auto" is off when `alpha` is given.
-    n_centers : int, "auto" or None
-        How many rows are kernel centres. None is all; "auto" is all while that is affordable.
+    n_centers : int, "auto", "fast" or None
+        How many rows are kernel centres. None is all, and "fast" at most 1,024. "auto" is "fast" when `gamma_max` is
+        tuned, and else all while that is affordable.
     loss : "auto", "squared" or "correntropy"
         "auto" is squared when `alpha` is given, else correntropy only if there are gross outliers.
     bandwidth : float or "auto"

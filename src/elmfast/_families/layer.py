@@ -101,7 +101,15 @@ class LayerFamily(MappedFamily):
         nodes = layer.nodes(scale, _weights_of(inputs), np.dtype(self.dtype).type.__name__)
         return Basis(inputs.stage, nodes, inputs.links)
 
-    def _search(self, diagnosis: Diagnosis, inputs: InputMap, picks: Array | None) -> tuple[LayerChoice, Array | None]:
+    def _scale_like(self, kernel: KernelChoice) -> float:
+        """The input_scale whose nodes bend about as fast as the kernel's usual Gaussian falls."""
+        gamma = float(np.exp(np.average(np.log(kernel.gammas), weights=kernel.shares)))
+        width = len(kernel.inputs.origins)
+        return 2 * gamma * width if self.activation == "rbf" else 2 * float(np.sqrt(2 * gamma * width))
+
+    def _search(
+        self, diagnosis: Diagnosis, inputs: InputMap, picks: Array | None, pilot: KernelChoice | None
+    ) -> tuple[LayerChoice, Array | None]:
         """Find the scale on a narrow layer, pick nodes for what that leaves, and then widen it."""
 
         def basis_at(scale: float, width: int) -> Basis:
@@ -114,24 +122,27 @@ class LayerFamily(MappedFamily):
             return search(scale, 1.0, widths), picks
         scale = self._layer(inputs, None, 1, widths[0]).unit_scale(inputs.stage(diagnosis.trusted(256).block.X))
         step = 3.0 if self.activation == "rbf" else 1.6
+        if pilot:
+            search = partial(search, other_scale=self._scale_like(pilot))
         # Rows that depend on each other would make any node look significant.
-        may_pick = is_auto(self.picked_nodes) and self.activation in SATURATING and diagnosis.scheme is None
+        may_pick = is_auto(self.picked_nodes) and self.activation in SATURATING and diagnosis.sample_is_independent
         if not (may_pick and self._searches_width):
             return search(scale, step, widths), picks
         scale, width, alpha, _ = search(scale, step, widths[:1])
-        block, rng = search_rows(diagnosis).block, np.random.default_rng([self.seed, 1])
-        nodes = basis_at(scale, width).nodes
+        sample, nodes = search_rows(diagnosis), basis_at(scale, width).nodes
+        block, alpha = sample.block, alpha / diagnosis.ridge_growth(sample)
+        rng = np.random.default_rng([self.seed, 1])
         assert isinstance(nodes, Dense)
         picks = pick_nodes(block._replace(X=inputs.stage(block.X)), nodes, alpha, self.fit_intercept, rng)
         widths = [width + _count(picks) for width in widths_beside_picks(diagnosis)]
-        return search(scale, step, widths, guess=alpha), picks
+        return search(scale, step, widths, guess=alpha, other_scale=None), picks
 
     def design(self, diagnosis: Diagnosis, pilot: KernelChoice | None, needs_held_out: bool) -> Design:
         inputs = pilot.inputs if pilot else given_inputs(diagnosis, self.input_request(diagnosis.rows.n_inputs, False))
         inputs = replace(inputs, linear_weight=float(not is_auto(self.direct_links) and self.direct_links))
         searched, picks = None, self._given_picks(len(inputs.origins))
         if self._searches_width or is_auto(self.input_scale):
-            searched, picks = self._search(diagnosis, inputs, picks)
+            searched, picks = self._search(diagnosis, inputs, picks, pilot)
         scale, width = searched[:2] if searched else (self.input_scale, self._given_width(len(inputs.origins)))
         layer = self._layer(inputs, picks, scale, width)
         basis = self._basis(inputs, layer, scale)

@@ -14,7 +14,7 @@ from elmfast._progress import progress
 from elmfast._solvers.features import MANY_ROWS_PER_COLUMN, FeatureSolver
 from elmfast._solvers.statistics import measure_basis
 from elmfast._stages.basis import Basis
-from elmfast._tuning.ridge import RidgePath, Scored, alpha_by_gcv, score_basis
+from elmfast._tuning.ridge import Scored, alpha_by_gcv, score_basis
 from elmfast._tuning.ridge_walk import LEFT_OUT_ROWS, Ridges
 
 _SEARCH_ROWS, _MOST_SEARCH_ROWS = 4096, 8192
@@ -79,40 +79,49 @@ def search_layer(
     widths: Sequence[int],
     fit_intercept: bool,
     guess: float | None = None,
+    other_scale: float | None = None,
 ) -> LayerChoice:
     """Walk the scale by factors of `step` (1 leaves it alone), and take ever wider layers while that pays.
 
-    `guess` is the ridge of a narrow layer at whose best scale the search starts.
+    `guess` is the sample's ridge for a narrow layer at whose best scale the search starts. The walk may start from
+    `other_scale` instead: no slope leads from a scale that sees only noise to one that sees a fine pattern.
     """
     sample = search_rows(diagnosis)
-    folds, block, tried = diagnosis.folds_of(sample), sample.block, list[Scored]()
+    folds = None if diagnosis.sample_is_independent else diagnosis.folds_of(sample)
+    block, tried = sample.block, list[Scored]()
 
     @cache
     def score(steps: int, width: int) -> Scored:
         basis, n_targets = basis_at(scale * step**steps, width), block.Y.shape[1]
+        if folds:
+            return score_basis(basis, block, folds, fit_intercept)
         statistics, are_few = measure_basis(basis, block), len(block.X) <= LEFT_OUT_ROWS
         start = min(tried, key=attrgetter("error")).alpha if tried else guess
-        if start and width > _SCANNED_WIDTH and not folds:
-            ridges = Ridges(basis, statistics, n_targets, fit_intercept)
-            tried.append(ridges.walk(ridges.left_out_errors(block) if are_few else ridges.generalised_errors, start))
-        elif folds or are_few:
-            tried.append(score_basis(basis, block, folds, fit_intercept, statistics))
-        else:
-            path = RidgePath(statistics, n_targets, fit_intercept, basis.nodes.dtype)
-            tried.append(path.best(path.generalised_errors()))
+        if not start or width <= _SCANNED_WIDTH:
+            start = (
+                score_basis(basis, block, None, fit_intercept, statistics).alpha
+                if are_few
+                else alpha_by_gcv(statistics, n_targets, fit_intercept, basis.nodes.dtype)
+            )
+        ridges = Ridges(basis, statistics, n_targets, fit_intercept)
+        tried.append(ridges.walk(ridges.left_out_errors(block) if are_few else ridges.generalised_errors, start))
         return tried[-1]
 
     directions = () if step == 1 else ((1, _CLEAR_GAIN if folds else _SLIGHT_GAIN), (-1, _CLEAR_GAIN))
+    far = round(np.log(other_scale / scale) / np.log(step)) if other_scale and directions else 0
+    starts = (0, far) if far > 2 else (0,)
 
     def walk(steps: int, width: int) -> int:
         for direction, least_gain in directions:
-            while abs(steps + direction) <= _SCALE_STEPS and (
+            while min(starts) - _SCALE_STEPS <= steps + direction <= max(starts) + _SCALE_STEPS and (
                 score(steps + direction, width).error < score(steps, width).error - least_gain
             ):
                 steps += direction
         return steps
 
     steps, width = 0 if guess else walk(0, widths[0]), widths[0]
+    if starts[-1] > steps + 1 and score(far, width).error < score(steps, width).error - _CLEAR_GAIN:
+        steps = walk(far, width)
     for wider in progress(widths[1:], "choosing the width"):
         moved = walk(steps, wider) if wider <= _SCALED_WIDTH else steps
         gain = score(steps, width).error - score(moved, wider).error

@@ -36,9 +36,7 @@ def choose_random_scales(
     assert start is not None
     if gamma_max is not None and request.alpha is not None:
         return KernelChoice(inputs, np.array([gamma_max]), np.ones(1), request.alpha)
-    count = min(
-        len(diagnosis.sample.indices), n_centers if isinstance(n_centers, int | np.integer) else _USUAL_MOST_CENTERS
-    )
+    count = min(len(diagnosis.counted), n_centers if isinstance(n_centers, int | np.integer) else _USUAL_MOST_CENTERS)
     # The layer's inner products, and so the ridge and the linear term that balance them, grow with its width.
     if request.linear_weight is None:
         inputs = replace(inputs, linear_weight=inputs.linear_weight * count)
@@ -49,7 +47,7 @@ def choose_random_scales(
         nodes = random_scale_nodes(inputs.stage(centers.block.X[np.argsort(centers.indices)]), scale, seed)
         return Basis(inputs.stage, nodes, replace(inputs, linear_weight=inputs.linear_weight * width / count).links)
 
-    widths = sorted({min(width, count) for width in _WIDTHS})
+    widths = sorted({min(width, count, len(diagnosis.trusted(width).indices)) for width in _WIDTHS})
     found = search_layer(diagnosis, basis_at, start, 1.0 if gamma_max else 2.0, widths, request.fit_intercept)
     alpha = found.alpha * count / found.width if request.alpha is None else request.alpha
     return KernelChoice(inputs, np.array([found.scale]), np.ones(1), alpha)

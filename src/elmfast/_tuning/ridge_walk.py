@@ -19,6 +19,9 @@ from elmfast._tuning.ridge import AS_GOOD, Scored, candidate_alphas, generalised
 from elmfast._types import Array
 
 LEFT_OUT_ROWS = 1024  # fewer rows differ too much in leverage for its mean to stand for all
+# A few rows' errors may be small by luck where the fit is free to swing. So they are multiplied by this power of the
+# factor by which that freedom raises the expected squared error, which no luck moves.
+_CAUTION = 0.2
 
 
 class Ridges:
@@ -48,8 +51,8 @@ class Ridges:
             coefficients, factor = self._solve(alpha)
             whitened = factor.whiten(H.copy())
             leverage = np.einsum("ij,ij->i", whitened, whitened) + self.fit_intercept / self.statistics.weight
-            residuals = left_out(Y - H @ coefficients.T, leverage, block.weights).residuals
-            return np.average(np.square(residuals), 0, block.weights)
+            residuals, deviation, _ = left_out(Y - H @ coefficients.T, leverage, block.weights)
+            return np.average(np.square(residuals), 0, block.weights) * np.mean(np.square(deviation)) ** _CAUTION
 
         return errors
 
