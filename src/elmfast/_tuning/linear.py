@@ -16,10 +16,11 @@ from elmfast._stages.codes import standardised
 from elmfast._types import Array, Indices
 
 _ALPHAS = np.append(10 ** np.arange(-9, 2.1, 0.5), np.inf)  # per unit of the rows' total weight
+_MOST_TARGETS = 128  # more share one ridge, which this many choose
 _MOST_VALUES = 1 << 21  # of X, beyond the tested rows
 
 
-def _path_residuals(train: Block, test: Block | None) -> Array:
+def _path_residuals(train: Block, test: Block | None, alphas: Array) -> Array:
     """(rows, alphas, targets). Without test rows they are the training rows' leave-one-out residuals."""
     weights = np.ones(len(train.X)) if train.weights is None else train.weights
     share = weights / weights.sum()
@@ -30,7 +31,7 @@ def _path_residuals(train: Block, test: Block | None) -> Array:
     else:
         values, left = spectrum(linalg.syrk(U))
         axes = left @ U / np.sqrt(values)[:, None]
-    shrink = 1 / (values[:, None] + _ALPHAS)
+    shrink = 1 / (values[:, None] + alphas)
     projections = axes @ (U.T @ ((train.Y - level) * root))
     X, Y, _ = test or train
     rotated = (X - center) @ axes.T
@@ -65,13 +66,20 @@ def simple_residuals(diagnosis: Diagnosis, tested: Indices) -> tuple[Array, Arra
     block = diagnosis.rows.with_weights(weights).take(indices)
     block = block._replace(X=_columns(diagnosis, block, indices))
     places = np.searchsorted(indices, tested)
-    if not diagnosis.folds or not diagnosis.scheme:
-        residuals = _path_residuals(block, None)[places]
-    else:
-        residuals = np.zeros((len(indices), len(_ALPHAS), block.Y.shape[1]))
+
+    def path(block: Block, alphas: Array) -> Array:
+        if not diagnosis.folds or not diagnosis.scheme:
+            return _path_residuals(block, None, alphas)[places]
+        residuals = np.zeros((len(indices), len(alphas), block.Y.shape[1]))
         for train, test in diagnosis.scheme(indices):
-            residuals[test] = _path_residuals(block.take(train), block.take(test))
-        residuals = residuals[places]
+            residuals[test] = _path_residuals(block.take(train), block.take(test), alphas)
+        return residuals[places]
+
+    alphas = _ALPHAS
+    if (n_targets := block.Y.shape[1]) > _MOST_TARGETS:
+        some = path(block._replace(Y=block.Y[:, evenly(n_targets, _MOST_TARGETS)]), alphas)
+        alphas = alphas[[np.einsum("iat,iat->a", some, some).argmin(), -1]]
+    residuals = path(block, alphas)
     best = np.einsum("iat,iat->at", residuals, residuals).argmin(axis=0)
-    alpha = min(_ALPHAS[best].min(), 1e6) * (diagnosis.rows.n_rows if weights is None else weights.sum())
+    alpha = min(alphas[best].min(), 1e6) * (diagnosis.rows.n_rows if weights is None else weights.sum())
     return residuals[:, best, np.arange(len(best))], residuals[:, -1], float(alpha)
