@@ -18,7 +18,8 @@ def test_the_held_out_error_foretells_the_real_one(name):
     summary = model.summary()
     assert (summary.rows, len(summary.rejected_rows), len(summary.unused_rows)) == ("independent", 0, 0)
     if name in CLASSIFIERS:
-        assert 0.1 < summary.held_out_log_loss < log_loss(Y_TEST > 1, model.predict_proba(X_TEST)) + 0.1
+        real = log_loss(Y_TEST > 1, model.predict_proba(X_TEST))
+        assert summary.held_out_log_loss == pytest.approx(real, rel=0.4)
         assert summary.mean_log_loss == pytest.approx(np.log(2), abs=0.02)
     else:
         assert summary.held_out_rmse == pytest.approx(error(model), rel=0.4)
