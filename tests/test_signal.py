@@ -39,6 +39,26 @@ def test_a_typo_inside_a_regime_is_still_found():
     assert "cannot be told apart" in str(summary)
 
 
+def test_the_summary_gives_the_error_with_the_rejected_rows_too():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(400, 3))
+    y = np.sin(X[:, 0]) + 0.1 * rng.normal(size=400)
+    moved = y + 30.0 * (np.arange(len(y)) % 20 == 7)
+    summary = elmfast.KernelELMRegressor().fit(X, moved).summary()
+    (line,) = (text for text in summary.decisions if "RMSE to expect" in text)
+    assert summary.held_out_rmse < 1
+    assert float(line.split()[-1].rstrip(".")) == pytest.approx(np.sqrt(np.mean((moved - y) ** 2)), rel=0.05)
+
+
+@pytest.mark.parametrize("code", [1e18, 9.9e37, -1e100])
+def test_a_code_that_leaves_no_digit_for_the_prediction_is_rejected(code):
+    rng = np.random.default_rng(2)
+    X = np.sin(np.cumsum(rng.normal(size=(111, 4)), axis=0) / 5)
+    y, bad = np.sin(X[:, 0]) + X[:, 1] + 0.1 * rng.normal(size=111), [78, 86, 105]
+    y[bad] = code
+    assert elmfast.KernelELMRegressor().fit(X, y).summary().rejected_rows.tolist() == bad
+
+
 @pytest.mark.parametrize("memory", [0, 0.95], ids=["independent rows", "a record"])
 def test_a_run_of_bad_values_that_agree_is_no_signal(memory):
     rng = np.random.default_rng(1)

@@ -65,7 +65,7 @@ def fit(rows: Rows, family: Family, loss: Loss, holdout: Holdout, calibrate: boo
         attributes |= _loss_attributes(best, loss, rows.n_rows)
     if check:
         attributes |= calibrated(diagnosis, check, best.model, attributes["domain_"])
-    attributes["summary_"] = summarise(diagnosis, check) if check or diagnosis.findings else None
+    attributes["summary_"] = summarise(diagnosis, check, best.model) if check or diagnosis.findings else None
     return Fit(solution, attributes)
 
 

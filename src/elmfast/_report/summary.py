@@ -5,10 +5,12 @@ from typing import Annotated, Literal
 
 import numpy as np
 
+from elmfast._data.rows import evenly
 from elmfast._diagnosis.diagnosis import Diagnosis
 from elmfast._invariants import require
 from elmfast._records import Record, Sizes
 from elmfast._report.check import Check
+from elmfast._stages.core import Stage
 from elmfast._types import Array, Indices
 
 REJECTED = 0.1  # a row's robust weight
@@ -104,7 +106,7 @@ def root_mean_square(residuals: Array, weights: Array | None) -> float | Array:
     return float(errors[0]) if len(errors) == 1 else errors
 
 
-def _errors(check: Check) -> dict[str, float | Array]:
+def errors_of(check: Check) -> dict[str, float | Array]:
     _, Y, weights = check.block
     models = {"held_out": check.residuals, "linear": check.linear_residuals, "mean": check.mean_residuals}
     if not check.of_classes:
@@ -115,7 +117,15 @@ def _errors(check: Check) -> dict[str, float | Array]:
     return {"held_out_log_loss": check.error, "linear_log_loss": check.linear_error, "mean_log_loss": entropy}
 
 
-def summarise(diagnosis: Diagnosis, check: Check | None = None) -> FitSummary:
+def _error_with_rejected(diagnosis: Diagnosis, check: Check, model: Stage, rejected: Indices) -> Array:
+    """The model has not seen the rejected rows, so its errors there are held out too."""
+    X, Y, weights = diagnosis.rows.take(rejected[evenly(len(rejected), len(check.rows))])
+    share = len(rejected) / (len(rejected) + diagnosis.n_counted)
+    good, bad = root_mean_square(check.residuals, check.block.weights), root_mean_square(Y - model(X), weights)
+    return np.hypot(np.sqrt(1 - share) * good, np.sqrt(share) * bad)
+
+
+def summarise(diagnosis: Diagnosis, check: Check | None, model: Stage) -> FitSummary:
     used = np.ones(diagnosis.rows.n_rows, bool) if diagnosis.unused is None else ~diagnosis.unused
     weights = np.ones(len(used)) if diagnosis.robust is None else diagnosis.robust
     counts = used if diagnosis.rows.weights is None else diagnosis.rows.weights > 0
@@ -123,7 +133,10 @@ def summarise(diagnosis: Diagnosis, check: Check | None = None) -> FitSummary:
     decisions = diagnosis.findings
     if len(rejected):
         decisions += ("The rejected lab values are far off, and the inputs do not tell which rows have such values.",)
+    if len(rejected) and check:
+        error = _error_with_rejected(diagnosis, check, model, np.flatnonzero(counts & (weights < REJECTED)))
+        decisions += (f"If such values are real, the RMSE to expect is {_figure(error)}.",)
     if 0 < len(rejected) <= _FEW_REJECTED:
         decisions += ('So few rows cannot be told apart from a rare real event. If they are real, use loss="squared".',)
     unused = np.flatnonzero(diagnosis.in_users_rows(~used))
-    return FitSummary(rejected, unused, diagnosis.kind, decisions, **(_errors(check) if check else {}))  # type: ignore[arg-type]
+    return FitSummary(rejected, unused, diagnosis.kind, decisions, **(errors_of(check) if check else {}))  # type: ignore[arg-type]

@@ -101,10 +101,12 @@ class _Target:
         # The rarer bad values are, the more benefit of the doubt a hard row gets.
         benefit = (doubt / np.median(doubt[some])).clip(min=1) ** max(0, 1 - np.mean(~kept) / _COMMON)
         errors, spread = (residuals - center) / deviation / benefit, usual.std() / deviation
-        # Rounding hides that a nearly flat model's prediction falls as the value that is left out rises.
         predictions = self.y - residuals if held_out.predictions is None else held_out.predictions[self.judged, column]
+        # Beside a value like 1e30 the subtraction leaves no digit, and what it does leave would mark a region.
+        predictions = np.where(np.spacing(np.abs(residuals)) > deviation, np.median(predictions[some]), predictions)
         sizes = np.abs(errors)
         visible = sizes[kept].max(initial=0) / _VISIBLE
+        # Rounding hides that a nearly flat model's prediction falls as the value that is left out rises.
         self.predictions.append(np.round((predictions - np.median(predictions[some])) / deviation / max(1, visible)))
         may_go = (sizes > _HARMLESS * spread) & (~kept | (sizes > visible))
         # Among many targets, some show evidence by chance.

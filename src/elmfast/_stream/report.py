@@ -1,6 +1,6 @@
 """`summary()` of a model that has learned more rows since its fit."""
 
-from dataclasses import fields, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,7 @@ from elmfast._data.rows import Block, TableRows
 from elmfast._data.summary import Summary
 from elmfast._diagnosis.diagnosis import Diagnosis
 from elmfast._report.check import Check
-from elmfast._report.summary import FitSummary, rejected_among, summarise
+from elmfast._report.summary import FitSummary, errors_of, rejected_among
 from elmfast._stages.inputs import standard_scale
 from elmfast._stream.recalibration import in_own_units
 from elmfast._stream.recent import CALIBRATING_ROWS, FEWEST_TO_CALIBRATE, Recent
@@ -21,9 +21,7 @@ def _errors(rows: Recent, of_classes: bool) -> dict[str, Any]:
     block, positions = Block(rows.X, rows.Y, rows.weights), np.arange(len(rows))
     inputs = Summary.of(rows.X)
     diagnosis = Diagnosis(TableRows.of(block), inputs, standard_scale(inputs))
-    check = Check(positions, block, of_classes, rows.residuals, *simple_residuals(diagnosis, positions))
-    summary = summarise(diagnosis, check)
-    return {f.name: getattr(summary, f.name) for f in fields(summary) if f.name.endswith(("_rmse", "_log_loss"))}
+    return errors_of(Check(positions, block, of_classes, rows.residuals, *simple_residuals(diagnosis, positions)))
 
 
 def followed_summary(summary: FitSummary, fitted: dict[str, Any]) -> FitSummary:

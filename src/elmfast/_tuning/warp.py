@@ -55,7 +55,7 @@ def choose_warp(diagnosis: Diagnosis, request: KernelRequest, plain: Pilot) -> t
     errors = warp.keeping_the_mean(Y, warp(Y) - residuals, None).residuals(Y, residuals)
     # A few large values make this noisy. A barely likelier warp must win clearly, and a far likelier one not lose.
     excess = np.square(errors) - np.square(plain.residuals[theirs])
-    if excess.sum() > min(1, 4 * gain - 1) * np.sqrt(np.square(excess).sum()):
+    if excess.sum() > min(1, 4 * gain - 1) * np.hypot.reduce(excess, axis=None):
         return plain, None
     return plain._replace(kernel=warped.kernel), warp
 
