@@ -26,7 +26,7 @@ _SCALE_STEPS = 6  # each way from the start
 _SLIGHT_GAIN, _CLEAR_GAIN = 0.003, 0.03
 _SCANNED_WIDTH = 128  # every ridge is tried up to here, as the error may have several dips. Wider layers walk
 _SCALED_WIDTH = 384  # wider layers keep the scale found at this width
-_LEAST_ROWS_PER_NODE, _MOST_ROWS_PER_NODE = 16, 64
+_MANY_ROWS = 20_000
 _WORTH_DOUBLING = 0.02  # the least fall in the log squared error
 
 
@@ -47,13 +47,13 @@ def widths_for(diagnosis: Diagnosis, widest: int = 1024) -> list[int]:
 
 
 def widths_beside_picks(diagnosis: Diagnosis) -> list[int]:
-    """The widest would take most of a small table's time, and a sample understates what a large table can use."""
-    rows_per_node = diagnosis.n_counted / np.array(widths := widths_for(diagnosis))
-    return [
-        width
-        for width, rows in zip(widths, rows_per_node, strict=True)
-        if (rows < _MOST_ROWS_PER_NODE or width >= 512) and (width <= 512 or rows >= _LEAST_ROWS_PER_NODE)
-    ] or widths[-1:]
+    """Picked nodes flatter the narrow layer that they were picked for, so it is no candidate.
+
+    A sample understates the width that a large table can use, and the widest would take most of a small table's time.
+    """
+    narrowest, widest = (512, 1024) if diagnosis.n_counted >= _MANY_ROWS else (256, 512)
+    widths = widths_for(diagnosis, widest)
+    return [width for width in widths if width >= narrowest] or widths[-1:]
 
 
 def search_rows(diagnosis: Diagnosis) -> Sample:
