@@ -1,11 +1,12 @@
 """The public functions that work on arrays alone. They import no scikit-learn."""
 
+from math import isfinite
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
-from elmfast._data.tables import Table
+from elmfast._data.tables import read_whole
 from elmfast._memory import require_memory
 from elmfast._robust.correntropy import gaussian_weights
 from elmfast._robust.deviation import robust_deviation
@@ -19,7 +20,7 @@ def _per_scale(values: Any, name: str) -> Array:
         array = np.array(values, np.float64, ndmin=1)
     except (TypeError, ValueError):
         array = np.empty(0)
-    if array.ndim != 1 or array.size == 0 or not np.isfinite(array).all():
+    if array.ndim != 1 or array.size == 0 or not all(map(isfinite, array.tolist())):
         raise ValueError(f"{name} must be a finite number or a sequence of them; got {values!r}.")
     return array
 
@@ -41,23 +42,21 @@ def gaussian_gram(X: Any, Z: Any = None, *, gamma: Any, weights: Any = None) -> 
         Terms below the smallest normal number, 2.2e-308, are 0.
     """
     gammas = _per_scale(gamma, "gamma")
-    if gammas.min() < 0:
+    if min(gammas.tolist()) < 0:
         raise ValueError(f"gamma must be at least 0; got {gamma!r}.")
-    amplitudes = np.full(len(gammas), 1 / len(gammas)) if weights is None else _per_scale(weights, "weights")
+    amplitudes = np.array([1 / len(gammas)] * len(gammas)) if weights is None else _per_scale(weights, "weights")
     if len(amplitudes) != len(gammas):
         raise ValueError(f"weights must have one value for each of the {len(gammas)} scales in gamma; got {weights!r}.")
-    left = Table(X, "X")
-    right = left if Z is None or Z is X else Table(Z, "Z")
-    if left.shape[1] != right.shape[1]:
-        raise ValueError(f"X has {left.shape[1]} columns and Z has {right.shape[1]}.")
-    if left.labels is not None and right.labels is not None and list(left.labels) != list(right.labels):
+    rows, labels = read_whole(X, "X")
+    centers, center_labels = (rows, labels) if Z is None or Z is X else read_whole(Z, "Z")
+    if rows.shape[1] != centers.shape[1]:
+        raise ValueError(f"X has {rows.shape[1]} columns and Z has {centers.shape[1]}.")
+    if labels is not None and center_labels is not None and list(labels) != list(center_labels):
         raise ValueError("X and Z must have the same column names, in the same order.")
-    require_memory(8 * left.shape[0] * right.shape[0], "Pass X in blocks of rows")
-    rows = left.read(slice(None))
-    centers = rows if right is left else right.read(slice(None))
+    require_memory(8 * len(rows) * len(centers), "Pass X in blocks of rows")
     with use_threads(None):
         gram = Kernel.gaussian(gammas, amplitudes).gram(rows, centers)
-    if right is left:
+    if centers is rows:
         np.fill_diagonal(gram, amplitudes.sum())  # a row's distance to itself comes out near 0, not at it
     return gram
 
@@ -77,8 +76,8 @@ def correntropy_weights(residuals: Any, bandwidth: float | str = "auto") -> Arra
     float64 array of shape (rows,)
     """
     automatic = isinstance(bandwidth, str) and bandwidth == "auto"
-    if not (automatic or (isinstance(bandwidth, Real) and 0 < float(bandwidth) < np.inf)):
+    if not (automatic or (isinstance(bandwidth, float | Real) and 0 < float(bandwidth) < np.inf)):
         raise ValueError(f"bandwidth must be 'auto' or a positive number; got {bandwidth!r}.")
-    values = Table(residuals, "residuals", allow_1d=True).read(slice(None))
+    values = read_whole(residuals, "residuals", allow_1d=True)[0]
     sizes = values[:, 0] if values.shape[1] == 1 else np.linalg.norm(values, axis=1)
     return gaussian_weights(sizes, 3 * robust_deviation(sizes) if automatic else float(bandwidth))

@@ -14,6 +14,11 @@ def is_auto(value: Any) -> bool:
     return isinstance(value, str) and value == "auto"
 
 
+def is_array(value: Any) -> bool:
+    """Of a checked parameter. `np.ndim` is slow on a word."""
+    return not (value is None or isinstance(value, str)) and np.ndim(value) > 0
+
+
 def given(value: Any) -> Any:
     """None for "auto"."""
     return None if is_auto(value) else value

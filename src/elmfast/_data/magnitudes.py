@@ -14,7 +14,7 @@ def _beyond(sizes: Array, most: float) -> Array:
 
 def require_visible_ranges(ranges: Array) -> None:
     """A column whose deviation underflows would be taken for a stuck one."""
-    if (faint := _beyond(ranges, _MOST_SQUARABLE) & (ranges < 1)).any():
+    if np.count_nonzero(faint := (ranges > 0) & (ranges < 1 / _MOST_SQUARABLE)):
         raise ValueError(f"X, column {faint.argmax()}, holds values too small to square: use another unit.")
 
 

@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from copy import copy
 from functools import reduce
 from typing import Any, NamedTuple, Self, TypeVar
 
@@ -57,8 +56,8 @@ class Rows(ABC):
     def with_weights(self, weights: Array | None) -> Self:
         if weights is self.weights:
             return self
-        reweighted = copy(self)
-        reweighted.weights, reweighted.summary = weights, None
+        reweighted = object.__new__(type(self))
+        reweighted.__dict__ = self.__dict__ | {"weights": weights, "summary": None}
         return reweighted
 
 

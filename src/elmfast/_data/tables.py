@@ -9,7 +9,7 @@ from elmfast._data.cells import Cells, SideBySide, in_memory, is_dask, is_on_dis
 from elmfast._ext.columns import all_finite
 from elmfast._types import Array, Indices
 
-__all__ = ["BLOCK_BYTES", "Numbers", "Table", "in_memory", "is_dask", "read_sample_weight", "read_vector"]
+__all__ = ["BLOCK_BYTES", "Numbers", "Table", "in_memory", "is_dask", "read_sample_weight", "read_vector", "read_whole"]
 
 # What a block of rows, with the columns made from it, should stay under.
 BLOCK_BYTES = 1 << 23
@@ -88,6 +88,19 @@ class Table:
         if self._whole is not None:
             return self._whole[which] if isinstance(which, slice) else self._whole.take(which, axis=0)
         return self._finish(self.numbers.read(which), which)
+
+
+def read_whole(data: Any, name: str, allow_1d: bool = False) -> tuple[Array, list[Any] | None]:
+    """All the rows, and the columns' labels. An array that would pass every check unchanged skips them."""
+    is_plain = type(data) is np.ndarray and data.dtype == np.float64 and data.flags.carray and data.size
+    if (
+        is_plain
+        and (data.ndim == 2 or (allow_1d and data.ndim == 1))
+        and all_finite(rows := data.reshape(len(data), -1))
+    ):
+        return rows, None
+    table = Table(data, name, allow_1d)
+    return table.read(slice(None)), table.labels
 
 
 def read_vector(data: Any, name: str, length: int) -> Array:

@@ -100,7 +100,7 @@ class Diagnosis:
 
     def judged(self, robust: Array | None) -> "Diagnosis":
         """With the judge's weights."""
-        return self._keeping(("sample", "folds", "jumps"), robust=robust)
+        return self if robust is self.robust else self._keeping(("sample", "folds", "jumps"), robust=robust)
 
     def noting(self, finding: str, **changes: Any) -> "Diagnosis":
         return replace(self, findings=(*self.findings, finding), **changes)

@@ -31,7 +31,7 @@ from elmfast._report.importances import importances
 from elmfast._report.summary import FitSummary
 from elmfast._stages.core import Stage
 from elmfast._threads import use_threads
-from elmfast._types import Array, is_auto
+from elmfast._types import Array, is_array, is_auto
 from elmfast._uncertainty.intervals import Domain
 from elmfast._uncertainty.unseen import seen_and_inside
 
@@ -142,10 +142,8 @@ class Estimator(BaseEstimator):
     def _reading(self, n_columns: int) -> Reading:
         """With nothing to tune, every cell is taken at its word. But a tuned model's values must rebuild it."""
         parameters = self.__dict__
-        rebuilds = (
-            np.size(parameters.get("variable_weights", 0)) > n_columns
-            or np.ndim(parameters.get("input_transform", 0)) > 0
-        )
+        weights, transform = parameters.get("variable_weights"), parameters.get("input_transform")
+        rebuilds = (is_array(weights) and np.size(weights) > n_columns) or is_array(transform)
         tunes = any(is_auto(parameters.get(name)) for name in _TUNED)
         return Reading(self._takes_codes, tunes or rebuilds, hasattr(self, "partial_fit"))
 

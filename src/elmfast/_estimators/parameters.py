@@ -116,4 +116,6 @@ def generator_from(seed: Seed) -> np.random.Generator:
 
 def seed_from(seed: Seed) -> int:
     """For draws that must be repeatable within one fit."""
+    if seed is None:  # a new generator would cost a tenth of a small fit
+        return int(check_random_state(None).randint(2**31))
     return int(seed if isinstance(seed, int | np.integer) else generator_from(seed).integers(2**31))

@@ -25,7 +25,7 @@ from elmfast._stages.warp import Warp
 from elmfast._targets.grouping import group_targets
 from elmfast._targets.parts import Attributes, Part, groups_given, joined, with_targets
 from elmfast._targets.summary import joined_summary
-from elmfast._types import Array, Seed, given, is_auto
+from elmfast._types import Array, Seed, given, is_array, is_auto
 from elmfast._uncertainty.intervals import Calibration
 from elmfast._uncertainty.unseen import widened
 
@@ -63,7 +63,7 @@ class Regressor(RegressorMixin, SeveralTargets):
 
     def _warp(self) -> Warp | Literal[True] | None:
         """A given ridge or bandwidth is meant for the target as it is."""
-        if np.ndim(self.target_transform):
+        if is_array(self.target_transform):
             return Warp.of(self.target_transform)
         is_open = is_auto(self.target_transform) and is_auto(self.alpha) and is_auto(self.bandwidth)
         return True if is_open and self.fit_intercept else None

@@ -28,8 +28,9 @@ class SeveralTargets(Estimator):
             return by_target(parts, name) if parts and name in parts[0].fitted else object.__getattribute__(self, name)
 
     def _given_by_target(self) -> dict[str, dict[int, Any]]:
-        items = self.__dict__.items() if self._splits_targets else ()
-        return {name: value for name, value in items if type(value) is dict and name[-1] != "_"}
+        if not self._splits_targets or dict not in map(type, self.__dict__.values()):
+            return {}
+        return {name: value for name, value in self.__dict__.items() if type(value) is dict and name[-1] != "_"}
 
     def _twin(self, targets: Indices, fitted: Attributes | None = None) -> Self:
         """A model of these targets alone."""

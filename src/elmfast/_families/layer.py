@@ -24,7 +24,7 @@ from elmfast._tuning.layer_search import (
     widths_for,
 )
 from elmfast._tuning.picking import SATURATING, pick_nodes
-from elmfast._types import Array, given, is_auto
+from elmfast._types import Array, given, is_array, is_auto
 
 
 def _count(picks: Array | None) -> int:
@@ -59,7 +59,7 @@ class LayerFamily(MappedFamily):
 
     def pilot_request(self, n_inputs: int) -> KernelRequest | None:
         request = self.input_request(n_inputs, is_auto(self.input_scale))
-        has_weights = self.hidden_weights is not None or np.ndim(self.picked_nodes)
+        has_weights = self.hidden_weights is not None or is_array(self.picked_nodes)
         if has_weights and is_word(request.transform, "learned"):
             request = request._replace(transform="squashed")  # given weights are for the inputs, not for components
         return request._replace(quick=True) if request.learns_inputs else None
@@ -79,7 +79,7 @@ class LayerFamily(MappedFamily):
 
     def _given_picks(self, n_inputs: int) -> Array | None:
         """A given layer is whole, and so holds any picked nodes already."""
-        if self.picked_nodes is None or is_auto(self.picked_nodes) or not self._is_drawn:
+        if not (is_array(self.picked_nodes) and self._is_drawn):
             return None
         picks = sized("picked_nodes", self.picked_nodes, (n_inputs + 1, np.shape(self.picked_nodes)[1]))
         if self.activation == "rbf":

@@ -90,14 +90,18 @@ def spectrum(lower: Array) -> tuple[Array, Array]:
 
 
 def add_to_diagonal(A: Array, amount: float) -> Array:
-    np.einsum("ii->i", A)[:] += amount
+    A.flat[:: A.shape[1] + 1] += amount
     return A
 
 
 def try_cholesky(matrix: Array, margin: float = 1) -> Cholesky | None:
     """Overwrites the matrix. None if a pivot is within `margin` of rounding level, where it would mean nothing."""
     rounding = len(matrix) * EPSILON * margin * matrix.diagonal()
-    return Cholesky(matrix) if linalg.cholesky(matrix) and (matrix.diagonal() ** 2 > rounding).all() else None
+    return (
+        Cholesky(matrix)
+        if linalg.cholesky(matrix) and np.count_nonzero(matrix.diagonal() ** 2 > rounding) == len(matrix)
+        else None
+    )
 
 
 def factor_ridged(build: Callable[[], Array], alpha: float) -> Factor:

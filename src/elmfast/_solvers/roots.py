@@ -32,7 +32,7 @@ def solve_root(R: Array, rcond: float, floor: float = 0.0) -> tuple[Array, Facto
     sizes = np.sqrt(np.einsum("ij,ij->i", upper, upper))
     factor = Cholesky(np.ascontiguousarray(upper.T))
     # Frobenius norms bound σ₁ and 1/σₙ from above. When they show that nothing would be cut, the SVD is not needed.
-    cutoff = max(rcond * float(np.linalg.norm(sizes)), floor)
+    cutoff = max(rcond * float(sizes @ sizes) ** 0.5, floor)
     if np.abs(upper.diagonal()).min() > cutoff and cutoff**2 * float(factor.inverse_diagonal().sum()) < 1:
         return linalg.solve_rows(factor.lower, projected.T.copy(), transposed=True).T, factor
     rows = sizes >= EPSILON**1.25 * sizes.max()  # with few rows in A, most of R is far below rounding level

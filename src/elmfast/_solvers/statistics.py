@@ -80,7 +80,7 @@ def measure(columns: Columns, weights: Array | None, precision: Precision | None
     precision = precision or ("float32" if columns.is_float32 else "float64")
     n, size = columns.n_rows, columns.width + 1
     # Sums about a point among the rows lose no digits to the intercept.
-    counted = range(n) if weights is None else np.flatnonzero(weights >= weights.mean() / 2)
+    counted = range(n) if weights is None else (weights >= weights.sum() / (2 * n)).nonzero()[0]
     shift = columns.center(counted[:: -(-len(counted) // 12)], None if weights is None else np.sqrt(weights))
     total = sum_rows((columns,), n, (size, size), precision)
     count, weight = (n, float(n)) if weights is None else (int(np.count_nonzero(weights)), float(weights.sum()))
