@@ -40,7 +40,7 @@ class LayerChoice(NamedTuple):
 def widths_for(diagnosis: Diagnosis, widest: int = 1024) -> list[int]:
     """Doubling widths. Under a ridge, a layer may usefully be somewhat wider than the rows are many."""
     n_rows = len(diagnosis.sample.indices)
-    widths = [128 if n_rows > 64 else 64]
+    widths = [128 if n_rows > 64 and not diagnosis.in_time else 64]
     while widths[-1] < min(widest, 2 * n_rows):
         widths.append(2 * widths[-1])
     return widths
