@@ -97,6 +97,22 @@ def test_a_linear_border_among_many_inputs_is_found(name):
 
 
 @each(CLASSIFIERS)
+@pytest.mark.parametrize(("n_classes", "n_rows"), [(2, 30), (3, 300), (6, 6), (6, 12)])
+def test_classes_that_lie_far_apart_are_all_right(name, n_classes, n_rows):
+    y = np.arange(n_rows + 100) % n_classes
+    rng = np.random.default_rng(0)
+    X = 20 * rng.normal(size=(n_classes, 8))[y] + rng.normal(size=(len(y), 8))
+    assert make(name).fit(X[:n_rows], y[:n_rows]).score(X[n_rows:], y[n_rows:]) == 1
+
+
+@each(CLASSIFIERS)
+def test_a_fine_pattern_is_found(name):
+    X = np.random.default_rng(0).uniform(0, 5, (1500, 2))
+    y = np.floor(X).sum(axis=1) % 2
+    assert make(name).fit(X[:1000], y[:1000]).score(X[1000:], y[1000:]) > 0.8
+
+
+@each(CLASSIFIERS)
 def test_many_classes(name):
     rng = np.random.default_rng(0)
     centers, y = rng.normal(size=(150, 6)), rng.permutation(1400) % 150

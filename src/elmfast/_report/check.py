@@ -10,10 +10,11 @@ from elmfast._robust.correntropy import ACCEPTED
 from elmfast._solvers.base import HeldOut
 from elmfast._tuning.linear import simple_residuals
 from elmfast._types import Array, Indices
-from elmfast._uncertainty.probabilities import held_out_log_loss
+from elmfast._uncertainty.probabilities import held_out_log_loss, less_flattering
 from elmfast._uncertainty.score_map import fit_score_map, mapped_log_loss
 
 _CHECKED_ROWS = 4000
+_CHOICES = 2  # the ridge and the slope
 
 
 class Check(NamedTuple):
@@ -36,9 +37,12 @@ class Check(NamedTuple):
         return held_out_log_loss(*scored) if score_map is None else mapped_log_loss(score_map, *scored)
 
     def with_score_map(self, score_map: Array | Literal[True] | None) -> "Check":
-        """True fits one."""
+        """True fits one. The rows then flatter it, and the ridge that they chose."""
+        if score_map is not True:
+            return self._replace(score_map=score_map)
         _, Y, weights = self.block
-        return self._replace(score_map=fit_score_map(Y, self.residuals, weights) if score_map is True else score_map)
+        residuals = less_flattering(Y, self.residuals, weights, _CHOICES / len(Y))
+        return self._replace(residuals=residuals, score_map=fit_score_map(Y, residuals, weights))
 
     @property
     def error(self) -> float:

@@ -20,6 +20,7 @@ from elmfast._uncertainty.probabilities import held_out_log_loss
 _SEARCH_ROWS, _TESTED_ROWS = 8192, 1024
 _TESTED_CLASSES = 64
 _START_ALPHA, _ALPHA_STEP = 0.01, 5.0
+_FIRST_STEPS = 0, 3, -3, 6
 _SCALED_WIDTH = 512  # wider layers keep the scale found at this width
 _WORTH_DOUBLING = 0.02  # as a share of the loss
 
@@ -57,7 +58,9 @@ def search_class_layer(
             residuals = left_out(tested.Y - solution.model(tested.X), leverage, tested.weights).residuals
         return held_out_log_loss(tested.Y, residuals, tested.weights) if np.isfinite(residuals).any() else np.inf
 
-    lowest, place, chosen = np.inf, (0, 0), widths[0]
+    # Where the layer is far too smooth or too steep, the loss is flat and shows no way to walk.
+    first = min(_FIRST_STEPS, key=partial(loss, widths[0], (0, 0), 0)) if moves_scale else 0
+    lowest, place, chosen = np.inf, (0, first), widths[0]
     for width in widths:
         moves = [alpha is None, moves_scale and (width == widths[0] or width <= _SCALED_WIDTH)]
         found, (i, j) = walk(partial(loss, width, place), moves)

@@ -28,7 +28,7 @@ _MOST_CLASSES = 8
 _FOLDED_ROWS = 768
 _GAMMA_STEP, _ALPHA_STEP = 2.0, 3.0
 _MOST_STEPS = 8  # each way
-_LEAST_GAIN = 0.003  # as a share of the loss
+_LEAST_GAIN, _NO_LOSS = 0.003, 0.001  # as shares of the loss
 
 
 class ClassPilot(NamedTuple):
@@ -37,11 +37,15 @@ class ClassPilot(NamedTuple):
 
 
 def walk(loss: Callable[..., float], moves: list[bool]) -> tuple[float, list[int]]:
-    """The lowest loss and its place, by whole steps from 0 along each axis that moves."""
+    """The lowest loss and its place, by whole steps from 0 along each axis that moves.
+
+    The first axis is the ridge's. Where the loss is flat, a larger ridge is safer.
+    """
     loss, place = cache(loss), np.zeros(len(moves), int)
     for axis in np.eye(len(moves), dtype=int)[moves]:
         for step in (axis, -axis):
-            while abs(ahead := place + step).max() <= _MOST_STEPS and loss(*ahead) < (1 - _LEAST_GAIN) * loss(*place):
+            bar = 1 + _NO_LOSS if step[0] > 0 else 1 - _LEAST_GAIN
+            while abs(ahead := place + step).max() <= _MOST_STEPS and loss(*ahead) < bar * loss(*place):
                 place = ahead
     return loss(*place), place.tolist()
 

@@ -11,6 +11,7 @@ from elmfast._types import Array
 _MOST_SCORES, _FEWEST_ROWS = 200_000, 1000
 _SLOPES = 1e-3, 1e3
 _STEPS = 60
+_FURTHEST = 1.0  # that optimism moves a score: to the border between ±1
 
 
 def per_class(scores: Array) -> Array:
@@ -76,6 +77,11 @@ def less_flattering(targets: Array, residuals: Array, weights: Array | None, opt
     """
     scores, labels, each = labelled_scores(targets, residuals, weights)
     slope = _likeliest_slope(scores, labels, each)
-    steepness = slope * each @ np.square(labels - softmax(scores, slope)).sum(axis=0)
-    pulls = (targets > 0) - softmax(per_class(np.nan_to_num(targets - residuals)), slope)[-targets.shape[1] :].T
-    return residuals + min(optimism / (steepness + 1e-300), 1) * pulls
+    pulls = labels - softmax(scores, slope)
+    steepness = slope * each @ np.square(pulls).sum(axis=0)
+    # No further than to where the scores say nothing, or they would tell the labels backwards.
+    centered = (labels - (labels @ each)[:, None]) * each
+    told, most = max(float(np.sum(centered * scores)), 0), float(np.sum(centered * pulls))
+    back = min(optimism / (steepness + 1e-300), told / most if most > 0 else 0, _FURTHEST)
+    probabilities = softmax(per_class(np.nan_to_num(targets - residuals)), slope)[-targets.shape[1] :].T
+    return residuals + back * np.subtract(targets > 0, probabilities)

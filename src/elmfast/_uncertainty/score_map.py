@@ -12,6 +12,7 @@ from elmfast._types import Array
 from elmfast._uncertainty.probabilities import labelled_scores, log_loss, per_class, softmax
 
 _MIXED_CLASSES = 32  # more get no matrix
+_ROWS_PER_CLASS = 15  # with fewer, held-out errors share a few directions, and a matrix would learn to cancel those
 _RIDGE, _BARRIER = 3.0, 0.25  # in log likelihood
 _LEAST_SLOPE, _STEEPEST = 1e-3, 250.0
 _MOST_STEPS = 40
@@ -29,12 +30,23 @@ def mapped_log_loss(score_map: Array, targets: Array, residuals: Array, weights:
 
 
 def fit_score_map(targets: Array, residuals: Array, weights: Array | None) -> Array:
-    """(outputs + 1, outputs): the last row is the bias."""
+    """(outputs + 1, outputs): the last row is the bias.
+
+    Leaving a row out speaks against its class where that is tiny, or there is no signal. A matrix must not learn
+    to read such scores backwards, and a barrier keeps the slope positive.
+    """
+    affords = targets.shape[1] <= min(_MIXED_CLASSES, len(targets) / _ROWS_PER_CLASS)
+    if affords and (mixed := _fit(targets, residuals, weights, True)).diagonal().min() > 0:
+        return mixed
+    return _fit(targets, residuals, weights, False)
+
+
+def _fit(targets: Array, residuals: Array, weights: Array | None, mixes: bool) -> Array:
     scores, labels, each = labelled_scores(targets, residuals, weights)
     (n_classes, n), n_outputs = scores.shape, targets.shape[1]
     shares = np.average(per_class(targets) > 0, axis=1, weights=weights) + 1 / (len(targets) * n_classes)
     shared = np.stack([scores, np.broadcast_to(np.log(shares)[:, None], scores.shape)])
-    inputs = np.vstack([scores[-n_outputs:], np.ones(n)]) if n_classes <= _MIXED_CLASSES else np.empty((0, n))
+    inputs = np.vstack([scores[-n_outputs:], np.ones(n)]) if mixes else np.empty((0, n))
     ridge = np.append([0, 1], np.full(n_classes * len(inputs), _RIDGE)) / n
     blocks = 2 + np.arange(n_classes * len(inputs)).reshape(n_classes, -1)
 
@@ -42,7 +54,6 @@ def fit_score_map(targets: Array, residuals: Array, weights: Array | None) -> Ar
         return np.tensordot(theta[:2], shared, 1) + theta[blocks] @ inputs
 
     def cost(theta: Array) -> float:
-        """A barrier keeps the slope positive: where there is no signal, leaving a row out speaks against its class."""
         if theta[0] <= 0:
             return np.inf
         barrier = _BARRIER * (theta[0] / _STEEPEST - np.log(theta[0])) / n
@@ -71,6 +82,6 @@ def fit_score_map(targets: Array, residuals: Array, weights: Array | None) -> Ar
         theta, lowest = theta + step, trial
 
     columns = np.vstack([theta[0] * per_class(np.eye(n_outputs)).T, theta[1] * np.log(shares)])
-    if len(inputs):
+    if mixes:
         columns += theta[blocks].T
     return np.diff(columns, axis=1) / 2 if n_outputs == 1 else columns
