@@ -142,7 +142,7 @@ class Estimator(BaseEstimator):
     def _reading(self, n_columns: int) -> Reading:
         """With nothing to tune, every cell is taken at its word. But a tuned model's values must rebuild it."""
         parameters = self.__dict__
-        weights, transform = parameters.get("variable_weights"), parameters.get("input_transform")
+        weights, transform = parameters.get("variable_weights", ""), parameters.get("input_transform")
         rebuilds = (is_array(weights) and np.size(weights) > n_columns) or is_array(transform)
         tunes = any(is_auto(parameters.get(name)) for name in _TUNED)
         return Reading(self._takes_codes, tunes or rebuilds, hasattr(self, "partial_fit"))

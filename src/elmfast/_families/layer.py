@@ -134,7 +134,7 @@ class LayerFamily(MappedFamily):
         rng = np.random.default_rng([self.seed, 1])
         assert isinstance(nodes, Dense)
         picks = pick_nodes(block._replace(X=inputs.stage(block.X)), nodes, alpha, self.fit_intercept, rng)
-        widths = [width + _count(picks) for width in widths_beside_picks(diagnosis)]
+        widths = widths_beside_picks(diagnosis, _count(picks))
         return search(scale, step, widths, guess=alpha, other_scale=None), picks
 
     def design(self, diagnosis: Diagnosis, pilot: KernelChoice | None, needs_held_out: bool) -> Design:

@@ -46,14 +46,14 @@ def widths_for(diagnosis: Diagnosis, widest: int = 1024) -> list[int]:
     return widths
 
 
-def widths_beside_picks(diagnosis: Diagnosis) -> list[int]:
+def widths_beside_picks(diagnosis: Diagnosis, n_picked: int) -> list[int]:
     """Picked nodes flatter the narrow layer that they were picked for, so it is no candidate.
 
     A sample understates the width that a large table can use, and the widest would take most of a small table's time.
     """
-    narrowest, widest = (512, 1024) if diagnosis.n_counted >= _MANY_ROWS else (256, 512)
+    narrowest, widest = (512, 1024) if diagnosis.n_counted >= _MANY_ROWS else (256 if n_picked else 0, 512)
     widths = widths_for(diagnosis, widest)
-    return [width for width in widths if width >= narrowest] or widths[-1:]
+    return [width + n_picked for width in widths if width >= min(narrowest, widths[-1])]
 
 
 def search_rows(diagnosis: Diagnosis) -> Sample:

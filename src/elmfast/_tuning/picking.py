@@ -61,7 +61,7 @@ def _slopes(U: Array, nodes: Dense, coefficients: Array, count: int, rng: np.ran
 def _candidates(U: Array, spreads: Array, nodes: Dense, coefficients: Array, rng: np.random.Generator) -> Array:
     """Their weights, over a row of their biases."""
     parts, some = [], U[:: -(-len(U) // 256)]
-    for share, counts, steepness in _KINDS:
+    for share, counts, (gentlest, steepest) in _KINDS:
         count = round(share * _CANDIDATES)
         if counts:
             weights = _sparse_directions(spreads, np.resize(np.array(counts), count), rng)
@@ -69,7 +69,9 @@ def _candidates(U: Array, spreads: Array, nodes: Dense, coefficients: Array, rng
         else:
             weights = _slopes(U, nodes, coefficients, count, rng) * (spreads > 0)[:, None]
             sizes = np.maximum((some @ weights).std(axis=0), np.sqrt(spreads**2 @ weights**2) / 10)
-        parts.append(weights * np.exp(rng.uniform(*np.log(steepness), count)) / np.where(sizes > 0, sizes, 1))
+        parts.append(
+            weights * np.exp(rng.uniform(np.log(gentlest), np.log(steepest), count)) / np.where(sizes > 0, sizes, 1)
+        )
     weights = np.hstack(parts)
     return np.vstack([weights, -np.einsum("ij,ji->i", U[rng.integers(len(U), size=weights.shape[1])], weights)])
 
