@@ -56,11 +56,6 @@ class ClassKernelFamily(_OfClasses, KernelFamily):
             starts.append(plain._replace(gammas=gammas, alpha=starts[0].alpha, profile=self.kernel))
         return walk_on_folds(diagnosis, starts, moves, self.fit_intercept)
 
-    def as_linear(self, alpha: float) -> Self | None:
-        if not all(map(is_auto, (self.alpha, self.gamma, self.linear_weight, self.rough_term))) or self.learns_inputs:
-            return None
-        return replace(self, alpha=alpha, gamma=1e-12, scale_weights=None, linear_weight=1.0)  # a constant kernel
-
 
 class _LayerByLogLoss(LayerFamily):
     def design(self, diagnosis: Diagnosis, pilot: KernelChoice | None, needs_held_out: bool) -> Design:
