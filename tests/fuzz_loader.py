@@ -96,6 +96,8 @@ def write_mutant(path, header, data, rng):
 def use(model, X, y):
     calls = [(name, X) for name in METHODS] + [("partial_fit", X[:1], y[:1]), ("partial_fit", X, y)]
     if isinstance(model, elmfast.SoftSensor):
+        if not isinstance(X.index, pd.DatetimeIndex):  # another estimator's file, under this one's name
+            return
         later = X.index[-1] + pd.Timedelta("1h")
         calls = [("predict", X, y), ("step", later, dict(X.iloc[-1])), ("add_lab", later, 1.0)]
     for name, *arguments in calls:
