@@ -50,6 +50,14 @@ def test_the_summary_gives_the_error_with_the_rejected_rows_too():
     assert float(line.split()[-1].rstrip(".")) == pytest.approx(np.sqrt(np.mean((moved - y) ** 2)), rel=0.05)
 
 
+@pytest.mark.parametrize("seed", [3, 6, 10])
+def test_a_target_that_is_exactly_flat_beside_a_rare_step_is_not_interpolated(seed):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(3000, 4))
+    y = np.where(X[:, 0] + X[:, 1] / 2 > 2.1, rng.normal(10, 0.5, 3000), 0)
+    assert elmfast.KernelELMRegressor().fit(X[:800], y[:800]).score(X[800:], y[800:]) > 0.65
+
+
 @pytest.mark.parametrize("code", [1e18, 9.9e37, -1e100])
 def test_a_code_that_leaves_no_digit_for_the_prediction_is_rejected(code):
     rng = np.random.default_rng(2)

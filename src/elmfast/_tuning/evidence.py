@@ -22,6 +22,9 @@ _WORTH_A_STEP = 1.0  # in log likelihood: a smaller gain is within the parameter
 _WORTH_PER_ROW = 1e-3  # and so is a gain of 0.1% in the error
 _MOST_STEPS = 25
 _STEPS_TO_CATCH_UP = 8
+_ABNORMAL_KURTOSIS = 15  # a normal distribution has 3
+_LEVEL = 0.04  # in log squared error
+_MOST_RAISES = 13  # fourfold each, which spans the largest amplitude
 
 
 class Point(NamedTuple):
@@ -112,19 +115,25 @@ def maximise(likelihood: Likelihood, space: KernelSpace, parameters: Array, riva
     return point
 
 
-def stiffen(likelihood: Likelihood, kernel: Covariance, held_out: HeldOut) -> Covariance:
-    """Raise the ridge while the leave-one-out squared error falls.
+def stiffen(likelihood: Likelihood, kernel: Covariance, held_out: HeldOut, always: bool) -> Covariance:
+    """Raise the ridge to where the leave-one-out squared error is least.
 
-    A few near copies can talk the likelihood into almost no noise, which costs the other rows.
+    Near copies, or a target that is exactly flat on most rows, can talk the likelihood into almost no noise, which
+    costs the other rows. The errors are then far from normal, and level over decades of ridge before they fall.
     """
 
     def error(held_out: HeldOut) -> float:
         return float(np.log(np.square(held_out.residuals[likelihood.accepted]).sum(axis=0) + 1e-300).mean())
 
-    for _ in range(8):
-        stiffer = kernel.times(1 / 4)
-        trial = likelihood.held_out(stiffer, of_rejected=False)
-        if trial is None or error(trial) >= error(held_out):
+    squares = np.square(held_out.residuals.T / held_out.deviation).T[likelihood.accepted]
+    is_abnormal = np.square(squares / (squares.mean(axis=0) + 1e-300)).mean() > _ABNORMAL_KURTOSIS
+    if is_abnormal:  # pruning may have moved such errors
+        held_out = likelihood.held_out(kernel, of_rejected=False) or held_out
+    least, stiffer = error(held_out), kernel
+    for _ in range(_MOST_RAISES if always or is_abnormal else 0):
+        trial = likelihood.held_out(stiffer := stiffer.times(1 / 4), of_rejected=False)
+        if trial is None or error(trial) >= least + _LEVEL * is_abnormal:
             break
-        kernel, held_out = stiffer, trial
+        if error(trial) < least:
+            kernel, least = stiffer, error(trial)
     return kernel

@@ -121,8 +121,7 @@ class Search:
     def choice(self, point: Point, accepted: Array) -> KernelChoice:
         likelihood, view = self._likelihood(accepted, point.patches), self._seen[point.space]
         kernel = prune(likelihood, point, view.axes is None) if self.request.prunes else point.kernel
-        if self.is_dense or not accepted.all():
-            kernel = stiffen(likelihood, kernel, point.held_out)
+        kernel = stiffen(likelihood, kernel, point.held_out, always=self.is_dense or not accepted.all())
         return self.views.choice(view, kernel, self.sample.block.weights)
 
 
