@@ -58,6 +58,15 @@ def test_a_target_that_is_exactly_flat_beside_a_rare_step_is_not_interpolated(se
     assert elmfast.KernelELMRegressor().fit(X[:800], y[:800]).score(X[800:], y[800:]) > 0.65
 
 
+def test_a_default_elm_does_not_swing_at_unusual_rows():
+    rng = np.random.default_rng(0)
+    twins = rng.normal(size=(1500, 1)) + 0.01 * rng.normal(size=(1500, 3))
+    y = np.sin(3 * twins[:, 0]) + 30 * (twins[:, 1] - twins[:, 2])
+    model = make("ELMRegressor").fit(twins, y)
+    assert model.score(twins, y) > 0.95
+    assert np.abs(model.predict(rng.normal(size=(200, 3)))).max() < 3.1 * np.abs(y).max()
+
+
 @pytest.mark.parametrize("code", [1e18, 9.9e37, -1e100])
 def test_a_code_that_leaves_no_digit_for_the_prediction_is_rejected(code):
     rng = np.random.default_rng(2)

@@ -33,6 +33,7 @@ class Fit(NamedTuple):
 
 class _Candidate(NamedTuple):
     diagnosis: Diagnosis  # with the verdict on its rows
+    family: Family
     design: Design
     solved: Reweighted
     warp: Warp | None
@@ -63,6 +64,7 @@ def fit(rows: Rows, family: Family, loss: Loss, holdout: Holdout, calibrate: boo
     attributes |= {"model_": best.model, "domain_": domain_of(diagnosis)}
     if not loss.of_classes:
         attributes |= _loss_attributes(best, loss, rows.n_rows)
+        attributes["model_"] = best.family.restrained(best.model, diagnosis)
     if check:
         attributes |= calibrated(diagnosis, check, best.model, attributes["domain_"])
     attributes["summary_"] = summarise(diagnosis, check, best.model) if check or diagnosis.findings else None
@@ -91,7 +93,7 @@ def _choose_and_solve(diagnosis: Diagnosis, family: Family, loss: Loss, calibrat
     if warp is not None:
         warp = keeping_the_mean(warp, diagnosis, solved.solution.model)
         diagnosis = diagnosis.noting("The target is skewed, so it is fitted on a logarithmic scale, keeping its mean.")
-    return _Candidate(diagnosis, design, solved, warp)
+    return _Candidate(diagnosis, family, design, solved, warp)
 
 
 def _have_steered(diagnosis: Diagnosis, pilot: Pilot | None, bad: Array) -> bool:
@@ -117,7 +119,7 @@ def _solve(solver: Solver, diagnosis: Diagnosis, pilot: Pilot | None, loss: Loss
 
 
 def _check(candidate: _Candidate, loss: Loss) -> Check:
-    diagnosis, design, (_, _, solution), warp = candidate
+    diagnosis, _, design, (_, _, solution), warp = candidate
     held_out = solution.left_out
     if held_out is None or diagnosis.folds:
         held_out = out_of_fold(design.solver, solution.weights, diagnosis.folds or (), solution)
@@ -139,7 +141,7 @@ def _floored(best: _Candidate, check: Check, family: Family, loss: Loss) -> tupl
 
 
 def _loss_attributes(candidate: _Candidate, loss: Loss, n_rows: int) -> dict[str, Any]:
-    diagnosis, _, solved, warp = candidate
+    diagnosis, _, _, solved, warp = candidate
     weights = None if solved.weights is None else diagnosis.in_users_rows(solved.weights)
     return {
         "loss_": "squared" if weights is None and loss.name != "correntropy" else "correntropy",

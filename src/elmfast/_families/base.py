@@ -8,6 +8,7 @@ from typing import Any, ClassVar, NamedTuple, Self, dataclass_transform
 from elmfast._diagnosis.diagnosis import Diagnosis
 from elmfast._robust.correntropy import Reweighted
 from elmfast._solvers.base import HeldOut, Solution, Solver
+from elmfast._stages.core import Stage
 from elmfast._tuning.kernel_choice import KernelChoice, KernelRequest
 from elmfast._types import Indices, is_auto
 
@@ -56,6 +57,10 @@ class Family(ABC):
     def as_linear(self, alpha: float) -> Self | None:
         """With parameters that make it a ridge regression on the scaled inputs. None if the user's rule that out."""
         return None
+
+    def restrained(self, model: Stage, diagnosis: Diagnosis) -> Stage:
+        """A regressor's final model, with whatever keeps it from absurd predictions."""
+        return model
 
     def describe(self, solution: Solution) -> dict[str, Any]:
         """The fitted attributes that report the final solve."""

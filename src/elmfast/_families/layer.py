@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
+from operator import attrgetter
 from typing import Any, Self
 
 import numpy as np
@@ -11,8 +12,9 @@ from elmfast._families.base import Design
 from elmfast._families.inputs import MappedFamily, input_attributes, sized
 from elmfast._solvers.features import FeatureSolver
 from elmfast._stages.basis import Basis
-from elmfast._stages.core import Dense
+from elmfast._stages.core import Dense, Stage, chain
 from elmfast._stages.inputs import InputMap
+from elmfast._stages.mixture import Clip
 from elmfast._stages.random_layer import RandomLayer
 from elmfast._tuning.kernel_choice import KernelChoice, KernelRequest, given_inputs, is_word
 from elmfast._tuning.layer_search import (
@@ -154,6 +156,15 @@ class LayerFamily(MappedFamily):
         return Design(
             solver, input_attributes(inputs) | choices | nodes | {"direct_links_": bool(inputs.linear_weight)}
         )
+
+    def restrained(self, model: Stage, diagnosis: Diagnosis) -> Stage:
+        """Gentle nodes under a tiny ridge act like a high polynomial, which can swing to any value between the rows."""
+        if not (is_auto(self.input_scale) and is_auto(self.alpha) and self.direct_links in ("auto", False)):
+            return model
+        Y = diagnosis.rows.map_rows(attrgetter("Y"))
+        Y = Y if (weights := diagnosis.weights) is None else Y[weights > 0]
+        low, high = Y.min(axis=0), Y.max(axis=0)
+        return chain(model, Clip(low - (high - low), high + (high - low)))
 
     def as_linear(self, alpha: float) -> Self | None:
         """A few gentle nodes stay beside the links, so that a stream can still learn a curve."""
