@@ -71,7 +71,7 @@ def corners(y: Array) -> Array | None:
 def _error_sizes(rows: Rows, scale: Scale, which: Indices) -> Array:
     """Each row's leave-one-out error under a rough kernel model of the targets' ranks, which no bad value steers."""
     X, Y, _ = rows.take(which)
-    U, ranks = scale(X), np.argsort(np.argsort(Y, axis=0), axis=0)
+    U, ranks = scale(X), np.argsort(np.argsort(Y, axis=0), axis=0).astype(float)
     U, ranks = U / np.sqrt(U.var(axis=0).sum() or 1), (ranks - ranks.mean(axis=0)) / ranks.std(axis=0)
     values, vectors = np.linalg.eigh(Kernel.gaussian((0.25, 1), (1, 0.25)).gram(U) + U @ U.T)
     candidates = []

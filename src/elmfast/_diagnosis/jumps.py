@@ -83,7 +83,7 @@ class _Curve:
             if gains[best] < _CONVINCING + 3 * len(noise) or len(steps) == min(_MOST_JUMPS, len(counts) // 3):
                 break
             self.edges[best + 1] = self._sharpened(sums, best + 1, -left[best] / max(free[best], 1))
-            trial = self._solve(sums, [*steps, self.edges[best + 1]])
+            trial = self._solve(sums, [*steps, int(self.edges[best + 1])])
             counts, means, size = trial[0], trial[1], trial[3][-1]
             errors = means * counts - trial[2] @ (trial[2].T @ (means * np.sqrt(counts))) * np.sqrt(counts)
             before, after = slice(max(best - 1, 0), best + 1), slice(best + 1, best + 3)
@@ -92,7 +92,7 @@ class _Curve:
             )
             if missing @ size > (1 - _SHOWN) * size @ size:
                 break
-            steps, basis, sizes = [*steps, self.edges[best + 1]], trial[2], trial[3]
+            steps, basis, sizes = [*steps, int(self.edges[best + 1])], trial[2], trial[3]
         smooth = curve - (self.edges[:-1, None] >= steps) @ sizes
         stations = np.searchsorted(self.edges[1:], np.linspace(0.5, _DEGREE - 0.5, _DEGREE) * n / _DEGREE)
         wander = np.square(np.diff(smooth[stations], axis=0)).sum() + noise.sum() * _DEGREE**2 / n

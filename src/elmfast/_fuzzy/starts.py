@@ -24,7 +24,7 @@ def patches(U: Array, Y: Array, n_models: int, n_columns: int, rng: np.random.Ge
     while True:
         labels = np.full(n_rows, -1)
         for model, row in enumerate(rng.integers(n_rows, size=n_models)):
-            labels[_nearest(points, row, size)] = model
+            labels[_nearest(points, int(row), size)] = model
         yield labels
 
 

@@ -14,7 +14,7 @@ _PREDICTED_ROWS = 1024  # for each input, about
 
 def importances(model: Stage, X: Array, origin: Indices) -> Array:
     """Shares that sum to 1. Columns of X that have the same `origin` among the user's columns move together."""
-    rng, n_columns = np.random.default_rng(0), origin.max() + 1
+    rng, n_columns = np.random.default_rng(0), int(origin.max()) + 1
     repeats = max(1, min(_PREDICTED_ROWS, 64_000 // n_columns) // len(X))
     donors = X[np.concatenate([rng.permutation(len(X)) for _ in range(repeats)])]
     X = np.tile(X, (repeats, 1))

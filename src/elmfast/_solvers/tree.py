@@ -92,7 +92,7 @@ def grow_tree(X: Array, stretch: Array, categories: Array | None, n_leaves: int,
         for child, side, its_own in ((2 * index + 1, 1, own[:cut]), (2 * index + 2, -1, own[cut:])):
             outside = distances + np.square(np.maximum(side * positions, 0))
             outside[its_own] = np.inf
-            n_halo = min(n_members * leaves_below[child], len(rows)) - len(its_own)
+            n_halo = min(n_members * int(leaves_below[child]), len(rows)) - len(its_own)
             nearest = np.argpartition(outside, n_halo) if child < len(splits) else np.argsort(outside)
             chosen = np.concatenate([nearest[:n_halo][::-1], its_own])
             outside[its_own] = 0
