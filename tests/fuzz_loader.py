@@ -1,4 +1,4 @@
-"""Load mutated model files of both formats: `python tests/fuzz_loader.py [rounds [first seed]]`.
+"""Load mutated model files of every format: `python tests/fuzz_loader.py [rounds [first seed]]`.
 
 Each must be refused with a ValueError, or give a model whose methods answer or raise one. A crash, a call that takes
 over 20 s or a need for 2 GB more memory is a fault too. Only a fitted attribute that was deleted may raise another
@@ -26,7 +26,7 @@ import elmfast
 
 MOST_SECONDS, MOST_BYTES = 20, 2 << 30
 ODD_VALUES = [None, True, 0, 1, -1, 2, 10**9, 10**30, 10**400, 0.5, -1.0, 1e308, {"float": "nan"}, {"float": "inf"}]
-ODD_VALUES += ["", "x", "F", "<i8", "|b1", [], [0], {"tuple": []}, {"dict": []}, {"record": ["Chain", {}]}]
+ODD_VALUES += ["", "x", "F", "<i8", "|b1", [], [0], {"tuple": []}, {"dict": []}, {"record": ["chain", {}]}]
 ODD_WORDS = np.append(np.array([np.nan, np.inf, 0, -1, 1e308, -1e308, 5e-324]).view(np.int64), [-1, 3, 10**12])
 
 
@@ -37,7 +37,7 @@ def plant_record():
 
 
 def originals(folder):
-    """(header, data, X, y) of every format-1 file, and of today's models of a frame."""
+    """(header, data, X, y) of every pinned file, and of today's models of a frame."""
     X, y = plant_rows(9, seed=1)
     found = [(path, X, target_for(elmfast.load(path), y)) for path in sorted(FOLDER.rglob("*.npz"))]
     numbers, y = draw(40)
@@ -50,7 +50,7 @@ def originals(folder):
         else:
             model.fit(X, labels)
         elmfast.save(model, path := folder / f"{name}.npz")
-        found += [(path, X[:9], labels[:9])] * 3  # as many rounds as format 1
+        found += [(path, X[:9], labels[:9])] * 3  # as many rounds as the pinned files
     sensors, lab = plant_record()
     elmfast.save(elmfast.SoftSensor(random_state=0).fit(sensors, lab), path := folder / "sensor.npz")
     found += [(path, sensors[-30:], lab[-3:])] * 8

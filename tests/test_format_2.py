@@ -4,9 +4,10 @@ import json
 
 import numpy as np
 import pytest
+from saved import format_2_frames as frames
 from saved.format_2 import FOLDER, answers, served
 
-from elmfast import load
+from elmfast import load, save
 
 EXPECTED = json.loads((FOLDER / "expected.json").read_text())
 
@@ -23,3 +24,12 @@ def test_each_model_answers_as_it_did(name):
 
 def test_a_soft_sensor_carries_on_as_it_would_have():
     np.testing.assert_allclose(served(load(FOLDER / "SoftSensor.npz")), EXPECTED["SoftSensor"], rtol=1e-7)
+
+
+@pytest.mark.parametrize("name", ["kernel", "young_stream", "sensor_in_service"])
+def test_a_model_of_a_raw_frame_reads_it_as_it_did_also_when_saved_again(name, tmp_path):
+    expected = json.loads((frames.FOLDER / "expected.json").read_text())[name]
+    save(model := load(frames.FOLDER / f"{name}.npz"), tmp_path / "again.npz")
+    for each in (model, load(tmp_path / "again.npz")):
+        found = frames.estimates(each) if name == "sensor_in_service" else frames.predictions(each)
+        np.testing.assert_allclose(found, expected, rtol=1e-7, atol=1e-7)

@@ -11,8 +11,8 @@ from catalogue import CLASSIFIERS, ESTIMATORS, FUZZY, STREAMING, draw, each, mak
 from cross.run_onnx import run_graph
 from saved.write import answers
 
+import elmfast
 from elmfast import load, save, to_onnx
-from elmfast._saving.registry import estimator_types
 
 ROUNDS = int(os.environ.get("ELMFAST_ROUND_TRIPS", 3))
 OPTIONS = {
@@ -92,7 +92,7 @@ def assert_round_trip(model, X, folder):
 
 
 def test_every_estimator_of_tables_is_in_the_catalogue():
-    assert estimator_types().keys() - set(ESTIMATORS) == {"SoftSensor"}
+    assert {name for name in elmfast.__all__ if name[0].isupper()} - set(ESTIMATORS) == {"SoftSensor"}
 
 
 @each(ESTIMATORS)

@@ -1,4 +1,5 @@
 import copy
+import errno
 import io
 import json
 import os
@@ -23,9 +24,7 @@ from sklearn.pipeline import make_pipeline
 
 import elmfast
 from elmfast import load, save
-from elmfast._records import Record
 from elmfast._saving import _describe
-from elmfast._saving.registry import descendants, record_types
 from elmfast._saving.values import Decoder, Encoder
 
 fitted = cache(fit_small)
@@ -57,10 +56,6 @@ def opened(path):
 
 def rewrite(path, header, data, writer=np.savez):
     writer(path, header=np.frombuffer(json.dumps(header).encode(), np.uint8), data=data)
-
-
-def test_no_two_records_share_a_name():
-    assert set(record_types().values()) == set(descendants(Record))
 
 
 @pytest.mark.parametrize("value", [timedelta(1, 2, 3), np.timedelta64(5, "ns"), np.datetime64("2020-02-03")], ids=repr)
@@ -255,6 +250,15 @@ def test_saving_keeps_the_owner_and_moves_the_time(path):
     assert path.stat().st_mtime > 0
 
 
+def test_a_drive_without_modes(path, monkeypatch):
+    def refuse(*_, **__):
+        raise OSError(errno.EOPNOTSUPP, "Operation not supported")
+
+    monkeypatch.setattr(os, "chmod", refuse)
+    for name in ("KernelELMRegressor", "ELMRegressor"):
+        assert_same_answers(fitted(name), reloaded(fitted(name), path))
+
+
 def test_files_of_other_kinds(path):
     with pytest.raises(FileNotFoundError):
         load(path)
@@ -270,9 +274,10 @@ def test_files_of_other_kinds(path):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('"format": 2', '"format": 3', "version 3.*newer elmfast"),
+        ('"format": 3', '"format": 4', "version 4.*newer elmfast"),
         ('"ELMRegressor"', '"save"', "'save'"),
-        ('"Scale"', '"Popen"', "'Popen'"),
+        ('"scale"', '"Scale"', "'Scale'"),
+        ('"scale"', '"Popen"', "'Popen'"),
         ('"<f8"', '"|O"', "not allowed"),
         ('"<f8"', '"<i8"', "wrong type"),
         ("[3, 12]", "[12, 3]", "shape"),
@@ -335,11 +340,11 @@ def test_oversized_files_are_refused_before_they_are_read(path):
 
 
 def test_shared_stages_cannot_stand_for_endless_work(path):
-    stage = {"record": ["Chain", {}]}
+    stage = {"record": ["chain", {}]}
     for number in range(60):
-        stage = {"record": ["Chain", {"stages": {"tuple": [stage, {"same": number}]}}]}
+        stage = {"record": ["chain", {"stages": {"tuple": [stage, {"same": number}]}}]}
     data = np.empty(0, np.uint8)
-    header = {"format": 2, "estimator": "ELMRegressor", "output": None, "parameters": {}}
+    header = {"format": 3, "estimator": "ELMRegressor", "output": None, "parameters": {}}
     rewrite(path, header | {"fitted": {"n_features_in_": 1, "model_": stage}}, data)
     with pytest.raises(ValueError, match="too often"):
         load(path)

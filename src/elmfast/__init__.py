@@ -78,6 +78,8 @@ _MODULES = ("datasets", "plot", "reference")
 
 
 def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return import_module("importlib.metadata").version("elmfast")
     if name in _MODULES:
         return import_module(f"elmfast.{name}")
     if name not in _HOMES:

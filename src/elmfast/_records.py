@@ -18,7 +18,7 @@ def _aligned(value: Any) -> Any:
 class Record:
     """A frozen dataclass. Its fields are its whole state: cached properties are rebuilt, never saved.
 
-    Class and field names are part of the model format. Loading checks each field against its annotation, which
+    `_saving/layout.py` lists those that a file may hold. Loading checks each field against its annotation, which
     may give a shape: see `_invariants.py`.
     """
 

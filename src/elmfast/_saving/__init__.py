@@ -4,17 +4,19 @@ import json
 import os
 from typing import Any
 
+import elmfast
 from elmfast._estimators.base import Estimator
 from elmfast._invariants import check_attributes, require
 from elmfast._records import Sizes
-from elmfast._saving import format_1
+from elmfast._saving import format_1, format_2
 from elmfast._saving.archive import MOST_HEADER_BYTES, read_archive, write_archive
+from elmfast._saving.layout import FORMAT
 from elmfast._saving.parameters import storable
-from elmfast._saving.registry import estimator_types
 from elmfast._saving.values import Decoder, Encoder
 from elmfast._types import Array
 
-FORMAT = 2
+_ESTIMATORS = [name for name in elmfast.__all__ if name[0].isupper()]
+_UPGRADES = {1: format_1.upgrade_record, 2: format_2.upgrade_record, FORMAT: None}
 
 
 def _is_fitted_name(name: str) -> bool:
@@ -43,17 +45,17 @@ def _describe(model: Estimator) -> tuple[bytes, Array]:
 
 def _rebuild(text: bytes, data: Array) -> Any:
     header = json.loads(text.decode(), parse_int=_integer)
-    if (version := header["format"]) not in (1, FORMAT):
-        raise ValueError(f"it has format version {version!r}, and this elmfast reads 1 and 2: use a newer elmfast")
+    if (version := header["format"]) not in _UPGRADES:
+        raise ValueError(f"it has format version {version!r}, and this elmfast reads 1 to {FORMAT}: use a newer elmfast")
     name = header["estimator"]
-    require(name in estimator_types(), f"it holds a {name!r}, which this version of elmfast does not know")
-    decoder = Decoder(data, format_1.upgrade_record if version == 1 else None)
+    require(name in _ESTIMATORS, f"it holds a {name!r}, which this version of elmfast does not know")
+    decoder = Decoder(data, _UPGRADES[version])
     parameters, fitted = decoder.decode_each(header["parameters"]), decoder.decode_each(header["fitted"])
     if version == 1:
         parameters, fitted = format_1.upgrade_estimator(parameters, fitted)
     for attribute in fitted:
         require(_is_fitted_name(attribute), f"{attribute!r} is not the name of a fitted attribute")
-    model = estimator_types()[name](**parameters)
+    model = getattr(elmfast, name)(**parameters)
     model.__dict__.update(fitted)
     if header["output"] is not None:
         require(isinstance(header["output"], str), "its output is not the name of a container")
@@ -78,7 +80,7 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
         Used as given; the usual suffix is ``.npz``.
     """
     name = type(model).__name__
-    if estimator_types().get(name) is not type(model):
+    if name not in _ESTIMATORS or getattr(elmfast, name) is not type(model):
         raise TypeError(f"save takes an elmfast estimator, not a {name}. Use pickle for pipelines and subclasses.")
     model._require_fitted()
     try:

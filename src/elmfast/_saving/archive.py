@@ -29,7 +29,7 @@ def _copy_access(source: Path, draft: Path) -> None:
         for owner, group in ((-1, status.st_gid), (status.st_uid, -1)):
             with suppress(OSError):
                 os.chown(draft, owner, group)
-    with suppress(PermissionError):  # some network drives have no modes
+    with suppress(OSError):  # some network drives have no modes
         shutil.copystat(source, draft)
         os.utime(draft)
         if draft.stat().st_gid != status.st_gid:  # then the new group gets only what everybody has

@@ -1,24 +1,22 @@
-"""From format 1, which elmfast 0.1.0 wrote, to today's records and attributes. What comes out is checked as usual.
+"""From format 1, which elmfast 0.1.0 wrote, through format 2 to today's. What comes out is checked as usual.
 
 The container and the JSON values are today's. The header also holds a checksum, which the zip's own makes idle.
 """
 
 from dataclasses import replace
-from typing import Any, TypeAlias
 
 import numpy as np
 
 from elmfast._data.schema import Schema
+from elmfast._saving import format_2
+from elmfast._saving.format_2 import Fields
 from elmfast._stages.kernel import Kernel, Term
 from elmfast._stream.learner import adjustable_inputs
 from elmfast._stream.memory import memories_of
 from elmfast._stream.span import Span
 
-Fields: TypeAlias = dict[str, Any]
 
-
-def upgrade_record(name: str, fields: Fields) -> tuple[str, Fields]:
-    """Today's class and fields. The records among the fields are today's already."""
+def _in_format_2(name: str, fields: Fields) -> tuple[str, Fields]:
     if name == "Radial":
         term = Term(fields.pop("kernel", "gaussian"), fields.pop("gammas"), fields.pop("weights"))
         fields["kernel"] = Kernel((term,))
@@ -38,6 +36,11 @@ def upgrade_record(name: str, fields: Fields) -> tuple[str, Fields]:
         pending = zip(fields["rows"], fields.pop("weights"), strict=True)
         return name, fields | {"rows": tuple(np.c_[row, weight, 0, 0, 1] for row, weight in pending)}
     return name, fields
+
+
+def upgrade_record(name: str, fields: Fields) -> tuple[str, Fields]:
+    """The kind and the fields in format 3. The records among the fields are today's already."""
+    return format_2.upgrade_record(*_in_format_2(name, fields))
 
 
 def _streaming(parameters: Fields, fitted: Fields) -> Fields:

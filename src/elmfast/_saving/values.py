@@ -10,7 +10,7 @@ import numpy as np
 
 from elmfast._invariants import require
 from elmfast._records import Record
-from elmfast._saving.registry import record_types
+from elmfast._saving.layout import KIND_OF, RECORDS, attributes_of
 from elmfast._types import Array
 
 _ALIGNMENT = 64
@@ -62,9 +62,9 @@ class Encoder:
             return {"dtype": np.dtype(value).name}
         if id(value) in self.numbers:
             return {"same": self.numbers[id(value)]}
-        if record_types().get(type(value).__name__) is type(value):
-            state = value.__getstate__()
-            encoded: Any = {"record": [type(value).__name__, self.encode_each(state)]}
+        if kind := KIND_OF.get(type(value)):
+            fields = {name: getattr(value, attribute) for name, attribute in attributes_of(kind).items()}
+            encoded: Any = {"record": [kind, self.encode_each(fields)]}
         elif hasattr(value, "__array__"):
             encoded = self._array(np.asarray(value))
         else:
@@ -86,7 +86,7 @@ class Encoder:
 
 
 class Decoder:
-    """`upgrade` takes the name and the fields of a record in an older format to today's."""
+    """`upgrade` takes the name and the fields of a record in an older format to its kind and fields in today's."""
 
     def __init__(self, data: Array, upgrade: Callable[..., tuple[str, dict[str, Any]]] | None = None) -> None:
         self.data, self.position, self.upgrade = data, 0, upgrade
@@ -124,13 +124,14 @@ class Decoder:
             return _PRECISIONS[content]
         raise ValueError(f"it holds a value of the unknown kind {kind!r}")
 
-    def _record(self, name: str, encoded: dict[str, Any]) -> Record:
+    def _record(self, kind: str, encoded: dict[str, Any]) -> Record:
         """A field that the file lacks takes its default."""
         fields = self.decode_each(encoded)
         if self.upgrade:
-            name, fields = self.upgrade(name, fields)
-        require(name in record_types(), f"it holds a {name!r}, which this version of elmfast does not know")
-        return record_types()[name](**fields)
+            kind, fields = self.upgrade(kind, fields)
+        require(kind in RECORDS, f"it holds a {kind!r}, which this version of elmfast does not know")
+        attributes = attributes_of(kind)
+        return RECORDS[kind][0](**{attributes[name]: value for name, value in fields.items()})
 
     def _array(self, code: str, shape: list[int], order: Any) -> Array:
         require(_NUMERIC.fullmatch(code), f"arrays of type {code!r} are not allowed")

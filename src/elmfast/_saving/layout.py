@@ -1,0 +1,134 @@
+"""Model format 3: every kind of record that a file may hold, with the names of its fields.
+
+The names in quotes belong to the format, and docs/model-format.md says what each holds. A class and its fields may be
+renamed freely, as the fields are matched by their order. A released kind must keep opening, so a stage stays here even
+when nothing fits it any more.
+"""
+
+from dataclasses import fields
+from functools import cache
+
+from elmfast._data.embedding import Embedding
+from elmfast._data.schema import Schema
+from elmfast._data.summary import Summary
+from elmfast._data.vocabulary import Vocabulary
+from elmfast._fuzzy.describe import Regime, RegimeSummary
+from elmfast._records import Record
+from elmfast._report.summary import FitSummary
+from elmfast._robust.regions import Regions
+from elmfast._saving.parameters import UnsavedSplitter
+from elmfast._sensor.blend import Belief, Blend
+from elmfast._sensor.checks import Checks
+from elmfast._sensor.features import Bank, Features
+from elmfast._sensor.influence import Influence
+from elmfast._sensor.lags import Timing
+from elmfast._sensor.members import Members
+from elmfast._sensor.model import SensorModel, SensorState
+from elmfast._sensor.reader import SensorReader
+from elmfast._sensor.report import SensorSummary
+from elmfast._solvers.statistics import Statistics
+from elmfast._stages.basis import Basis
+from elmfast._stages.core import Chain, Dense, Expansion, Radial, Scale, Squash, Sum
+from elmfast._stages.kernel import Kernel, Term
+from elmfast._stages.leaves import Leaves
+from elmfast._stages.members import Ensemble
+from elmfast._stages.mixture import Clip, Mixture, Products, Proximity
+from elmfast._stages.ranks import Beside, Ranks
+from elmfast._stages.warp import Exponential
+from elmfast._stream.anchor import Anchor
+from elmfast._stream.held import HeldRows
+from elmfast._stream.memory import Memory
+from elmfast._stream.recent import Recent
+from elmfast._stream.screening import Policy
+from elmfast._stream.span import Span
+from elmfast._stream.trials import Trial
+from elmfast._stream.updates import Stream
+from elmfast._targets.parts import Part
+from elmfast._uncertainty.intervals import Calibration, Domain
+from elmfast._uncertainty.levels import Settings
+
+FORMAT = 3
+
+_OF_A_SUMMARY = (
+    "rejected_rows unused_rows rows decisions held_out_rmse linear_rmse mean_rmse "
+    "held_out_log_loss linear_log_loss mean_log_loss "
+)
+
+RECORDS: dict[str, tuple[type[Record], str]] = {
+    # The user's columns.
+    "schema": (Schema, "vocabulary fills flagged embedding fences n_wild leaves_out_wild"),
+    "vocabulary": (Vocabulary, "kinds labels"),
+    "embedding": (Embedding, "columns tables"),
+    # The stages.
+    "scale": (Scale, "shift factor"),
+    "squash": (Squash, "chosen"),
+    "clip": (Clip, "low high"),
+    "exponential": (Exponential, "top"),
+    "dense": (Dense, "weights bias activation dtype"),
+    "ranks": (Ranks, "columns knots heights"),
+    "ensemble": (Ensemble, "positions starts tables layers dtype"),
+    "radial": (Radial, "centers kernel center_gammas dtype"),
+    "kernel": (Kernel, "terms categories"),
+    "term": (Term, "profile gammas weights metric"),
+    "expansion": (Expansion, "nodes coefficients bias"),
+    "leaves": (Leaves, "splits nodes members coefficients"),
+    "products": (Products, "factors"),
+    "proximity": (Proximity, "centers power"),
+    "chain": (Chain, "stages"),
+    "beside": (Beside, "left right"),
+    "sum": (Sum, "branches"),
+    "mixture": (Mixture, "models gate"),
+    # Intervals and reports.
+    "domain": (Domain, "summary landmarks levels"),
+    "column_moments": (Summary, "weight mean squares low high"),
+    "calibration": (
+        Calibration,
+        "scores n_residuals typical_distance growth target_deviation noise never_negative settings",
+    ),
+    "noise_tree": (Regions, "features thresholds left values"),
+    "grid_settings": (Settings, "column values doubt"),
+    "fit_summary": (FitSummary, _OF_A_SUMMARY),
+    "regime_summary": (RegimeSummary, _OF_A_SUMMARY + "regimes"),
+    "regime": (Regime, "equation coefficients intercept terms share where"),
+    "target_group": (Part, "targets fitted"),
+    "unsaved_splitter": (UnsavedSplitter, "description"),
+    # A stream.
+    "basis": (Basis, "inputs nodes links"),
+    "stream": (Stream, "anchor solution trials rows gains earlier"),
+    "stream_anchor": (
+        Anchor,
+        "basis memories fit_intercept policy alpha least_alpha deviation recent span domain tolerance "
+        "n_undone n_seen n_learned tuned_at refreshed_at",
+    ),
+    "stream_memory": (Memory, "forgetting statistics error"),
+    "statistics": (Statistics, "count weight mean scatter root"),
+    "stream_policy": (Policy, "forgetting alpha screening bandwidth"),
+    "stream_recent": (Recent, "X Y weights residuals doubts robust"),
+    "stream_span": (Span, "center reach adjustable"),
+    "stream_trial": (Trial, "before kind size window share"),
+    "held_rows": (HeldRows, "n_inputs seed blocks n_stored count n_fitted n_collapsed"),
+    # A soft sensor.
+    "sensor_model": (SensorModel, "reader timing checks features members blend center spread bounds unknown"),
+    "sensor_reader": (SensorReader, "names levels origins zoned"),
+    "sensor_timing": (Timing, "step interval delay lags stale"),
+    "sensor_checks": (
+        Checks,
+        "center factor low high fence patience still_rows still_time precision limit jump_limit leap fading effect",
+    ),
+    "sensor_features": (Features, "taps periods banks"),
+    "sensor_bank": (Bank, "sensors filters means metric centers"),
+    "sensor_members": (Members, "ranks projection drifts wander longest bends tops"),
+    "sensor_blend": (Blend, "ages weights widths scatter"),
+    "sensor_state": (SensorState, "clock monitor history belief results waiting"),
+    "sensor_belief": (Belief, "recent covariances scatter newest scale streak"),
+    "sensor_influence": (Influence, "importance gain lag"),
+    "sensor_summary": (SensorSummary, _OF_A_SUMMARY + "last_value_rmse names n_gaps"),
+}
+KIND_OF = {record_type: kind for kind, (record_type, _) in RECORDS.items()}
+
+
+@cache
+def attributes_of(kind: str) -> dict[str, str]:
+    """For each field in a file, the attribute of today's class that holds it."""
+    record_type, names = RECORDS[kind]
+    return {name: field.name for name, field in zip(names.split(), fields(record_type), strict=True)}
