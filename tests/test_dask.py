@@ -7,6 +7,7 @@ import pytest
 
 import elmfast
 from elmfast import ELMRegressor, KernelELMRegressor
+from elmfast._data.pairing import in_one_order
 
 da = pytest.importorskip("dask.array")
 dd = pytest.importorskip("dask.dataframe")
@@ -119,15 +120,84 @@ REORDERED = {
     "set_index": lambda lazy: lazy.set_index("shift", drop=False),
     "unseeded": lambda lazy: lazy.map_partitions(lambda part: part.sample(frac=1)),
     "sort": lambda lazy: lazy.sort_values("shift"),
+    "shuffle by tasks": lambda lazy: lazy.shuffle("shift", shuffle_method="tasks"),
+    "broadcast": lambda lazy: lazy.drop(columns="y").merge(
+        lazy[["key", "y"]].repartition(npartitions=2), broadcast=True, shuffle_method="tasks"
+    ),
+    "drop_duplicates": lambda lazy: lazy.drop_duplicates("key", split_out=3),
+    "unseeded, but for the first": lambda lazy: lazy.map_partitions(
+        lambda part: part.sample(frac=1) if part.key.min() else part
+    ),
 }
 
 
+@pytest.fixture(params=["threads", "synchronous", "cluster"])
+def on_each_scheduler(request):
+    scheduler = request.getfixturevalue("client") if request.param == "cluster" else request.param
+    with pytest.importorskip("dask").config.set(scheduler=scheduler):
+        yield
+
+
 @pytest.mark.parametrize("step", REORDERED.values(), ids=REORDERED)
-def test_rows_stay_paired_after_a_shuffle(rows, step):
+def test_rows_stay_paired_after_a_shuffle(on_each_scheduler, rows, step):
     whole, lazy = lazy_plant(rows).compute(), step(lazy_plant(rows))
     ours = ELMRegressor(**ELM).fit(lazy[NAMES], lazy.y, sample_weight=lazy.w)
     assert_same(ours, ELMRegressor(**ELM).fit(whole[NAMES], whole.y, sample_weight=whole.w), whole[NAMES])
     assert ours.score(lazy[NAMES], lazy.y, lazy.w) == pytest.approx(ours.score(whole[NAMES], whole.y, whole.w))
+
+
+@pytest.mark.parametrize("step", REORDERED.values(), ids=REORDERED)
+def test_parts_that_are_computed_apart_are_paired_or_refused(on_each_scheduler, rows, step, tmp_path):
+    (lazy := lazy_plant(rows)).repartition(npartitions=12).to_parquet(tmp_path)
+    whole, lazy = lazy.compute(), step(dd.read_parquet(tmp_path))
+    local, X = ELMRegressor(**ELM).fit(whole[NAMES].to_numpy(), whole.y), lazy[NAMES]
+    counted = [each.values.compute_chunk_sizes() for each in (X, lazy.y)]
+    for parts in [(X.values, lazy.y.values), counted, (X.values, lazy.y.compute().to_numpy())]:
+        try:
+            assert_same(ELMRegressor(**ELM).fit(*parts), local, whole[NAMES].to_numpy())
+        except ValueError as error:
+            assert "persist" in str(error)
+
+
+def test_columns_of_one_shuffled_array_stay_paired(on_each_scheduler, rows):
+    whole, array = lazy_plant(rows).compute(), merged(lazy_plant(rows))[[*NAMES, "y"]].to_dask_array()
+    X = whole[NAMES].to_numpy()
+    assert_same(ELMRegressor(**ELM).fit(array[:, :4], array[:, 4]), ELMRegressor(**ELM).fit(X, whole.y), X)
+
+
+def test_the_same_labels_in_another_order_are_refused(rows):
+    lazy = lazy_plant(rows)
+    backwards, mixed = lazy.map_partitions(lambda part: part[::-1]), REORDERED["unseeded"](lazy)
+    for X, y in [(backwards, lazy.y), (backwards, lazy.y.compute()), (mixed, lazy.y), (lazy.compute(), backwards.y)]:
+        with pytest.raises(ValueError, match="same index labels"):
+            ELMRegressor(**ELM).fit(X[NAMES], y)
+
+
+def test_collections_that_keep_their_order_stay_lazy(rows, tmp_path):
+    lazy_plant(rows).to_parquet(tmp_path)
+    frame, array = dd.read_parquet(tmp_path), da.from_array(rows[0][:600], (100, 2))
+    X, y = frame[NAMES], frame.y
+    for lazy in (
+        X,
+        X.repartition(npartitions=7),
+        X.cumsum(),
+        X.shift(),
+        X - X.mean(),
+        (array - array.mean(axis=0)),
+        array[::-1],
+    ):
+        for target in (y, y.compute().to_numpy()):
+            assert in_one_order(lazy, target)[0] is lazy
+
+
+def test_words_and_dates_across_chunks(rows):
+    """The dates of the first chunk alone would be unclear."""
+    days = pd.date_range("2024-01-01", periods=3000, freq="h").strftime("%d/%m/%Y")
+    frame = pd.DataFrame({"day": days, "flow": rows[0][:, 0].astype(str)})
+    frame.loc[2800:, "flow"] = np.resize(["off", "Bad Input"], 200)
+    lazy = dd.from_pandas(frame, 15)
+    ours, local = ELMRegressor(**ELM).fit(lazy, rows[1]), ELMRegressor(**ELM).fit(frame, rows[1])
+    np.testing.assert_allclose(ours.predict(lazy).compute(), local.predict(frame), rtol=0, atol=1e-8)
 
 
 def test_files_that_are_split_by_the_columns_asked_for(rows, tmp_path):

@@ -98,6 +98,7 @@ def test_frames_give_the_same_model_and_keep_their_names(name, kind):
     frame = FRAMES[kind]
     column = pl.DataFrame({"lab": target(name)}) if kind == "polars" else pd.DataFrame({"lab": target(name)})
     column = column.convert_dtypes() if kind == "nullable" else column
+    column = column.set_axis(frame(X).index) if kind == "pandas" else column
     for values in (column["lab"], column):
         model = make_quick(name).fit(frame(X), values)
         assert model.feature_names_in_.tolist() == COLUMNS

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -54,6 +55,10 @@ def test_importing_loads_no_optional_package():
     loaded = run_python("import sys, elmfast; print(*sys.modules)").split()
     assert "elmfast" in loaded
     assert not {*OPTIONAL, "sklearn"} & set(loaded)
+
+
+def test_the_version():
+    assert f"version: '{elmfast.__version__}'" in (Path(__file__).parents[1] / "meson.build").read_text()
 
 
 def test_fitting_saving_and_loading_need_no_extra(tmp_path):

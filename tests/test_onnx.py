@@ -10,7 +10,7 @@ from sklearn.linear_model import Ridge
 
 import elmfast
 from elmfast._onnx.stages import translate
-from elmfast._saving.registry import descendants
+from elmfast._saving.layout import KIND_OF
 from elmfast._stages.core import Stage
 
 REGRESSORS = [name for name in SMALL if name.endswith("Regressor")]
@@ -34,8 +34,8 @@ def assert_predicts_alike(model, rows, deviation, tolerance=1e-6):
     np.testing.assert_allclose(found, model.predict(rows), rtol=0, atol=tolerance * deviation, strict=True)
 
 
-def test_every_stage_has_a_translation():
-    assert set(descendants(Stage)) <= set(translate.registry)
+def test_every_stage_has_a_translation_and_a_place_in_files():
+    assert set(Stage.__subclasses__()) <= set(translate.registry) & KIND_OF.keys()
 
 
 @pytest.mark.parametrize("name", REGRESSORS)

@@ -6,7 +6,8 @@ import pytest
 from saved.write import fit_small, plant_rows, small
 from sklearn.exceptions import NotFittedError
 
-from elmfast import FuzzyCRegressor, KernelELMRegressor, plot
+from elmfast import FuzzyCRegressor, KernelELMRegressor, SoftSensor, plot
+from elmfast.datasets import make_plant
 
 matplotlib.use("agg")
 X, Y = plant_rows(80, seed=0)
@@ -38,6 +39,26 @@ def test_predictions_show_each_row_and_its_interval(spoilt):
     assert sorted(np.vstack([inside, outside]).tolist()) == sorted(np.column_stack([y, model.predict(X)]).tolist())
     assert np.sum(outside[:, 0] == 9) == 2
     np.testing.assert_array_equal(np.array(ax.collections[0].get_segments())[:, :, 1].T, model.predict_interval(X, 0.8))
+
+
+def test_names_stay_text():
+    name = "$SYS_A_B$"  # as mathematics, it would not even draw
+    named, y, (sensors, lab) = X.rename(columns={"feed": name}), pd.Series(Y, name=name), make_plant(8, random_state=0)
+    model, fuzzy = small("ELMRegressor").fit(named, y), small("FuzzyCRegressor").fit(named, y)
+    sensors, lab = sensors.rename(columns={"reflux": name}), lab.rename(name)
+    sensors.loc[sensors.index[-200:], name] = np.nan
+    for ax in (
+        plot.predictions(model, named, y),
+        plot.rejected_rows(model, y, x=named[name]),
+        plot.importances(model),
+        plot.input_weights(model),
+        plot.regimes(fuzzy, named, y, feature=name),
+        plot.memberships(fuzzy, x=y),
+        plot.sensor_inputs(SoftSensor().fit(sensors, lab)),
+        SoftSensor().backtest(sensors, lab).plot(),
+    ):
+        ax.figure.canvas.draw()
+        assert any(name in text.get_text() for text in ax.findobj(plt.Text))
 
 
 def test_predictions_of_one_target_without_intervals():

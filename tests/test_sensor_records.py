@@ -71,7 +71,7 @@ def test_nullable_columns_and_names_that_are_numbers():
         (SENSORS, LAB.astype(object).mask(LAB.index == LAB.index[9], "<0.05"), r"2025-01-02 06:00:00 is '<0\.05'"),
         (SENSORS, LAB.mask(LAB.index == LAB.index[9], np.inf), "2025-01-02 06:00:00 is inf"),
         (SENSORS, LAB.to_frame().assign(other=1), "one column of values"),
-        (SENSORS.assign(feed=SENSORS["feed"].astype(str).str.replace(".", ",")), LAB, "'feed', holds numbers as text"),
+        (SENSORS.assign(feed=SENSORS["feed"].astype(str).str.replace(".", ",")), LAB, "'feed'.*row 0.*notation"),
         (SENSORS * 0, LAB, "No column of sensors holds numbers that vary"),
         (SENSORS[:0], LAB, "sensors is empty"),
     ],

@@ -28,6 +28,11 @@ cdef class Front(Holder):
         self.monitor, self.history, self.n_outputs = monitor, history, history.n_lags * history.width
 
     cdef int read(self, double time, const double *raw) except -1:
+        cdef ptrdiff_t n_blank = 0
+        while n_blank < self.monitor.width and raw[n_blank] != raw[n_blank]:
+            n_blank += 1
+        if n_blank == self.monitor.width and time - self.monitor.clock < self.history.pause:
+            return 0  # no row was due yet, so no sensor has failed
         self.monitor.read(time, raw)
         if self.monitor.n_failed < self.monitor.width:  # a row that says nothing is as good as no row
             self.history.append(time, self.monitor.clean)
@@ -146,16 +151,21 @@ cdef class Engine(Front):
             column = self.key_columns[j]
             if column >= 0 and PyFloat_Check(<object>value):
                 self.raw[column] = PyFloat_AS_DOUBLE(<object>value)
+            elif column >= 0 and isinstance(<object>value, int):
+                self.raw[column] = <object>value
             elif column != -1:
                 self.reader.write(self.raw_row, <object>key, <object>value)
             j += j < last
         return 0
 
-    def step(self, time, readings):
+    def step(self, time, readings, bint may_leap=False):
+        """None, and nothing changes, if the time is before the last row or leaps beyond the lags."""
         cdef double[OUTPUTS] out
         cdef bint is_plain = isinstance(time, datetime.datetime) and time == time
         is_plain = is_plain and ((<datetime.datetime>time).tzinfo is not None) == self.zoned
         cdef double now = microseconds_of(time) if is_plain else self.reader.moment(time, "time")
+        if not (may_leap or 0 <= now - self.monitor.clock <= self.monitor.stale):
+            return None
         if type(readings) is dict:
             self.read_mapping(readings)
         elif not self.read_series(readings, self.raw_row):
@@ -163,7 +173,7 @@ cdef class Engine(Front):
         if now > self.monitor.clock:
             self.read(now, self.raw)
         else:
-            self.check_repeat(time, now, self.raw_row)
+            self.check_repeat(time, self.raw_row)
         self.answer(now, out)
         suspect = self.suspects[<ptrdiff_t>out[4]] if out[4] >= 0 else None
         return tuple.__new__(self.estimate_type, (out[0], out[1], out[2], out[3] != 0, suspect))

@@ -4,7 +4,7 @@ cdef class History(Holder):
     """A row of `table` is: its time, when its unbroken run of rows began, the values, and their integrals so far."""
 
     cdef ptrdiff_t width, stride, count, n_lags
-    cdef double step, stale, horizon
+    cdef double step, pause, stale, horizon
     cdef const double *lags
     cdef cnp.ndarray table
     cdef double *rows
@@ -16,7 +16,7 @@ cdef class History(Holder):
 
     def __init__(self, timing, ptrdiff_t width, rows=None, taps=None):
         self.width, self.stride, self.n_lags = width, 2 + 2 * width, len(timing.lags)
-        self.step, self.stale, self.horizon = timing.step, timing.stale, timing.horizon
+        self.step, self.pause, self.stale, self.horizon = timing.step, timing.pause, timing.stale, timing.horizon
         self.lags = self.hold(timing.lags, self.n_lags)
         self.averages, self.found = self.zeros(self.n_lags * width), self.positions(np.zeros(self.n_lags), 1)
         taps = np.arange(self.n_lags * width) if taps is None else np.sort(taps)

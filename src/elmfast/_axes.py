@@ -8,6 +8,10 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
+# Users' names are text, also with dollar signs, which matplotlib would read as mathematics.
+AS_TEXT: dict[str, Any] = {"parse_math": False, "usetex": False}
+
+
 def new_axes(ax: "Axes | None", **figure: Any) -> "Axes":
     """Those that the user gave, or else a new figure's."""
     return import_extra("matplotlib.pyplot", "plot").subplots(layout="constrained", **figure)[1] if ax is None else ax

@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from elmfast._axes import label_times, new_axes
+from elmfast._axes import AS_TEXT, label_times, new_axes
 from elmfast._data.cells import Cells
+from elmfast._data.pairing import in_one_order
 from elmfast._data.tables import Table
 from elmfast._report.summary import REJECTED
 from elmfast._sensor.times import describe_duration
@@ -60,7 +61,7 @@ def _positions(x: Any, n_rows: int) -> Array:
 
 def _label_positions(ax: "Axes", x: Any) -> None:
     is_time = label_times(ax)
-    ax.set_xlabel(_name(x, "row" if x is None else "time" if is_time else "x"))
+    ax.set_xlabel(_name(x, "row" if x is None else "time" if is_time else "x"), **AS_TEXT)
 
 
 def predictions(
@@ -70,6 +71,7 @@ def predictions(
 
     `coverage=None` leaves the intervals out. `target` picks one of several targets.
     """
+    X, y = in_one_order(X, y)
     predicted = _target_column(_needed(model, "predict")(X), target)
     measured, ax = _target_column(y, target, len(predicted)), new_axes(ax)
     inside = np.ones(len(measured), bool)
@@ -83,7 +85,8 @@ def predictions(
     if not inside.all():
         ax.plot(measured[~inside], predicted[~inside], ".", color="C3", label="outside its interval")
     ax.axline((measured[0], measured[0]), slope=1, color="0.4", linewidth=1, linestyle="--")
-    ax.set(xlabel=f"measured {_name(y, 'value')}", ylabel=f"predicted {_name(y, 'value')}")
+    ax.set_xlabel(f"measured {_name(y, 'value')}", **AS_TEXT)
+    ax.set_ylabel(f"predicted {_name(y, 'value')}", **AS_TEXT)
     ax.legend()
     return ax
 
@@ -98,7 +101,7 @@ def rejected_rows(model: Any, y: Any, *, x: Any = None, target: int = 0, ax: "Ax
     ax.plot(positions[~rejected], measured[~rejected], ".", color="C0", alpha=0.6, label=f"kept ({np.sum(~rejected)})")
     ax.plot(positions[rejected], measured[rejected], "x", color="C3", label=f"rejected ({rejected.sum()})")
     _label_positions(ax, x)
-    ax.set_ylabel(_name(y, "target"))
+    ax.set_ylabel(_name(y, "target"), **AS_TEXT)
     ax.legend()
     return ax
 
@@ -107,7 +110,8 @@ def _ranking(values: Array, names: list[str], top: int, label: str, ax: "Axes | 
     if top < 1:
         raise ValueError(f"top must be at least 1; got {top!r}.")
     shown, ax = np.argsort(-values, kind="stable")[:top][::-1], new_axes(ax)
-    ax.barh(range(len(shown)), values[shown], tick_label=[names[k] for k in shown])
+    ax.barh(range(len(shown)), values[shown])
+    ax.set_yticks(range(len(shown)), [names[k] for k in shown], **AS_TEXT)
     ax.set(xlabel=label)
     return ax
 
@@ -161,7 +165,9 @@ def regimes(model: Any, X: Any, y: Any, *, feature: int | str = 0, target: int =
     curves, order = np.atleast_3d(model.predict_models(X))[:, :, target], np.argsort(x)
     for number in range(model.n_models_):
         ax.plot(x[owner == number], measured[owner == number], ".", color=f"C{number}", label=f"model {number}")
-    ax.set(xlabel=names[column], ylabel=_name(y, "target"), ylim=ax.get_ylim())  # a curve may run far from its rows
+    ax.set_xlabel(names[column], **AS_TEXT)
+    ax.set_ylabel(_name(y, "target"), **AS_TEXT)
+    ax.set_ylim(ax.get_ylim())  # a curve may run far from its rows
     for number in range(model.n_models_ if len(names) == 1 else 0):
         ax.plot(x[order], curves[order, number], color=f"C{number}", linewidth=1)
     ax.legend()

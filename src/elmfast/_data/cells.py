@@ -6,13 +6,12 @@ from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
+from narwhals.dependencies import get_pyarrow
 from scipy.sparse import issparse
 
-from elmfast._data.columns import EMPTY, NUMBER, Column, column_of_array, column_of_series, interpret
+from elmfast._data.columns import Column
 from elmfast._ext.columns import side_by_side
 from elmfast._types import Array, Indices
-
-_ADVICE = "Convert the column or, if it holds labels, give it a categorical type."
 
 
 def is_dask(data: Any) -> bool:
@@ -40,10 +39,21 @@ def as_frame(data: Any) -> Any:
     """A narwhals frame or series, or None for what is neither."""
     if type(data) in (np.ndarray, list):
         return None
+    if (pa := get_pyarrow()) and isinstance(data, (pa.RecordBatch, pa.Array)):  # narwhals knows their chunked forms
+        data = pa.chunked_array([data]) if isinstance(data, pa.Array) else pa.table(data)
     wrapped = nw.from_native(data, pass_through=True, allow_series=True)
     if isinstance(wrapped, nw.LazyFrame):
         raise TypeError(f"A {type(data).__name__} has no rows until it is computed: call .collect() first.")
     return wrapped if isinstance(wrapped, nw.DataFrame | nw.Series) else None
+
+
+def column_names(frame: Any) -> list[Any]:
+    """Of a narwhals or Dask frame. A header of several rows, such as tags over units, gives names that are text."""
+    return [str(name) if isinstance(name, tuple) else name for name in frame.columns]
+
+
+def describe_column(table: str, labels: list[Any] | None, column: int) -> str:
+    return f"{table}, column {column if labels is None else labels[column]!r}"
 
 
 def unmasked(cells: Any) -> Any:
@@ -78,7 +88,7 @@ class SideBySide:
     """Columns of numbers, whose rows can be sliced."""
 
     def __init__(self, columns: Sequence[Array]) -> None:
-        self.columns = columns
+        self.columns, self.shape = columns, (len(columns[0]), len(columns))
 
     def __getitem__(self, which: slice | Indices) -> Array:
         return side_by_side([np.require(column[which], np.float64, ["C", "A"]) for column in self.columns])
@@ -92,7 +102,7 @@ class Cells:
         if is_dask(data):
             raise TypeError(f"{name} is a Dask collection, which this method does not take: call {name}.compute().")
         self.name, self.first_row, self._frame = name, first_row, as_frame(data)
-        self.labels: list[Any] | None = self._frame.columns if isinstance(self._frame, nw.DataFrame) else None
+        self.labels: list[Any] | None = column_names(self._frame) if isinstance(self._frame, nw.DataFrame) else None
         self._array: Any = _as_grid(data, name) if self._frame is None else None
         shape = self._frame.shape if self._array is None else self._array.shape
         check_shape(shape, name, allow_1d)
@@ -110,32 +120,15 @@ class Cells:
     @cached_property
     def columns(self) -> list[Column]:
         if self._frame is not None:
-            return list(map(column_of_series, [self._frame] if self.is_1d else self._frame.iter_columns()))
-        array = self._array.toarray() if issparse(self._array) else np.asarray(unmasked(self._array[:]))
-        return list(map(column_of_array, array.reshape(self.shape).T))
+            columns = [self._frame] if self.is_1d else self._frame.iter_columns()
+        else:
+            array = self._array.toarray() if issparse(self._array) else np.asarray(unmasked(self._array[:]))
+            columns = array.reshape(self.shape).T
+        return [Column(cells, self.describe(column), self.first_row) for column, cells in enumerate(columns)]
 
     def describe(self, column: int) -> str:
-        if self.labels is None and self.name != "X" and self.shape[1] == 1:
-            return self.name
-        return f"{self.name}, column {column if self.labels is None else self.labels[column]!r}"
+        is_alone = self.labels is None and self.name != "X" and self.shape[1] == 1
+        return self.name if is_alone else describe_column(self.name, self.labels, column)
 
     def place(self, row: int, column: int) -> str:
         return f"{self.describe(column)}, first at row {self.first_row + row}"
-
-    def numbers(self, column: int, kind: str = NUMBER) -> Array:
-        """One column, which must be of this kind, with NaN for a gap."""
-        found, values, distinct = self.columns[column]
-        if distinct is None:
-            if found != kind and not np.isnan(values).all():
-                raise TypeError(f"Not a {kind} in {self.place(int(np.isnan(values).argmin()), column)}, but a {found}.")
-            return values
-        numbers = np.empty(len(distinct))
-        for position, cell in enumerate(distinct):
-            try:
-                found, numbers[position] = interpret(cell)
-                problem: Exception | None = None if found in (kind, EMPTY) else ValueError(f"{cell!r}. {_ADVICE}")
-            except TypeError as error:
-                problem = error
-            if problem and (rows := values == position).any():
-                raise type(problem)(f"Not a {kind} in {self.place(int(rows.argmax()), column)}: {problem}")
-        return numbers[values]

@@ -1,133 +1,87 @@
-"""One column of the user's table: what kind of values it holds, and those values as numbers.
+"""One column of the user's table, whichever library holds it."""
 
-A time is the seconds since 1970 in UTC, to the microsecond, and a duration is seconds. So neither has a unit or a zone.
-"""
-
-import re
-from collections.abc import Sequence
-from datetime import UTC, date, datetime, time, timedelta
+from functools import cached_property
 from importlib.util import find_spec
-from math import nan
-from numbers import Real
-from typing import Any, NamedTuple
+from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from elmfast._types import Array
+from elmfast._data.values import DURATION, EMPTY, NUMBER, TIME, ZONED_TIME, interpret, seconds_of
+from elmfast._types import Array, Indices
 
-NUMBER, CATEGORY, DURATION, TIME, ZONED_TIME = "number", "category", "duration", "time", "time with a zone"
-EMPTY = "gap"  # the kind of a missing cell, and of a column that holds nothing else
-KINDS = (NUMBER, CATEGORY, DURATION, TIME, ZONED_TIME, EMPTY)
-GAP_LABEL = ""
+CATEGORY = "category"
 
-_NUMERAL = re.compile(r"\s*[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|nan|inf|infinity)\s*", re.IGNORECASE)
-_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d\S*)?")
-_EPOCH, _MICROSECOND = datetime(1970, 1, 1), timedelta(microseconds=1)
 _PLAIN_TYPES = {float, int, bool, type(None), np.float64, np.float32, np.int64, np.bool_}
 _HAS_ARROW = find_spec("pyarrow") is not None
-_FEW_CELLS = 64  # too few to be worth a search for repeats
 
 
-class Column(NamedTuple):
-    """Numbers, with NaN for a gap. Or, of text and other objects, each cell's position in `distinct`."""
-
-    kind: str | None  # None if the type of the column leaves it to the values
-    values: Array
-    distinct: Sequence[Any] | None = None
+def pandas_zone(times: Any) -> Any:
+    """Of a pandas series or index, or None. narwhals knows only the zones that have names."""
+    return getattr(getattr(times, "dtype", None), "tz", None)
 
 
-def _is_gap(cell: Any) -> bool:
-    return cell is None or type(cell).__name__ == "NAType" or (not isinstance(cell, np.ndarray) and cell != cell)
-
-
-def _interpret_text(text: str) -> tuple[str, float]:
-    if not text:
-        return EMPTY, nan
-    if _NUMERAL.fullmatch(text):
-        return interpret(float(text))
-    try:
-        return interpret(datetime.fromisoformat(text)) if _ISO_DATE.fullmatch(text) else (CATEGORY, nan)
-    except ValueError:
-        return CATEGORY, nan
-
-
-def interpret(cell: Any) -> tuple[str, float]:
-    """The kind of one cell, and its number. An object of no known kind raises a TypeError."""
-    if isinstance(cell, str | bytes):
-        return _interpret_text(label_of(cell))
-    if _is_gap(cell):
-        return EMPTY, nan
-    if isinstance(cell, datetime):
-        kind, epoch = (TIME, _EPOCH) if cell.tzinfo is None else (ZONED_TIME, _EPOCH.replace(tzinfo=UTC))
-        return kind, (cell - epoch) // _MICROSECOND / 1e6
-    if isinstance(cell, date):
-        return interpret(datetime.combine(cell, time()))
-    if isinstance(cell, time):
-        return DURATION, interpret(datetime.combine(_EPOCH, cell, None))[1]
-    if isinstance(cell, timedelta):
-        return DURATION, cell // _MICROSECOND / 1e6
-    if isinstance(cell, np.datetime64 | np.timedelta64):
-        return TIME if isinstance(cell, np.datetime64) else DURATION, float(_seconds(np.asarray(cell)))
-    return interpret(cell.start_time) if hasattr(cell, "start_time") else (NUMBER, float(cell))  # a month, say
-
-
-def label_of(cell: Any) -> str:
-    """The text by which a level is known. 4, 4.0 and "4" are one level, as a gap turns integers into floats."""
-    if isinstance(cell, str):
-        return str(cell)
-    if isinstance(cell, bytes):
-        return cell.decode(errors="backslashreplace")
-    if _is_gap(cell):
-        return GAP_LABEL
-    is_whole = isinstance(cell, Real) and not isinstance(cell, bool) and cell % 1 == 0
-    return str(int(cell) if is_whole else cell)
-
-
-def _seconds(times: Array) -> Array:
-    ticks = times.astype(f"{times.dtype.kind}8[us]")
-    return np.where(np.isnat(ticks), nan, ticks.astype(np.int64) / 1e6)
-
-
-def _of_objects(cells: list[Any], kind: str | None = None) -> Column:
-    if kind is None and set(map(type, cells)) <= _PLAIN_TYPES:
-        return Column(NUMBER, np.array(cells, np.float64))
-    try:
-        positions = {cell: position for position, cell in enumerate(dict.fromkeys(cells))}
-    except TypeError:  # a list or a dict, which `interpret` will refuse
-        return Column(kind, np.arange(len(cells)), cells)
-    return Column(kind, np.fromiter(map(positions.__getitem__, cells), np.intp, len(cells)), list(positions))
-
-
-def _of_text(series: nw.Series[Any], kind: str | None) -> Column:
-    """Arrow finds the distinct values of a long column several times faster than a dict does."""
-    if not _HAS_ARROW or len(series) <= _FEW_CELLS:
-        return _of_objects(series.to_list(), kind)
-    try:
-        coded = series.to_arrow().dictionary_encode()
-    except (TypeError, ValueError, NotImplementedError):  # objects of several types
-        return _of_objects(series.to_list(), kind)
-    coded = coded.combine_chunks() if hasattr(coded, "chunks") else coded
-    distinct = [*coded.dictionary.to_pylist(), None]
-    return Column(kind, coded.indices.cast("int32").fill_null(len(distinct) - 1).to_numpy(), distinct)
-
-
-def column_of_array(cells: Array) -> Column:
+def _by_type(cells: Any) -> tuple[str | None, Array | None]:
+    """The kind and the numbers, as far as the type of an array or a narwhals series tells them."""
+    if isinstance(cells, nw.Series):
+        if (dtype := cells.dtype) in (nw.Categorical, nw.Enum, nw.String):
+            return None if dtype == nw.String else CATEGORY, None
+        if dtype == nw.Unknown and pandas_zone(native := cells.to_native()):
+            return ZONED_TIME, seconds_of(native.dt.tz_convert(None).to_numpy())
+        if getattr(dtype, "time_zone", None):
+            return ZONED_TIME, seconds_of(cells.to_numpy())
+        array = cells.to_numpy()
+        is_nullable = array.dtype == object and (dtype == nw.Boolean or dtype.is_numeric())
+        cells = cells.cast(nw.Float64).to_numpy() if is_nullable else array
     if cells.dtype.kind in "mM":
-        return Column(TIME if cells.dtype.kind == "M" else DURATION, _seconds(cells))
-    return Column(NUMBER, cells) if cells.dtype.kind in "fiub" and cells.ndim == 1 else _of_objects(cells.tolist())
+        return TIME if cells.dtype.kind == "M" else DURATION, seconds_of(cells)
+    if cells.dtype.kind in "fiub" and cells.ndim == 1:
+        return NUMBER, cells
+    return (NUMBER, cells.astype(float)) if set(map(type, cells)) <= _PLAIN_TYPES else (None, None)
 
 
-def column_of_series(series: nw.Series[Any]) -> Column:
-    dtype = series.dtype
-    if dtype == nw.Categorical or dtype == nw.Enum:
-        return _of_text(series, CATEGORY)
-    if dtype == nw.String:
-        return _of_text(series, None)
-    if isinstance(dtype, nw.Datetime) and dtype.time_zone is not None:
-        in_utc = series.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
-        return Column(ZONED_TIME, _seconds(in_utc.to_numpy()))
-    cells = series.to_numpy()
-    if cells.dtype == object and (dtype == nw.Boolean or dtype.is_numeric()):
-        cells = series.cast(nw.Float64).to_numpy()
-    return column_of_array(cells)
+class Column:
+    """If its type says what it holds, it has a `kind` and, unless that is a category, `numbers` with NaN for a gap."""
+
+    def __init__(self, cells: Any, name: str, first_row: int = 0) -> None:
+        """From an array or a narwhals series. The name and the number of the first row are for errors."""
+        self.cells, self.name, self.first_row = cells, name, first_row
+        self.kind, self.numbers = _by_type(cells)
+
+    @cached_property
+    def factorised(self) -> tuple[Indices, list[Any]]:
+        """Each row's position among the distinct cells, and those. The last of them, at position -1, is a gap."""
+        import pandas as pd
+
+        cells = self.cells
+        if not isinstance(cells, nw.Series):
+            cells = np.asarray(cells, object)
+        elif cells.implementation.is_pandas():
+            cells = cells.to_native().array
+        elif _HAS_ARROW and (self.kind or cells.dtype == nw.String):
+            cells = pd.arrays.ArrowExtensionArray(cells.to_arrow())
+        else:
+            cells = np.fromiter(cells.to_list(), object)
+        try:
+            positions, found = pd.factorize(cells)
+            distinct = found.tolist()
+        except TypeError:  # a list or a dict among them
+            distinct = None
+        # The two readings of a time in the repeated autumn hour compare as equal.
+        if distinct is None or (self.kind is None and any(getattr(cell, "tzinfo", None) for cell in distinct)):
+            positions, distinct = np.arange(len(cells)), list(cells)
+        return positions, [*distinct, None]
+
+    def is_gap(self, rows: Any = slice(None)) -> Array:
+        if self.numbers is not None:
+            return np.isnan(self.numbers[rows])
+        positions, distinct = self.factorised
+        return np.array([interpret(cell)[0] == EMPTY for cell in distinct])[positions[rows]]
+
+    def place(self, row: Any) -> str:
+        return f"{self.name}, first at row {self.first_row + row}"
+
+    def place_of(self, cell: Any) -> str:
+        """Of one of the distinct cells."""
+        positions, distinct = self.factorised
+        return self.place(np.array([each is cell for each in distinct])[positions].argmax())

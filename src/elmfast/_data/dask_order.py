@@ -1,37 +1,57 @@
-"""Dask does not repeat the order of rows after a shuffle, which a merge, a sort and `set_index` all make.
+"""Pair the rows of Dask collections, whose order may change each time that they are computed.
 
-Each computation of such a collection gives the same rows in another order. So X, y and whatever else has a value for
-each row are computed together, once, and kept by the scheduler for all the passes of a fit.
+Dask optimises each collection by itself, and a fit computes each one several times. That is safe if it gives the same
+rows in the same order whether it is optimised or not: unoptimised, X and y are columns of the very same partitions.
+Otherwise they are computed once, from one unoptimised graph, and the scheduler keeps them for all the passes.
 """
 
-import re
 import warnings
+from collections import Counter
 from typing import Any
 
 import dask
 import dask.array as da
 import numpy as np
+import pandas as pd
+from dask.core import flatten
+from dask.delayed import delayed
+from dask.optimization import cull
+from scipy.sparse import issparse
 
 from elmfast._data.cells import is_dask
-
-# Tasks whose rows come out in the order in which they arrive, or in one that depends on which columns are asked for.
-_UNORDERED = re.compile(r"(disk|task)shuffle|broadcastjoin|shuffle.?p2p|hash.?join.?p2p", re.IGNORECASE)
+from elmfast._data.dask_rows import DaskTable
 
 
-def _shuffles(data: Any) -> set[str]:
-    """The names of a collection's unordered steps. Those of a frame are new each time that its graph is made."""
+def _upstream(key: Any, inputs: dict[Any, set[Any]]) -> set[Any]:
+    found, waiting = {key}, [key]
+    while waiting:
+        waiting += (new := inputs[waiting.pop()] - found)
+        found |= new
+    return found
+
+
+def _shuffled(data: Any) -> set[Any]:
+    """Tasks at which the rows of many partitions meet. They are known by the shape of the graph.
+
+    A partition is one of several tasks of a step. One that waits for a barrier, and has no partition among its inputs,
+    gets its rows outside the graph, in the order in which tasks finish. Two trials may agree on that order by chance.
+    Where the graph itself deals rows out, their order depends on how the optimiser has cut the source. Only an array
+    of known lengths has an order of its own then.
+    """
     if not is_dask(data):
         return set()
-    graph = (data if isinstance(data, da.Array) else data.optimize()).__dask_graph__()
-    names = {str(key[0] if isinstance(key, tuple) else key) for key in graph}
-    return {name for name in names if _UNORDERED.search(name)}
-
-
-def _varies(data: Any) -> bool:
-    """Whether a frame's first partition changes between computations, as after an unseeded `sample`."""
-    if not is_dask(data) or isinstance(data, da.Array):
-        return False
-    return not data.partitions[0].compute().equals(data.partitions[0].compute())
+    outputs = list(flatten(data.__dask_keys__()))
+    inputs = cull(dict(data.__dask_graph__()), outputs)[1]
+    steps = Counter(key[0] for key in inputs if isinstance(key, tuple))
+    partitions = {key for key in inputs if isinstance(key, tuple) and steps[key[0]] > 1}
+    sources = {key: partitions.intersection(each) for key, each in inputs.items()}
+    barriers = {key for key in inputs.keys() - partitions if len(sources[key]) > 1}
+    found = {key for key in partitions if barriers.intersection(inputs[key]) and not sources[key]}
+    first, last = (_upstream(outputs[end], sources) for end in (0, -1))
+    is_dealt = len(shared := first & last) > len({key[0] for key in shared})  # both draw on several of one step
+    if is_dealt and not (isinstance(data, da.Array) and data.shape[0] >= 0):
+        found |= {key for key in first - shared if sources[key] & shared}
+    return found
 
 
 def _is_ordered_by_index(frame: Any) -> bool:
@@ -42,53 +62,70 @@ def _is_ordered_by_index(frame: Any) -> bool:
     return index.is_unique and index.is_monotonic_increasing
 
 
-def _persist_as_one(parts: list[Any]) -> list[Any] | None:
-    """Side by side in one frame, so that they go through one shuffle. None unless they are columns of one frame."""
-    if any(isinstance(part, da.Array) for part in parts):
-        return None
-    import dask.dataframe as dd  # arrays alone need no pandas
-    from dask.dataframe.dask_expr._expr import are_co_aligned
-
-    if not are_co_aligned(*(part.expr for part in parts)):
-        return None
-    frames = [part.to_frame() if part.ndim == 1 else part for part in parts]
-    names = [{f"{number} {column!r}": column for column in frame.columns} for number, frame in enumerate(frames)]
-    renamed = [
-        frame.rename(columns={old: new for new, old in own.items()}) for frame, own in zip(frames, names, strict=True)
-    ]
-    whole = dd.concat(renamed, axis=1, ignore_unknown_divisions=True).persist()
-    return [
-        whole[next(iter(own))] if part.ndim == 1 else whole[list(own)].rename(columns=own)
-        for part, own in zip(parts, names, strict=True)
-    ]
+def _hash_sums(chunk: Any) -> tuple[int, np.ndarray, np.ndarray]:
+    """The count of rows. Then, of the rows' and their labels' hashes, the sums: plain, and weighted by position."""
+    frame = pd.DataFrame(chunk.toarray() if issparse(chunk) else chunk, copy=False)
+    with np.errstate(over="ignore"):  # a mean's rounding depends on the partitions, and is no change of order
+        frame = frame.astype(dict.fromkeys(frame.select_dtypes(np.float64), np.float32))
+    hashes = np.array([pd.util.hash_pandas_object(each, index=False) for each in (frame, frame.index)])
+    return len(frame), hashes.sum(axis=1), hashes @ np.arange(len(frame), dtype=np.uint64)
 
 
-def in_one_order(X: Any, *partners: Any) -> tuple[Any, ...]:
-    """X, and those that have a value for each of its rows, in forms whose rows stay paired."""
-    everything = [X, *partners]
-    shuffles = [_shuffles(each) for each in everything]
-    if not any(shuffles):
-        if not _varies(X):
-            return X, *partners
-        shuffles = [{"unknown"} if is_dask(each) else set() for each in everything]
-    per_row = {position: each for position, each in enumerate(everything) if np.ndim(each) > 0}
-    shuffles = [shuffles[position] for position in per_row]
-    if all(shuffles) and all(isinstance(each, da.Array) for each in per_row.values()):
-        if all(names == shuffles[0] for names in shuffles):
-            return dask.persist(*everything, traverse=False)
-    elif all(shuffles) and (kept := _persist_as_one(list(per_row.values()))):
-        return tuple((dict(enumerate(everything)) | dict(zip(per_row, kept, strict=True))).values())
-    if all(_is_ordered_by_index(each) for each, names in zip(per_row.values(), shuffles, strict=True) if names):
-        return X, *partners
-    raise ValueError(
-        "The rows of X cannot be paired with those of y, sample_weight or groups: their order changes each time "
-        "that Dask computes them, as after a merge, a sort, a shuffle or set_index. Pass them all as "
-        "columns of that one Dask frame, or call .persist() on the frame before you take them from it."
-    )
+def _fingerprints(parts: dict[str, Any], optimised: bool) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+    """The two sums of each whole collection, which do not depend on how it is cut into chunks."""
+    tasks = {
+        name: list(map(delayed(_hash_sums), DaskTable(each, name, True, optimised).chunks if is_dask(each) else [each]))
+        for name, each in parts.items()
+    }
+    found = {}
+    for name, chunks in dask.compute(tasks)[0].items():
+        lengths, plain, weighted = (np.array(each, np.uint64) for each in zip(*chunks, strict=True))
+        found[name] = plain.sum(axis=0), weighted.sum(axis=0) + (lengths.cumsum() - lengths) @ plain
+    return found
+
+
+def _computed_together(parts: dict[str, Any]) -> dict[str, Any]:
+    if any(isinstance(each, da.Array) for each in parts.values()):
+        return dask.persist(parts)[0]
+    import dask.dataframe as dd  # arrays alone do not need it
+
+    pieces = zip(*(each.to_delayed(optimize_graph=False) for each in parts.values()), strict=True)
+    kept = dask.persist(*map(delayed(tuple), pieces))
+    return {
+        name: dd.from_delayed([piece[k] for piece in kept], dd.utils.make_meta(each), verify_meta=False).persist()
+        for k, (name, each) in enumerate(parts.items())
+    }
+
+
+def paired(parts: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
+    """X and what has a value for each of its rows, in forms whose order stays as it is.
+
+    Also gives the names of those that have X's index labels in another order.
+    """
+    shuffles = list(map(_shuffled, parts.values()))
+    lazy = {name: each for name, each in parts.items() if is_dask(each)}
+    labelled = {name: each for name, each in parts.items() if hasattr(each, "iloc") or hasattr(each, "divisions")}
+    is_steady = all(_is_ordered_by_index(each) for each, keys in zip(parts.values(), shuffles, strict=True) if keys)
+    if is_steady:
+        found, again = _fingerprints(lazy | labelled, True), _fingerprints(lazy, False)
+        is_steady = all(found[name][1][0] == again[name][1][0] for name in lazy)
+    if not is_steady:
+        # Arrays have no labels, so only a shuffle that they share shows that their rows go together.
+        is_shared = shuffles.count(shuffles[0]) == len(parts) and (shuffles[0] or len(labelled) == len(parts))
+        if len(lazy) < len(parts) or not is_shared:
+            raise ValueError(
+                "The rows of X cannot be paired with those of y, sample_weight or groups: their order changes each "
+                "time that Dask computes them, as after a merge, a sort, a shuffle or set_index. Pass them all as "
+                "columns of that one Dask frame, or call .persist() on the frame before you take them from it."
+            )
+        parts = _computed_together(parts)
+        found = _fingerprints(parts, True)
+    plain, weighted = ({name: found[name][k][1] for name in labelled} for k in range(2))
+    return parts, [name for name in labelled if plain[name] == plain.get("X") and weighted[name] != weighted["X"]]
 
 
 def warn_of_changing_order(X: Any) -> None:
-    if _shuffles(X) and not getattr(X, "known_divisions", False):
+    if _shuffled(X) and not getattr(X, "known_divisions", False):
         warnings.warn(
             "X comes from a Dask merge, sort or shuffle, whose order changes each time that it is computed. To pair "
             "these results with its rows, call .persist() on the frame first.",

@@ -14,13 +14,13 @@ import dask.array as da
 import numpy as np
 from dask.delayed import Delayed, delayed
 
-from elmfast._data.cells import Cells, check_shape, in_memory, is_dask
-from elmfast._data.dask_order import warn_of_changing_order
+from elmfast._data.cells import Cells, check_shape, column_names, describe_column, in_memory, is_dask
 from elmfast._data.encoded import EncodedTable, RawTable, Told
+from elmfast._data.field import Sighting, sight
 from elmfast._data.rows import Block, Result, Rows, TableRows
 from elmfast._data.schema import Schema
 from elmfast._data.tables import Table, read_sample_weight
-from elmfast._data.vocabulary import Sighting, Vocabulary, sight
+from elmfast._data.vocabulary import Vocabulary
 from elmfast._progress import is_watched, progress
 from elmfast._threads import use_threads
 from elmfast._types import Array, Indices
@@ -37,17 +37,17 @@ def _shared(value: Any) -> Delayed:
 class DaskTable:
     """The chunks of a collection, each as wide as the table. Their lengths are NaN until `count_rows`."""
 
-    def __init__(self, data: Any, name: str, allow_1d: bool = False) -> None:
+    def __init__(self, data: Any, name: str, allow_1d: bool = False, optimised: bool = True) -> None:
         if not hasattr(data, "ndim"):
             raise TypeError(f"{name} must be a Dask array, DataFrame or Series, not a {type(data).__name__}.")
-        self.data, self.name, self.is_1d = data, name, data.ndim == 1
+        self.name, self.is_1d = name, data.ndim == 1
         if isinstance(data, da.Array):
             check_shape(data.shape, name, allow_1d)
             self.n_columns, self.lengths = 1 if self.is_1d else data.shape[1], list(data.chunks[0])
             whole_rows = data if self.is_1d or data.numblocks[1] == 1 else data.rechunk({1: -1})
-            self.chunks = list(whole_rows.to_delayed().ravel())
+            self.chunks = list(whole_rows.to_delayed(optimised).ravel())
         else:
-            self.n_columns, self.chunks = 1 if self.is_1d else len(data.columns), data.to_delayed()
+            self.n_columns, self.chunks = 1 if self.is_1d else len(data.columns), data.to_delayed(optimised)
             check_shape((np.nan, self.n_columns)[: data.ndim], name, allow_1d)
             self.lengths = [np.nan] * len(self.chunks)
 
@@ -69,7 +69,6 @@ class DaskTable:
 
     def map_lazily(self, function: Callable[..., Array], schema: Schema, with_unseen: bool) -> da.Array:
         """`EncodedTable.apply`, as a Dask array with the same row chunks."""
-        warn_of_changing_order(self.data)
         empty = function(np.zeros((1, schema.n_encoded)), *[None] * with_unseen)[:0]
         task = _shared(partial(_map_chunk, function, schema, with_unseen, empty))
         parts = [
@@ -99,7 +98,7 @@ def _map_chunk(
 
 
 def _sight_chunk(chunk: Any, weights: Array | None) -> list[Sighting]:
-    return sight(Cells(chunk, "X"), weights)
+    return [sight(column, weights) for column in Cells(chunk, "X").columns]
 
 
 def _raw_table(vocabulary: Vocabulary, cells: Cells, _told: None) -> Table:
@@ -136,7 +135,7 @@ class DaskRows(Rows):
     def __init__(self, X: Any, y: Any, sample_weight: Any) -> None:
         inputs = DaskTable(X, "X")
         inputs.count_rows()
-        self.n_rows, self.n_inputs = int(inputs.starts[-1]), inputs.n_columns
+        self.n_rows = int(inputs.starts[-1])
         spans = [(int(start), int(stop)) for start, stop in pairwise(inputs.starts)]
         self.spans = [slice(start, stop) for start, stop in spans if stop > start]
         self.X = [chunk for chunk, length in zip(inputs.chunks, inputs.lengths, strict=True) if length]
@@ -153,20 +152,22 @@ class DaskRows(Rows):
         ]
         self.target_is_1d = targets.is_1d
         self.weights = read_sample_weight(in_memory(sample_weight), self.n_rows)
-        self.vocabulary, self.levels = self._read_vocabulary(X), np.zeros(self.n_inputs, np.intp)
+        self.vocabulary = self._read_vocabulary(X, inputs.n_columns)
+        self.n_inputs, self.levels = len(self.vocabulary.levels), 0 * self.vocabulary.levels
         self._told: Told | None = None
         self._table_of = _shared(partial(_raw_table, self.vocabulary))
 
     def _weights_of(self, chunk: int) -> Array | None:
         return None if self.weights is None else self.weights[self.spans[chunk]]
 
-    def _read_vocabulary(self, X: Any) -> Vocabulary:
+    def _read_vocabulary(self, X: Any, n_columns: int) -> Vocabulary:
         dtypes = [X.dtype] if isinstance(X, da.Array) else X.dtypes
         if all(dtype.kind in "fiub" for dtype in dtypes):
-            return Vocabulary.of_numbers(self.n_inputs)
+            return Vocabulary(n_columns)
         by_chunk = dask.compute(*(delayed(_sight_chunk)(X, self._weights_of(i)) for i, X in enumerate(self.X)))
-        merged = [reduce(Sighting.merge, column) for column in zip(*by_chunk, strict=True)]
-        return Vocabulary.of(merged, None if isinstance(X, da.Array) else list(X.columns))
+        merged = [sum(column, Sighting()) for column in zip(*by_chunk, strict=True)]
+        labels = None if isinstance(X, da.Array) else column_names(X)
+        return Vocabulary.of(merged, [describe_column("X", labels, column) for column in range(n_columns)])
 
     def through(self, schema: Schema, told: Told | None = None) -> "DaskRows":
         rows = copy(self)

@@ -38,7 +38,7 @@ class EncodedTable(Table):
 
     @classmethod
     def of(cls, data: Any, schema: Schema, name: str = "X") -> "EncodedTable":
-        return cls(schema.vocabulary.read(Cells(data, name)), schema)
+        return cls(schema.vocabulary.read(Cells(data, name), warns=True), schema)
 
     def _finish(self, block: Array, which: slice | Indices) -> Array:
         if self.schema.is_plain and self._is_finite(block, which):

@@ -5,16 +5,16 @@ It takes only rows in which all is as in training. The others go the long way, w
 
 from typing import Any
 
-import narwhals.stable.v2 as nw
 import numpy as np
 
-from elmfast._data.cells import is_dask
-from elmfast._data.columns import EMPTY, NUMBER, interpret, label_of
+from elmfast._data.cells import as_frame, is_dask
 from elmfast._data.schema import Schema
-from elmfast._data.vocabulary import UNKNOWN, Vocabulary
+from elmfast._data.values import NUMBER
+from elmfast._data.vocabulary import Vocabulary
 from elmfast._types import Array
 
 _MOST_CELLS = 4096
+_FLOAT = {float}
 
 
 def _cells(X: Any, names: list[str] | None, n_columns: int) -> Any:
@@ -25,43 +25,32 @@ def _cells(X: Any, names: list[str] | None, n_columns: int) -> Any:
     if names is None:
         return X if kind is np.ndarray else None
     if hasattr(kind, "schema"):  # a frame that would write its times as bare numbers if asked for an array
-        frame = nw.from_native(X, pass_through=True, eager_only=True)
-        return frame.rows() if isinstance(frame, nw.DataFrame) and frame.columns == names else None
+        frame = as_frame(X)
+        return frame.rows() if frame is not None and frame.columns == names else None
     return (
         X.to_numpy() if hasattr(kind, "to_numpy") and np.asarray(getattr(X, "columns", ())).tolist() == names else None
     )
 
 
-def _number(cell: Any, kind: str, codes: dict[str, float] | None) -> float:
-    """Infinity for a cell of another kind."""
-    if codes is not None:
-        return codes.get(label_of(cell), UNKNOWN)
-    found, number = interpret(cell)
-    return number if found in (kind, EMPTY) else np.inf
-
-
-def _numbers(rows: Any, vocabulary: Vocabulary) -> Array:
-    columns = [(kind, vocabulary.codes.get(column)) for column, kind in enumerate(vocabulary.kinds)]
-    return np.array(
-        [
-            [
-                cell if type(cell) is float and kind == NUMBER else _number(cell, kind, codes)
-                for cell, (kind, codes) in zip(row, columns, strict=True)
-            ]
-            for row in rows
-        ]
-    )
+def _numbers(rows: list[Any], vocabulary: Vocabulary) -> Array:
+    columns, numbers = list(zip(*rows, strict=True)), []
+    for field in vocabulary.fields:
+        cells = columns[field.column]
+        numbers.append(
+            cells if field.kind == NUMBER and _FLOAT.issuperset(map(type, cells)) else field.numbers(cells, str)
+        )
+    return np.array(numbers).T.copy()
 
 
 def few_usual_rows(X: Any, names: list[str] | None, schema: Schema) -> Array | None:
     """The encoded rows, or None. `names` are those of the columns in training, if they had any."""
-    cells = _cells(X, names, schema.n_columns)
+    cells = _cells(X, names, schema.vocabulary.n_columns)
     if isinstance(cells, np.ndarray) and cells.dtype.kind in "fiub" and schema.vocabulary.is_numeric:
         numbers = np.require(cells, np.float64, ["C", "A"])
     elif isinstance(cells, list) or (cells is not None and cells.dtype == object):
         try:
             numbers = _numbers(cells.tolist() if isinstance(cells, np.ndarray) else cells, schema.vocabulary)
-        except TypeError:
+        except (TypeError, ValueError):
             return None
     else:
         return None

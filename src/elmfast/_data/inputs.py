@@ -7,11 +7,12 @@ import numpy as np
 
 from elmfast._data.cells import Cells, in_memory, is_dask
 from elmfast._data.encoded import EncodedTable, RawTable, Told
+from elmfast._data.field import sight
 from elmfast._data.rows import Block, Rows, TableRows
 from elmfast._data.schema import Schema
 from elmfast._data.survey import Reading, survey
 from elmfast._data.tables import Numbers, Table, read_sample_weight
-from elmfast._data.vocabulary import Vocabulary, sight
+from elmfast._data.vocabulary import Vocabulary
 from elmfast._types import Array, Indices
 
 
@@ -19,15 +20,6 @@ class Raw(NamedTuple):
     rows: Rows  # of the vocabulary's numbers, gaps and all
     vocabulary: Vocabulary
     target_is_1d: bool
-
-
-def in_one_order(X: Any, *partners: Any) -> tuple[Any, ...]:
-    """Call it before any of them is read: see `dask_order`. What is not from Dask is returned as it is."""
-    if not (is_dask(X) or any(map(is_dask, partners))):
-        return X, *partners
-    from elmfast._data import dask_order  # Dask is optional
-
-    return dask_order.in_one_order(X, *partners)
 
 
 def read_groups(groups: Any, n_rows: int) -> Indices | None:
@@ -47,11 +39,11 @@ def _encoded(raw: TableRows, schema: Schema, told: Told | None = None) -> Rows:
 def encode_training(raw: Rows, vocabulary: Vocabulary, reading: Reading, groups: Any = None) -> tuple[Rows, Schema]:
     """From rows of the vocabulary's numbers, gaps and all."""
     through = partial(_encoded, raw) if isinstance(raw, TableRows) else raw.through  # type: ignore[attr-defined]
-    codes = read_groups(groups, raw.n_rows) if vocabulary.labels else None
+    codes = read_groups(groups, raw.n_rows) if vocabulary.categories else None
     schema, summary, told, weights = survey(raw, vocabulary, through, reading, codes)
     rows = through(schema, told).with_weights(weights)
     rows.levels, rows.summary, rows.raw = schema.levels, summary, raw
-    rows.origins = schema.origins if schema.n_encoded > schema.n_columns else None
+    rows.origins = schema.origins if schema.n_encoded > vocabulary.n_columns else None
     return rows, schema
 
 
@@ -75,7 +67,7 @@ def read_later(cells: Cells, targets: Table, weights: Array | None, schema: Sche
 
 
 def read_raw(X: Any, y: Any, sample_weight: Any) -> Raw:
-    X, y, sample_weight = in_one_order(X, y, sample_weight)
+    """They must be in one order: see `pairing`."""
     if is_dask(X):
         from elmfast._data.dask_rows import DaskRows
 
@@ -83,7 +75,9 @@ def read_raw(X: Any, y: Any, sample_weight: Any) -> Raw:
         return Raw(lazy, lazy.vocabulary, lazy.target_is_1d)
     cells, targets = Cells(X, "X"), Table(in_memory(y), "y", allow_1d=True)
     weights = read_sample_weight(in_memory(sample_weight), cells.shape[0])
-    vocabulary = Vocabulary.of_numbers(cells.shape[1])
+    vocabulary = Vocabulary(cells.shape[1])
     if cells.grid is None:
-        vocabulary = Vocabulary.of(sight(cells, weights), cells.labels)
+        vocabulary = Vocabulary.of(
+            [sight(each, weights) for each in cells.columns], [each.name for each in cells.columns]
+        )
     return Raw(TableRows(RawTable(vocabulary.read(cells)), targets, weights), vocabulary, targets.is_1d)

@@ -7,14 +7,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from elmfast._data.columns import CATEGORY, EMPTY, NUMBER
 from elmfast._data.effects import level_effects
 from elmfast._data.embedding import EXACT_LEVELS, Embedding
 from elmfast._data.encoded import Told
+from elmfast._data.field import Field
 from elmfast._data.magnitudes import require_squarable_targets, require_visible_ranges
 from elmfast._data.rows import Block, Rows, evenly
 from elmfast._data.schema import Schema
 from elmfast._data.summary import Summary, summarise_block
+from elmfast._data.values import EMPTY
 from elmfast._data.vocabulary import Vocabulary
 from elmfast._data.wild import find_fences
 from elmfast._ext.columns import all_finite
@@ -94,11 +95,13 @@ def _fill_gaps(raw: Rows, summary: Summary, vocabulary: Vocabulary, screens: boo
         extents: Array = raw.map_merge(partial(_extents, flagged), np.maximum)
         highest, minus_lowest, has_gaps = extents
         low[flagged], high[flagged], flagged = -minus_lowest, highest, flagged[has_gaps > 0]
-        kinds = [
-            kind if kind == CATEGORY else EMPTY if is_empty else NUMBER if kind == EMPTY else kind
-            for kind, is_empty in zip(vocabulary.kinds, low > high, strict=True)
+        fields = [
+            Field(field.column, "gap" if is_empty else "number")
+            if field.kind == EMPTY or (is_empty and not field.has_levels)
+            else field
+            for field, is_empty in zip(vocabulary.fields, low > high, strict=True)
         ]
-        vocabulary = Vocabulary(tuple(kinds), vocabulary.labels)
+        vocabulary = Vocabulary.of_fields(fields)
     schema, weights = Schema(vocabulary, fills, flagged), raw.weights
     if screens:
         schema, weights = _screened(raw, schema, low, high)
@@ -127,10 +130,10 @@ def survey(
     """`raw` holds the vocabulary's numbers, and `through` gives those rows as a schema encodes them."""
     summary = raw.map_merge(summarise_block, Summary.merge)
     is_finite = all_finite(summary.mean)
-    if is_finite and not (reading.screens or vocabulary.labels):
+    if is_finite and not (reading.screens or vocabulary.categories):
         return Survey(Schema(vocabulary, summary.mean, np.empty(0, np.intp)), summary, None, raw.weights)
     schema, weights = _fill_gaps(raw, summary, vocabulary, reading.screens)
-    if vocabulary.labels and not reading.keeps_codes:
+    if vocabulary.categories and not reading.keeps_codes:
         embedded = _embed(schema, lambda each: through(each).with_weights(weights), reading.streams, groups)
         return embedded._replace(weights=weights)
     return Survey(schema, summary if is_finite and schema.fences is None else None, None, weights)

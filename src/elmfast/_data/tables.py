@@ -6,6 +6,8 @@ import numpy as np
 from scipy.sparse import issparse
 
 from elmfast._data.cells import Cells, SideBySide, in_memory, is_dask, is_on_disk, unmasked
+from elmfast._data.columns import Column
+from elmfast._data.field import Field
 from elmfast._ext.columns import all_finite
 from elmfast._types import Array, Indices
 
@@ -15,15 +17,23 @@ __all__ = ["BLOCK_BYTES", "Numbers", "Table", "in_memory", "is_dask", "read_samp
 BLOCK_BYTES = 1 << 23
 
 
+def _without_words(column: Column) -> Array:
+    numbers = Field(0).read(column)
+    if column.numbers is None and (words := np.isnan(numbers) & ~column.is_gap()).any():
+        raise ValueError(f"Not a number in {column.place(words.argmax())}: {column.cells[int(words.argmax())]!r}.")
+    return numbers
+
+
 class Numbers:
     """The cells as float64 rows, with NaN for a gap. They are copied whole only when they are few."""
 
-    def __init__(self, cells: Cells, source: Any = None) -> None:
-        """`source` gives the rows when it is sliced. By default every column must hold numbers."""
-        if source is None:
-            source = SideBySide(list(map(cells.numbers, range(cells.shape[1])))) if cells.grid is None else cells.grid
-        self.cells, self.shape, self.is_1d = cells, cells.shape, cells.is_1d
-        self._source, self.is_loaded = source, False
+    def __init__(self, cells: Cells, source: SideBySide | None = None) -> None:
+        """`source` is the cells as they were read. By default every column must hold numbers."""
+        if source is None and cells.grid is None:
+            source = SideBySide(list(map(_without_words, cells.columns)))
+        self.cells, self.shape, self.is_1d = cells, (source or cells).shape, cells.is_1d
+        self._source: Any = source or cells.grid
+        self.is_loaded = False
         if 8 * self.shape[0] * self.shape[1] <= BLOCK_BYTES:
             self._source, self.is_loaded = self.read(slice(None)), True
 

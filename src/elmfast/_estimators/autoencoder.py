@@ -193,7 +193,7 @@ class StackedAutoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Stac
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Train on rows X and one or several targets y, all in raw units."""
         with self._refit() as draft:
-            block = draft._training_block(X, y, sample_weight)
+            block = draft._training_block(*self._paired(X, y, sample_weight))
             rng = generator_from(self.random_state)
             stack = train_stack(self._plan(), block, held_back(block, self._held_back_share(), None, rng), rng, 1)
             domain = Domain(

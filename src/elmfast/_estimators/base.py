@@ -13,11 +13,12 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags
 from sklearn.utils.validation import validate_data
 
-from elmfast._data.cells import Cells, as_frame, in_memory, is_dask
+from elmfast._data.cells import Cells, as_frame, column_names, in_memory, is_dask
 from elmfast._data.encoded import EncodedTable
 from elmfast._data.few_rows import few_usual_rows
-from elmfast._data.inputs import encode_training, in_one_order, read_later, read_raw
+from elmfast._data.inputs import encode_training, read_later, read_raw
 from elmfast._data.magnitudes import require_float32_targets
+from elmfast._data.pairing import in_one_order
 from elmfast._data.rows import Rows, TableRows
 from elmfast._data.schema import Schema
 from elmfast._data.survey import Reading
@@ -52,9 +53,11 @@ def _field_names(kind: Any) -> list[str]:
     return [field.name for field in fields(kind)]
 
 
-def _header_of(X: Any) -> Any:
-    """What scikit-learn can read column names from: of a Dask frame, its pandas form without rows."""
-    return X._meta if is_dask(X) else X
+def _header(labels: list[Any] | None) -> Any:
+    """What scikit-learn can read these column names from. It does not know every kind of frame."""
+    import pandas as pd
+
+    return np.empty((0, 0)) if labels is None else pd.DataFrame(columns=labels)
 
 
 def keeps_rows(model: "Estimator") -> bool:
@@ -117,6 +120,7 @@ class Estimator(BaseEstimator):
     def _check_fitted(self, sizes: Sizes) -> None:
         """As `Record.check`, for the fitted attributes of a model from a file."""
         require(not vars(self).get("target_is_1d_") or sizes["outputs"] == 1, "target_is_1d_ does not fit the model")
+        require(sizes.get("fields") in (None, self.schema_.n_fields), "held_rows_ does not fit the schema")
 
     @contextmanager
     def _refit(self) -> Iterator[Self]:
@@ -139,6 +143,12 @@ class Estimator(BaseEstimator):
             )
         return True
 
+    def _paired(self, *arguments: Any) -> tuple[Any, ...]:
+        """X, y and the like, with their rows in one order."""
+        for data in arguments[:3]:
+            self._accepts_dask(data)
+        return in_one_order(*arguments)
+
     def _reading(self, n_columns: int) -> Reading:
         """With nothing to tune, every cell is taken at its word. But a tuned model's values must rebuild it."""
         parameters = self.__dict__
@@ -150,22 +160,23 @@ class Estimator(BaseEstimator):
     def _training_rows(self, X: Any, y: Any, sample_weight: Any, groups: Any = None) -> Rows:
         if y is None:
             raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
-        for data in (X, y, sample_weight):
-            self._accepts_dask(data)
         raw, vocabulary, self.target_is_1d_ = read_raw(X, y, sample_weight)
         if "dtype" in self.__dict__ and np.dtype(self.dtype) == np.float32:
             require_float32_targets(raw)
-        rows, self.schema_ = encode_training(raw, vocabulary, self._reading(raw.n_inputs), groups)
-        if as_frame(header := _header_of(X)) is not None:
-            validate_data(self, header, skip_check_array=True)
-        self.n_features_in_ = self.schema_.n_columns
+        rows, self.schema_ = encode_training(raw, vocabulary, self._reading(vocabulary.n_columns), groups)
+        if hasattr(frame := X if is_dask(X) else as_frame(X), "columns"):
+            validate_data(self, _header(column_names(frame)), skip_check_array=True)
+        self.n_features_in_ = vocabulary.n_columns
         return rows
 
-    def _check_columns(self, X: Any, labels: list[Any] | None, n_inputs: int) -> None:
+    @property
+    def _names(self) -> list[str] | None:
+        return self.feature_names_in_.tolist() if "feature_names_in_" in self.__dict__ else None
+
+    def _check_columns(self, labels: list[Any] | None, n_inputs: int) -> None:
         """The same as in training, or scikit-learn's error."""
-        names = self.__dict__.get("feature_names_in_")
-        if labels != (None if names is None else names.tolist()):
-            validate_data(self, _header_of(X), reset=False, skip_check_array=True, ensure_2d=False)
+        if labels != self._names:
+            validate_data(self, _header(labels), reset=False, skip_check_array=True, ensure_2d=False)
         if n_inputs != self.n_features_in_:
             raise ValueError(
                 f"X has {n_inputs} features, but {type(self).__name__} is expecting "
@@ -174,7 +185,7 @@ class Estimator(BaseEstimator):
 
     def _input_cells(self, X: Any) -> Cells:
         cells = Cells(X, "X")
-        self._check_columns(X, cells.labels, cells.shape[1])
+        self._check_columns(cells.labels, cells.shape[1])
         return cells
 
     def _streamed_rows(self, X: Any, targets: Table, weights: Array | None) -> tuple[Rows, Schema]:
@@ -184,18 +195,19 @@ class Estimator(BaseEstimator):
         return read_later(self._input_cells(X), targets, weights, self.schema_, warns=not is_young)
 
     def _apply_lazily(self, function: Callable[..., Array], X: Any, with_unseen: bool) -> Any:
-        from elmfast._data.dask_rows import DaskTable  # Dask is optional
+        from elmfast._data.dask_order import warn_of_changing_order  # Dask is optional
+        from elmfast._data.dask_rows import DaskTable
 
         table = DaskTable(X, "X")
-        self._check_columns(X, list(X.columns) if hasattr(X, "columns") else None, table.n_columns)
+        self._check_columns(column_names(X) if hasattr(X, "columns") else None, table.n_columns)
+        warn_of_changing_order(X)
         return table.map_lazily(function, self.schema_, with_unseen)
 
     def _usual_rows(self, X: Any) -> Array | None:
         """X as one block of encoded rows, if there is a short way to them."""
         if self._is_plain(X):
             return X
-        names = self.__dict__.get("feature_names_in_")
-        return few_usual_rows(X, None if names is None else names.tolist(), self.schema_)
+        return few_usual_rows(X, self._names, self.schema_)
 
     def _is_plain(self, X: Any) -> bool:
         """Whether X is one block of rows that would pass every check unchanged."""
@@ -224,7 +236,7 @@ class Estimator(BaseEstimator):
                 return function(rows, None) if with_unseen else function(rows)
         if self._accepts_dask(X):
             return self._apply_lazily(function, X, with_unseen)
-        table = EncodedTable(self.schema_.vocabulary.read(self._input_cells(X)), self.schema_)
+        table = EncodedTable(self.schema_.vocabulary.read(self._input_cells(X), warns=True), self.schema_)
         if table.shape[0] <= _FEW_ROWS:
             return table.apply(function, with_unseen)
         with use_threads(self.n_threads):
@@ -239,7 +251,7 @@ class Estimator(BaseEstimator):
         return metric(in_memory(y), in_memory(self.predict(X)), sample_weight=in_memory(sample_weight))
 
     def _with_input_findings(self, summary: FitSummary) -> FitSummary:
-        findings = self.schema_.findings(self.__dict__.get("feature_names_in_"))
+        findings = self.schema_.findings(self._names)
         return replace(summary, decisions=findings + summary.decisions)
 
     def _outputs(self, X: Any) -> Array:

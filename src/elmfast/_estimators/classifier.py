@@ -12,7 +12,6 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import column_or_1d
 
 from elmfast._data.cells import unmasked
-from elmfast._data.inputs import in_one_order
 from elmfast._data.rows import Rows
 from elmfast._data.tables import in_memory, read_sample_weight, read_vector
 from elmfast._diagnosis.folds import Holdout
@@ -91,6 +90,7 @@ class Classifier(ClassifierMixin, Estimator):
     probability_slope_: float
 
     def _check_fitted(self, sizes: Sizes) -> None:
+        super()._check_fitted(sizes)
         n_scores = 1 if sizes["classes"] == 2 else sizes["classes"]
         require(sizes["outputs"] == n_scores, "classes_ does not fit the model")
         require(0 < self.probability_slope_ < np.inf, "probability_slope_ is not positive")
@@ -111,7 +111,7 @@ class Classifier(ClassifierMixin, Estimator):
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Fit on rows X and their labels y. `groups` labels rows that must be held out together."""
         with self._refit() as draft:
-            X, y, sample_weight, groups = in_one_order(X, y, sample_weight, groups)
+            X, y, sample_weight, groups = self._paired(X, y, sample_weight, groups)
             rows = draft._first_rows(X, y, sample_weight, groups=groups)
             fitted = draft._fit(rows, holdout_of(rows, self.cv, groups, of_classes=True), seed_from(self.random_state))
             draft.__dict__.update(fitted.attributes)
@@ -119,7 +119,6 @@ class Classifier(ClassifierMixin, Estimator):
 
     def _first_rows(self, X: Any, y: Any, sample_weight: Any, classes: Any = None, groups: Any = None) -> Rows:
         """Settle the inputs, the classes and their weights."""
-        X, y, sample_weight = in_one_order(X, y, sample_weight)
         labels = read_labels(y)
         self.classes_ = distinct_classes(labels if classes is None else read_labels(classes))
         codes, weights = self._encode(labels), read_sample_weight(in_memory(sample_weight), len(labels))

@@ -107,7 +107,7 @@ class ELMRegressor(Regressor):
     standardize: bool
     variable_weights: Any
 
-    held_rows_: Annotated[HeldRows, "columns outputs"] | None
+    held_rows_: Annotated[HeldRows, "fields outputs"] | None
 
     def __init__(
         self,
@@ -191,7 +191,7 @@ class ELMRegressor(Regressor):
         with lock_of(self):
             if not self.__sklearn_is_fitted__():
                 with self._refit() as draft:
-                    rows = draft._training_rows(X, y, sample_weight)
+                    rows = draft._training_rows(*self._paired(X, y, sample_weight))
                     draft.__dict__.update(self._learner().begin(rows, draft.schema_, seed_from(self.random_state)))
                 return self
             if (learner := self._learner()).parameters != self.stream_parameters_:
@@ -209,6 +209,7 @@ class ELMRegressor(Regressor):
                 return Block(X, Y), self.schema_
         if y is None:
             raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
+        X, y, sample_weight = self._paired(X, y, sample_weight)
         targets = Table(y, "y", allow_1d=True)
         if targets.shape[1] != n_targets:
             raise ValueError(f"y has {targets.shape[1]} targets, but the model was fitted on {n_targets}.")

@@ -90,7 +90,7 @@ class ELMClassifier(Classifier):
     standardize: bool
     variable_weights: Any
 
-    held_rows_: Annotated[HeldRows, "columns outputs"] | None
+    held_rows_: Annotated[HeldRows, "fields outputs"] | None
 
     def __init__(
         self,
@@ -153,6 +153,7 @@ class ELMClassifier(Classifier):
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """Learn one more row, or many. Unless `fit` came first, the first call must name all the `classes`."""
+        X, y, sample_weight = self._paired(X, y, sample_weight)
         with lock_of(self):
             if not self.__sklearn_is_fitted__():
                 if classes is None:

@@ -104,6 +104,7 @@ class FuzzyModel(Regressor):
             # The centres' scores are those of u^m, by which the models are mixed.
             scores = self._apply(partial(in_strips, self.model_.gate), X)
             return softmax(scores / self.fuzziness_ if self.gate_ == "centers" else scores, axis=1)
+        X, y = self._paired(X, y)
         outputs, targets = self._model_outputs(X), Table(y, "y", allow_1d=True)
         if targets.shape != (wanted := (len(outputs), outputs.shape[2])):
             raise ValueError(

@@ -10,7 +10,6 @@ from sklearn.metrics import r2_score
 from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 
-from elmfast._data.inputs import in_one_order
 from elmfast._data.rows import Rows
 from elmfast._diagnosis.folds import Holdout
 from elmfast._estimators.base import keeps_rows
@@ -90,7 +89,7 @@ class Regressor(RegressorMixin, SeveralTargets):
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Fit on rows X and one or several targets y. `groups` labels rows that must be held out together."""
         with self._refit() as draft:
-            X, y, sample_weight, groups = in_one_order(X, y, sample_weight, groups)
+            X, y, sample_weight, groups = self._paired(X, y, sample_weight, groups)
             rows = draft._training_rows(X, y, sample_weight, groups)
             draft.__dict__.update(
                 draft._fit_by_groups(rows, holdout_of(rows, self.cv, groups), seed_from(self.random_state))

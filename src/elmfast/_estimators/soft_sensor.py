@@ -3,6 +3,7 @@
 from datetime import timedelta
 from functools import partial
 from numbers import Real
+from operator import attrgetter
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -21,6 +22,7 @@ from elmfast._sensor.influence import Influence
 from elmfast._sensor.lab import NO_LAB, Lab, lab_number, read_lab
 from elmfast._sensor.model import SensorModel, SensorState
 from elmfast._sensor.report import SensorSummary, summarise
+from elmfast._sensor.service import Service, through_last_rows
 from elmfast._sensor.session import Estimate, Session, estimate
 from elmfast._sensor.times import check_zones, duration, read_times
 from elmfast._threads import use_threads
@@ -83,7 +85,7 @@ class SoftSensor(Estimator):
     random_state: Seed
     chain_: SensorModel
     state_: SensorState  # at the end of the fit
-    live_state_: SensorState  # only in a file or a pickle, after `step` or `add_lab`
+    live_states_: tuple[SensorState, ...]  # where `step` and `add_lab` take up, if that is not `state_`
     influence_: Influence
     filling_: Filling
     summary_: SensorSummary
@@ -105,24 +107,28 @@ class SoftSensor(Estimator):
 
     def _check_fitted(self, sizes: Sizes) -> None:
         require(len(self.influence_.gain) == len(self.chain_.reader.names), "influence_ does not fit the sensors")
-        for state in self._states():
+        for state in (self.state_, *self._live_states()):
             Session(self.chain_, state)  # the compiled classes check the size of every array that they take
 
     def __getstate__(self) -> dict[str, Any]:
         state = dict(super().__getstate__())
-        if session := state.pop("_running", None):
-            state["live_state_"] = session.state()
+        if service := state.pop("_running", None):
+            state["live_states_"] = service.states()
         return state
 
-    def _states(self) -> list[SensorState]:
+    def _live_states(self) -> tuple[SensorState, ...]:
         self._require_fitted()
-        live = self._running.state() if "_running" in vars(self) else vars(self).get("live_state_")
-        return [self.state_] if live is None else [self.state_, live]
+        return self._running.states() if "_running" in vars(self) else vars(self).get("live_states_", ())
 
-    def _session(self) -> Session:
+    def _states(self) -> list[SensorState]:
+        """Those that `predict` carries on from, in time order: the fit's, and the ones that led to the current one."""
+        live = self._live_states()
+        return [self.state_, *sorted((each for each in live if each.clock <= live[-1].clock), key=attrgetter("clock"))]
+
+    def _service(self) -> Service:
         if "_running" not in vars(self):
-            state = self._states()[-1]
-            self._running: Session = Session(self.chain_, state)
+            states = self._live_states() or (self.state_,)
+            self._running: Service = Service(self.chain_, states)
         return self._running
 
     def _settings(self) -> Settings:
@@ -146,7 +152,7 @@ class SoftSensor(Estimator):
         Parameters
         ----------
         sensors : frame
-            A pandas frame with a time index, or a polars frame with one column of times.
+            A pandas frame with a time index, or a polars frame or pyarrow table with one column of times.
         lab : series or frame
             The results, by the time at which each sample was taken.
         """
@@ -154,12 +160,15 @@ class SoftSensor(Estimator):
             draft.__dict__.pop("_running", None)
             export, settings = Export(sensors), self._settings()
             results, row_times, _ = read_lab(lab, export.zoned)
-            draft.filling_ = find_filling(results, partial(misfit, export, settings))
-            fitted = fit(export, real_samples(results, draft.filling_), settings)
+            record = export.for_training()
+            draft.filling_ = find_filling(results, partial(misfit, record, settings))
+            fitted = fit(record, real_samples(results, draft.filling_), settings)
             draft.chain_, draft.state_, draft.influence_ = fitted.model, fitted.state, fitted.influence
-            draft.summary_, draft.library_ = summarise(fitted, row_times, draft.filling_), library_of(sensors)
-            draft.n_features_in_ = len(export.reader.names)
-            draft.feature_names_in_ = np.array(list(map(str, export.reader.names)), object)
+            if (end := record.strays.max(initial=-np.inf)) > fitted.state.clock:
+                draft.live_states_ = through_last_rows(fitted.model, fitted.state, export, end)
+            draft.summary_ = summarise(fitted, row_times, draft.filling_, record.strays)
+            draft.library_, draft.n_features_in_ = library_of(sensors), len(export.cells)
+            draft.feature_names_in_ = np.array(list(map(str, export.cells)), object)
         return self
 
     def summary(self) -> SensorSummary:
@@ -204,7 +213,8 @@ class SoftSensor(Estimator):
             times, zoned = (export.times, reader.zoned) if at is None else read_times(at, "at")
             check_zones("at", zoned if len(times) else reader.zoned, reader.zoned)
             answers = estimate(self.chain_, states, export, times, results)
-        label, keys = time_labels(at if type(at) is type(export.native_times) else export.native_times, times)
+        native = at if type(at) is type(export.native_times) else export.native_times
+        label, keys = getattr(native, "name", export.time_name), time_labels(native, times)
         return frame_of(library_of(sensors), label, keys, estimate_columns(answers, reader))
 
     def backtest(self, sensors: Any, lab: Any, start: Any = None) -> Backtest:
@@ -216,25 +226,27 @@ class SoftSensor(Estimator):
         with use_threads(self.n_threads), show_progress(self.verbose, "backtest"):
             export, settings = Export(sensors), self._settings()
             results, _, name = read_lab(lab, export.zoned)
-            results = real_samples(results, find_filling(results, partial(misfit, export, settings)))
-            within = results.times[(export.times[0] <= results.times) & (results.times <= export.times[-1])]
-            usual = within[int(_TRAINING_SHARE * len(within))] if len(within) else export.times[-1]
-            begin = usual if start is None else export.reader.moment(start, "start")
+            record = export.for_training()
+            results = real_samples(results, find_filling(results, partial(misfit, record, settings)))
+            within = results.times[(record.times[0] <= results.times) & (results.times <= record.times[-1])]
+            usual = within[int(_TRAINING_SHARE * len(within))] if len(within) else record.times[-1]
+            begin = usual if start is None else record.reader.moment(start, "start")
             known = results.take(results.times + settings.delay <= begin)
-            fitted = fit(export.until(begin), known, settings)
+            fitted = fit(export.for_training(begin), known, settings)
             return Backtest(fitted, export.read_by(fitted.model.reader), results, begin, library_of(sensors), name)
 
     def step(self, time: Any, readings: Any) -> Estimate:
         """Take one new row, a mapping from sensors' names to readings, and return the five values of `predict`.
 
-        It carries on from the end of `fit`. A sensor that is left out is a gap.
+        It carries on from the end of `fit`. A sensor that is left out is a gap. A time far ahead is taken for a
+        restart; if it was mistyped, the next right one undoes it.
         """
-        return (self.__dict__.get("_running") or self._session()).step(time, readings)
+        return (self.__dict__.get("_running") or self._service()).step(time, readings)
 
     def add_lab(self, sampled_at: Any, value: Any) -> None:
         """Take a result that has arrived. It may be late or out of order. It replaces an earlier one for its sample,
         and NaN withdraws that.
         """
-        session, reader = self._session(), self.chain_.reader
+        service, reader = self._service(), self.chain_.reader
         time = reader.moment(sampled_at, "sampled_at")
-        session.add(time, lab_number(value, time, reader.zoned))
+        service.add(time, lab_number(value, time, reader.zoned))

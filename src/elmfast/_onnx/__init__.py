@@ -53,7 +53,8 @@ def to_onnx(model: Any) -> "ModelProto":
     onnx.ModelProto
         Its input is ``X``, float64 of shape (rows, inputs). A model with categories has instead one input of shape
         (rows,) for each column, under its name: strings for a category, and float64 for the others. A gap is NaN or an
-        empty string, and a time is the seconds since 1970 in UTC.
+        empty string, and a time is the seconds since 1970 in UTC. A column with several words among its numbers
+        counts as a category here, and comes as strings.
 
         A regressor's output is ``prediction``; a classifier's
         are ``label``, ``probabilities`` and ``scores``; `StackedAutoencoder`'s is ``codes``. Each has the shape that

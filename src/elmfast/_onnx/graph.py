@@ -16,22 +16,30 @@ Value: TypeAlias = str
 
 class Graph:
     def __init__(self) -> None:
+        self.names = {"", "prediction", "label", "probabilities", "scores", "codes"}  # the outputs' names are kept free
         self.onnx = import_extra("onnx", "onnx")
         self.nodes: list[Any] = []
         self.constants: list[Any] = []
         self.inputs: list[Any] = []
         self.outputs: list[Any] = []
 
+    def _unused(self, name: str) -> Value:
+        """Inputs are declared first, so they keep the user's names where they can."""
+        while name in self.names:
+            name += "_"
+        self.names.add(name)
+        return name
+
     def _value(self, operand: Value | Array | float) -> Value:
         if isinstance(operand, Value):
             return operand
-        name = f"constant_{len(self.constants)}"
+        name = self._unused(f"constant_{len(self.constants)}")
         array = operand if isinstance(operand, np.ndarray) else np.array(operand, np.float64)
         self.constants.append(self.onnx.numpy_helper.from_array(array, name))
         return name
 
     def __call__(self, operator: str, *operands: Value | Array | float, **attributes: Any) -> Value:
-        name = f"{operator}_{len(self.nodes)}"
+        name = self._unused(f"{operator}_{len(self.nodes)}")
         inputs = [self._value(operand) for operand in operands]
         self.nodes.append(self.onnx.helper.make_node(operator, inputs, [name], name, **attributes))
         return name
@@ -41,7 +49,7 @@ class Graph:
         return self.onnx.helper.make_tensor_value_info(name, element, ["rows", *row_shape])
 
     def add_input(self, name: str, row_shape: tuple[int, ...], dtype: Any = np.float64) -> Value:
-        self.inputs.append(self._declare(name, dtype, row_shape))
+        self.inputs.append(self._declare(name := self._unused(name), dtype, row_shape))
         return name
 
     def add_output(self, name: str, value: Value, row_shape: tuple[int, ...], dtype: Any = np.float64) -> None:

@@ -3,27 +3,37 @@
 import numpy as np
 
 from elmfast._data.embedding import Embedding
+from elmfast._data.field import UNKNOWN, Field
 from elmfast._data.schema import Schema
-from elmfast._data.vocabulary import UNKNOWN, Vocabulary
+from elmfast._data.values import GAP_LABEL, WORD
+from elmfast._data.vocabulary import Vocabulary
 from elmfast._onnx.graph import Graph, Value, integers
 
-_OUTPUTS = "prediction", "label", "probabilities", "scores", "codes"
 
-
-def _codes(graph: Graph, text: Value, labels: list[str]) -> Value:
-    table = {"keys_strings": labels, "values_int64s": range(len(labels)), "default_int64": int(UNKNOWN)}
+def _codes(graph: Graph, text: Value, field: Field) -> Value:
+    """A number's text is level 0 of the words."""
+    otherwise = 0 if field.kind == WORD else int(UNKNOWN)
+    table = {"keys_strings": field.labels, "values_int64s": range(len(field.labels)), "default_int64": otherwise}
     return graph("Cast", graph("LabelEncoder", text, domain="ai.onnx.ml", **table), to=graph.onnx.TensorProto.DOUBLE)
 
 
+def _among_words(graph: Graph, text: Value, field: Field) -> Value:
+    """The numbers of a column that comes as text. Its words and blanks are gaps."""
+    table = {"keys_strings": (GAP_LABEL, *field.labels), "values_int64s": [1] * (1 + len(field.labels))}
+    is_gap = graph("Equal", graph("LabelEncoder", text, domain="ai.onnx.ml", **table), integers(1))
+    return graph("Cast", graph("Where", is_gap, np.array("NaN", object), text), to=graph.onnx.TensorProto.DOUBLE)
+
+
 def _numbers(graph: Graph, vocabulary: Vocabulary, names: list[str]) -> Value:
-    if not vocabulary.labels:
+    if not vocabulary.categories:
         return graph.add_input("X", (len(names),))
-    labels, columns = dict(zip(vocabulary.codes, vocabulary.labels, strict=True)), []
-    for column, name in enumerate(names):
-        value = graph.add_input(
-            f"{name}_" if name in _OUTPUTS else name, (), object if column in labels else np.float64
-        )
-        value = _codes(graph, value, labels[column].tolist()) if column in labels else value
+    as_text = {field.column for field in vocabulary.categories.values()}
+    inputs = [graph.add_input(name, (), object if k in as_text else np.float64) for k, name in enumerate(names)]
+    columns = []
+    for field in vocabulary.fields:
+        value = inputs[field.column]
+        if field.column in as_text:
+            value = (_codes if field.has_levels else _among_words)(graph, value, field)
         columns.append(graph("Unsqueeze", value, integers(1)))
     return graph("Concat", *columns, axis=1)
 
@@ -51,5 +61,5 @@ def encoded_inputs(graph: Graph, schema: Schema, names: list[str]) -> Value:
             "Cast", graph("Gather", gaps, integers(*schema.flagged), axis=1), to=graph.onnx.TensorProto.DOUBLE
         )
         x = graph("Concat", x, flags, axis=1)
-    width = schema.n_columns + len(schema.flagged)
+    width = schema.n_fields + len(schema.flagged)
     return x if schema.embedding is None else _embedded(graph, x, schema.embedding, width)

@@ -46,13 +46,17 @@ def _describe(model: Estimator) -> tuple[bytes, Array]:
 def _rebuild(text: bytes, data: Array) -> Any:
     header = json.loads(text.decode(), parse_int=_integer)
     if (version := header["format"]) not in _UPGRADES:
-        raise ValueError(f"it has format version {version!r}, and this elmfast reads 1 to {FORMAT}: use a newer elmfast")
+        raise ValueError(
+            f"it has format version {version!r}, and this elmfast reads 1 to {FORMAT}: use a newer elmfast"
+        )
     name = header["estimator"]
     require(name in _ESTIMATORS, f"it holds a {name!r}, which this version of elmfast does not know")
     decoder = Decoder(data, _UPGRADES[version])
     parameters, fitted = decoder.decode_each(header["parameters"]), decoder.decode_each(header["fitted"])
     if version == 1:
-        parameters, fitted = format_1.upgrade_estimator(parameters, fitted)
+        fitted = format_1.upgrade_estimator(parameters, fitted)
+    if version == 2:
+        fitted = format_2.upgrade_estimator(fitted)
     for attribute in fitted:
         require(_is_fitted_name(attribute), f"{attribute!r} is not the name of a fitted attribute")
     model = getattr(elmfast, name)(**parameters)

@@ -63,7 +63,7 @@ def _schema(fitted: Fields) -> Schema:
     return Schema.of_numbers(np.full(n_inputs, np.nan))
 
 
-def upgrade_estimator(parameters: Fields, fitted: Fields) -> tuple[Fields, Fields]:
-    """Today's parameters and fitted attributes."""
+def upgrade_estimator(parameters: Fields, fitted: Fields) -> Fields:
+    """Today's fitted attributes."""
     streaming = _streaming(parameters, fitted) if "stream_" in fitted else {}
-    return parameters, fitted | streaming | {"schema_": _schema(fitted)}
+    return fitted | streaming | {"schema_": _schema(fitted)}

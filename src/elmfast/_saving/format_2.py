@@ -6,6 +6,9 @@ Its records bear the names of that release's classes. Most kinds of format 3 are
 import re
 from typing import Any, TypeAlias
 
+from elmfast._data.field import Field
+from elmfast._data.vocabulary import Vocabulary
+
 Fields: TypeAlias = dict[str, Any]
 
 _RENAMED = {
@@ -16,9 +19,34 @@ _RENAMED = {
 }
 _OF_A_STREAM = "Anchor", "Memory", "Policy", "Recent", "Span", "Trial"
 _OF_A_SENSOR = "Timing", "Checks", "Features", "Bank", "Members", "Blend", "Belief", "Influence"
+_BAND = re.compile(r"\{'left': (.*), 'right': (.*)\}")
+
+
+def _vocabulary(kinds: list[Any], labels: list[Any]) -> Vocabulary:
+    """`labels` has the levels of each category in turn. A band of `pandas.cut` was named as pyarrow writes it."""
+    levels = (tuple(_BAND.sub(r"(\1, \2]", label) for label in each) for each in labels)
+    fields = [Field(k, kind, next(levels) if kind == "category" else ()) for k, kind in enumerate(kinds)]
+    return Vocabulary.of_fields(fields)
 
 
 def upgrade_record(name: str, fields: Fields) -> tuple[str, Fields]:
     """The kind and the fields in format 3. The records among the fields are today's already."""
+    if name == "Vocabulary":
+        vocabulary = _vocabulary(fields["kinds"], fields.get("labels", ()))
+        fields = {"n_columns": vocabulary.n_columns, "special": vocabulary.special}
+    if name == "SensorReader":
+        levels = fields.pop("levels")
+        fields["vocabulary"] = _vocabulary(
+            ["category" if each else "number" for each in levels], [*filter(None, levels)]
+        )
+    if name == "Timing":
+        fields["pause"] = fields["step"]
     family = "Stream" if name in _OF_A_STREAM else "Sensor" if name in _OF_A_SENSOR else ""
     return _RENAMED.get(name) or re.sub(r"\B(?=[A-Z])", "_", family + name).lower(), fields
+
+
+def upgrade_estimator(fitted: Fields) -> Fields:
+    """Today's fitted attributes."""
+    if "live_state_" in fitted:
+        fitted["live_states_"] = (fitted.pop("live_state_"),)
+    return fitted

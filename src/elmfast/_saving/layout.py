@@ -9,6 +9,7 @@ from dataclasses import fields
 from functools import cache
 
 from elmfast._data.embedding import Embedding
+from elmfast._data.field import Field
 from elmfast._data.schema import Schema
 from elmfast._data.summary import Summary
 from elmfast._data.vocabulary import Vocabulary
@@ -57,7 +58,8 @@ _OF_A_SUMMARY = (
 RECORDS: dict[str, tuple[type[Record], str]] = {
     # The user's columns.
     "schema": (Schema, "vocabulary fills flagged embedding fences n_wild leaves_out_wild"),
-    "vocabulary": (Vocabulary, "kinds labels"),
+    "vocabulary": (Vocabulary, "n_columns special"),
+    "field": (Field, "column kind labels notation"),
     "embedding": (Embedding, "columns tables"),
     # The stages.
     "scale": (Scale, "shift factor"),
@@ -109,8 +111,8 @@ RECORDS: dict[str, tuple[type[Record], str]] = {
     "held_rows": (HeldRows, "n_inputs seed blocks n_stored count n_fitted n_collapsed"),
     # A soft sensor.
     "sensor_model": (SensorModel, "reader timing checks features members blend center spread bounds unknown"),
-    "sensor_reader": (SensorReader, "names levels origins zoned"),
-    "sensor_timing": (Timing, "step interval delay lags stale"),
+    "sensor_reader": (SensorReader, "names vocabulary origins zoned"),
+    "sensor_timing": (Timing, "step interval delay lags stale pause"),
     "sensor_checks": (
         Checks,
         "center factor low high fence patience still_rows still_time precision limit jump_limit leap fading effect",
@@ -119,7 +121,7 @@ RECORDS: dict[str, tuple[type[Record], str]] = {
     "sensor_bank": (Bank, "sensors filters means metric centers"),
     "sensor_members": (Members, "ranks projection drifts wander longest bends tops"),
     "sensor_blend": (Blend, "ages weights widths scatter"),
-    "sensor_state": (SensorState, "clock monitor history belief results waiting"),
+    "sensor_state": (SensorState, "clock monitor history belief results waiting until"),
     "sensor_belief": (Belief, "recent covariances scatter newest scale streak"),
     "sensor_influence": (Influence, "importance gain lag"),
     "sensor_summary": (SensorSummary, _OF_A_SUMMARY + "last_value_rmse names n_gaps"),

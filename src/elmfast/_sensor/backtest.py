@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from elmfast._axes import label_times, new_axes
+from elmfast._axes import AS_TEXT, label_times, new_axes
 from elmfast._data.rows import evenly
 from elmfast._sensor.checks import sound_range
 from elmfast._sensor.export import Export
@@ -12,7 +12,7 @@ from elmfast._sensor.fit import Fitted
 from elmfast._sensor.frames import Library, estimate_columns, frame_of, times_like
 from elmfast._sensor.lab import Lab
 from elmfast._sensor.session import estimate
-from elmfast._sensor.times import describe_time
+from elmfast._sensor.times import as_series, describe_time
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -51,7 +51,8 @@ class Backtest:
         sizes = np.abs(np.array(list(rows.values())) - scored.values)
         covered = [np.mean((each[:, 1] <= scored.values) & (scored.values <= each[:, 2])) for each in (online, frozen)]
         table = {"rmse": np.sqrt(np.mean(sizes**2, axis=1)), "mae": sizes.mean(axis=1)}
-        self.errors = frame_of(library, "model", list(rows), table | {"coverage": np.append(covered, [np.nan] * 3)})
+        table["coverage"] = np.append(covered, [np.nan] * 3)
+        self.errors, self._errors = (frame_of(each, "model", list(rows), table) for each in (library, "pandas"))
         values = np.full(len(times), np.nan)
         values[samples] = scored.values
         self._times, self._stale = times, model.timing.stale
@@ -65,20 +66,20 @@ class Backtest:
         return f"Backtest on {self.n_scored:,} lab values after {self.start}{wild}"
 
     def __repr__(self) -> str:
-        return f"{self._title()}\n{self.errors}"
+        return f"{self._title()}\n{self._errors}"
 
     def _repr_html_(self) -> str:
-        return f"<p>{self._title()}</p>{self.errors._repr_html_()}"
+        return f"<p>{self._title()}</p>{self._errors._repr_html_()}"
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """The online estimate with its band, the lab values and the flagged rows. Needs the extra ``plot``."""
-        ax, times = new_axes(ax, figsize=(9, 3.6)), np.array(self._native_times.to_list())
+        ax, times = new_axes(ax, figsize=(9, 3.6)), np.array(as_series(self._native_times).to_list())
         column: dict[str, Any] = {name: np.asarray(self.trend[name]) for name in ("lab", "in_domain", "suspect")}
         # Lines break where the rows do.
         breaks = 1 + np.flatnonzero(np.diff(self._times) > max(self._stale, 4 * np.median(np.diff(self._times))))
         along = np.insert(times, breaks, times[breaks])
         line, lower, upper = (np.insert(self.trend[name], breaks, np.nan) for name in ("estimate", "lower", "upper"))
-        (rmse, _, last, *_), coverage = self.errors["rmse"], next(iter(self.errors["coverage"]))
+        (rmse, _, last, *_), coverage = self._errors["rmse"], self._errors["coverage"].iloc[0]
         ax.plot(along, line, color="C0", linewidth=1, label=f"estimate, RMSE {rmse:.3g}")
         ax.fill_between(along, lower, upper, alpha=0.25, linewidth=0, label=f"90% interval, holding {coverage:.0%}")
         ax.plot(times, column["lab"], ".", color="k", markersize=4, label=f"lab (its last value: RMSE {last:.3g})")
@@ -88,7 +89,8 @@ class Backtest:
             strip: dict[str, Any] = {"transform": ax.get_xaxis_transform(), "color": "C3", "label": label}
             ax.plot(times[flagged], np.full(flagged.sum(), 0.02), "|", **strip)
         label_times(ax)
-        ax.set_ylabel(self.name)
+        ax.set_ylabel(self.name, **AS_TEXT)
         ax.margins(x=0, y=0.08)
-        ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=4, frameon=False, fontsize="small")
+        legend = ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=4, frameon=False, fontsize="small")
+        legend.get_texts()[-1].set(**AS_TEXT)
         return ax

@@ -163,7 +163,7 @@ def learn_checks(export: Export, lab_times: Array, timing: Timing) -> tuple[Chec
     running = 1 + np.flatnonzero(next_sample - times[1:] <= max(timing.stale, timing.interval))
     running = running if len(running) >= _FEW else np.arange(1, len(times))
     sampled = running[evenly(len(running), _SAMPLED_ROWS)]
-    is_level = np.array([bool(reader.levels[origin]) for origin in reader.origins], bool)
+    is_level = reader.vocabulary.levels[reader.origins] > 0
     pairs = np.concatenate([sampled - 1, sampled])
     surveys = [_survey(export.column(k), times, level, pairs) for k, level in enumerate(is_level)]
     moves = np.array([survey is not None for survey in surveys], bool)

@@ -1,34 +1,36 @@
 """A historian's export in time order, one row to a time. It is read in blocks, and never copied whole."""
 
-import re
 from collections.abc import Iterator
 from copy import copy
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from elmfast._data.cells import SideBySide
-from elmfast._data.columns import Column, column_of_series, label_of
+from elmfast._data.columns import Column
+from elmfast._data.vocabulary import warn_of_unknown_levels
 from elmfast._ext.sensing import SENTINEL, Front
-from elmfast._sensor.reader import SensorReader, level_flags, levels_of, number_in
+from elmfast._sensor.long_format import refuse_long_format
+from elmfast._sensor.reader import SensorReader, level_flags
 from elmfast._sensor.times import check_zones, read_times, split_times
 from elmfast._types import Array
 
 _BLOCK_ROWS = 4096
-_MOST_LEVELS = 64  # more are serial numbers or comments
-_DECIMAL_COMMA = re.compile(r"\s*[-+]?[\d.]*\d,\d+\s*")
+_STRAY_SHARE = 0.05  # of the rows, at each end
 
 
 class Timeline:
     """Sorts rows by their times. Values that share a time are averaged, gaps aside."""
 
-    def __init__(self, times: Array) -> None:
-        self.times, self.order = times, None
-        if (np.diff(times) <= 0).any():
-            self.order = np.argsort(times, kind="stable")
+    def __init__(self, times: Array, is_kept: Array | None = None) -> None:
+        rows = np.arange(len(times)) if is_kept is None else np.flatnonzero(is_kept)
+        self.times, self.order = times[: len(rows)], None
+        if (np.diff(self.times) <= 0).any() or (rows[-1:] >= len(rows)).any():
+            self.order = rows[np.argsort(times[rows], kind="stable")]
             self.times, starts = np.unique(times[self.order], return_index=True)
-            self.starts = np.append(starts, len(times))
+            self.starts = np.append(starts, len(rows))
 
     def take(self, values: Any, start: int, stop: int) -> Array:
         if self.order is None:
@@ -45,58 +47,59 @@ class Timeline:
         return np.where(lowest == highest, lowest, means)
 
 
-def _encode(name: Any, column: Column, levels: tuple[str, ...]) -> list[Array]:
-    positions, distinct = column.values, column.distinct
-    if distinct is None:
-        if not levels:
-            return [positions]
-        distinct, positions = np.unique(positions, return_inverse=True)  # type: ignore[assignment]
-    assert distinct is not None
-    try:
-        table = np.array([level_flags(cell, levels) if levels else [number_in(cell)] for cell in distinct])
-    except TypeError as error:
-        raise TypeError(f"sensors, column {name!r}, must hold numbers or text: {error}.") from None
-    return [flags[positions] for flags in table.astype(np.float16 if levels else float).T]
+def _ends_of_the_record(times: Array) -> tuple[float, float]:
+    """Without the few rows beyond a long gap, which may have a wrong date.
+
+    Those at the start are lost, so their gap must be longer than the record. Those at the end are read after the fit.
+    """
+    outer, gaps = int(_STRAY_SHARE * len(times)), np.diff(times)
+    span = times[-1 - outer] - times[outer]
+    early, late = gaps[:outer] > span, gaps[::-1][:outer] > span / max(10, len(times) / 1000)
+    n_early, n_late = (np.flatnonzero(each).max(initial=-1) + 1 for each in (early, late))
+    return times[n_early], times[-1 - n_late]
 
 
 class Export:
+    strays: Array  # the times of the rows that `for_training` found far from the others
+
     def __init__(self, sensors: Any, reader: SensorReader | None = None) -> None:
-        """Without a reader, every column is read as what it seems to be."""
-        self.native_times, series = split_times(sensors, "sensors")
+        """Without a reader, it is read through `for_training` or `read_by`."""
+        self.native_times, self.time_name, series = split_times(sensors, "sensors")
         self.given_times, self.zoned = read_times(self.native_times, "sensors")
         if not series or not len(self.given_times):
             raise ValueError("sensors is empty: it needs at least one row, and one column beside its times.")
         self.timeline = Timeline(self.given_times)
-        self.cells = {column.name: column_of_series(column) for column in series}
-        for name, column in self.cells.items():
-            commas = [cell for cell in column.distinct or () if _DECIMAL_COMMA.fullmatch(label_of(cell))]
-            if commas and 2 * len(commas) >= len(column.distinct or ()):
-                raise ValueError(f"sensors, column {name!r}, holds numbers as text, such as {commas[0]!r}: parse them.")
-        self.reader = reader or self._guess_reader()
-        check_zones("sensors", self.zoned, self.reader.zoned)
+        self.cells = {each.name: Column(each, f"sensors, column {each.name!r}") for each in series}
+        self._warns = reader is not None
+        if reader is None or self.cells.keys() - reader.places.keys():
+            refuse_long_format(self.given_times, self.times, self.cells)
+        if reader is None:
+            return
+        self.reader = reader
+        check_zones("sensors", self.zoned, reader.zoned)
         for name in self.cells:
-            self.reader.place_of(name)
-
-    def _guess_reader(self) -> SensorReader:
-        levels = tuple(map(levels_of, self.cells.values()))
-        widths = [(len(each) or 1) * (len(each) <= _MOST_LEVELS) for each in levels]
-        levels = tuple(each * bool(width) for each, width in zip(levels, widths, strict=True))
-        return SensorReader(tuple(self.cells), levels, np.repeat(np.arange(len(levels)), widths), self.zoned)
+            reader.place_of(name)
 
     @cached_property
-    def columns(self) -> list[Array]:
-        """In the user's order of rows. A sensor that the export lacks is a gap."""
-        gap, columns = Column(None, np.broadcast_to(np.nan, len(self.given_times))), []
-        for name, (place, levels) in self.reader.places.items():
-            if place.start < place.stop:
-                columns += _encode(name, self.cells.get(name, gap), levels)
-        return columns
+    def _has_readings(self) -> Array:
+        """False for a blank row, such as a merge with the lab's log leaves."""
+        first, *others = self.cells.values()
+        is_blank = first.is_gap()
+        for column in others:
+            if len(rows := np.flatnonzero(is_blank)):
+                is_blank[rows] = column.is_gap(rows)
+        return ~is_blank
 
-    def keep(self, kept: Array) -> None:
-        """Read only these columns from now on."""
-        reader = self.reader
-        self.columns = [column for column, wanted in zip(self.columns, kept, strict=True) if wanted]
-        self.reader = SensorReader(reader.names, reader.levels, reader.origins[kept], reader.zoned)
+    def for_training(self, until: float = np.inf) -> "Export":
+        """The rows up to a time that are neither blank nor strays, read as if there were no others."""
+        is_kept = self._has_readings & (self.given_times <= until)
+        if not len(times := Timeline(self.given_times, is_kept).times):
+            raise ValueError("sensors holds no readings" + " before start" * (until < np.inf) + ".")
+        first, last = _ends_of_the_record(times)
+        is_kept &= (first <= self.given_times) & (self.given_times <= last)
+        other = self.read_by(SensorReader.of(self.cells, is_kept, self.zoned))
+        other.timeline, other.strays = Timeline(self.given_times, is_kept), times[(times < first) | (times > last)]
+        return other
 
     def read_by(self, reader: SensorReader) -> "Export":
         other = copy(self)
@@ -104,17 +107,27 @@ class Export:
         other.reader = reader
         return other
 
-    def until(self, time: float) -> "Export":
-        """The rows up to a time, read as if there were no others."""
-        if time < self.times[0]:
-            raise ValueError("start is before the first row of sensors.")
-        other, earlier = self.read_by(self.reader), self.given_times <= time
-        rows = slice(int(earlier.sum())) if self.timeline.order is None else earlier
-        other.given_times = self.given_times[rows]
-        other.timeline = Timeline(other.given_times)
-        other.cells = {name: column._replace(values=column.values[rows]) for name, column in self.cells.items()}
-        other.reader = other._guess_reader()
-        return other
+    @cached_property
+    def columns(self) -> list[Array]:
+        """In the user's order of rows. A sensor that the export lacks is a gap."""
+        gaps, columns = np.broadcast_to(np.nan, len(self.given_times)), []
+        for name, (place, field) in self.reader.places.items():
+            if place.start == place.stop:
+                continue
+            if (column := self.cells.get(name)) is None:
+                columns += [gaps] * (place.stop - place.start)
+            elif field.has_levels:
+                columns += list(level_flags(codes := field.read(column), len(field.labels)))
+                if self._warns:
+                    warn_of_unknown_levels(codes, column)
+            else:
+                columns.append(field.read(column) if column.numbers is None else column.numbers)
+        return columns
+
+    def keep(self, kept: Array) -> None:
+        """Read only these columns from now on."""
+        self.columns = [column for column, wanted in zip(self.columns, kept, strict=True) if wanted]
+        self.reader = replace(self.reader, origins=self.reader.origins[kept])
 
     @property
     def times(self) -> Array:
@@ -123,10 +136,9 @@ class Export:
     def column(self, number: int) -> Array:
         return np.ascontiguousarray(self.timeline.take(self.columns[number], 0, len(self.times)), float)
 
-    def feed(self, front: Front, asked: Array, to_the_end: bool = False) -> Iterator[Array]:
-        """Run the rows that are new to `front` through it. Yield its answers for the sorted times, in blocks."""
-        first = int(np.searchsorted(self.times, front.monitor.clock, "right"))
-        last = len(self.times) if to_the_end else int(np.searchsorted(self.times, asked[-1], "right"))
+    def feed(self, front: Front, asked: Array, end: float) -> Iterator[Array]:
+        """Run the rows that are new to `front` through it, up to the end. Yield its answers for the sorted times."""
+        first, last = np.searchsorted(self.times, [front.monitor.clock, end], "right").tolist()
         rows, answered = SideBySide(self.columns), 0
         for start in range(first, last, _BLOCK_ROWS):
             stop = min(start + _BLOCK_ROWS, last)

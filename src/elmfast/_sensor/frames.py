@@ -5,45 +5,45 @@ from typing import Any, Literal, TypeAlias
 import narwhals.stable.v2 as nw
 import numpy as np
 
+from elmfast._data.cells import as_frame
+from elmfast._data.columns import pandas_zone
 from elmfast._sensor.reader import SensorReader
-from elmfast._sensor.times import read_times
+from elmfast._sensor.times import as_series, read_times
 from elmfast._types import Array
 
 Library: TypeAlias = Literal["pandas", "polars", "pyarrow"]
 
 
 def library_of(sensors: Any) -> Library:
-    return nw.from_native(sensors, allow_series=True).implementation.value
+    return as_frame(sensors).implementation.value
 
 
 def frame_of(library: Library, label: Any, keys: Any, columns: dict[str, Any]) -> Any:
     """The keys become a pandas frame's index, and the first column of any other."""
-    namespace = nw.Implementation.from_backend(library).to_native_namespace()
     if library == "pandas":
-        return namespace.DataFrame(columns, index=namespace.Index(keys, name=label))
-    frame = nw.from_dict({label: keys, **columns}, backend=namespace)
+        import pandas as pd
+
+        return pd.DataFrame(columns, index=pd.Index(keys, name=label, tupleize_cols=False))
+    frame = nw.from_dict({label: keys, **columns}, backend=library)
     # A column of nothing but gaps would have no type.
     return frame.with_columns(nw.col(name).cast(nw.String) for name in frame.columns if name == "suspect").to_native()
 
 
 def times_like(native: Any, microseconds: Array) -> Any:
     """In the library and the zone of these native times."""
-    if hasattr(native, "to_series"):
-        native = native.to_series()
-    model = nw.from_native(native, series_only=True)
+    model = as_series(native)
     times = nw.new_series("time", microseconds.astype("M8[us]"), backend=model.implementation)
-    if getattr(model.dtype, "time_zone", None):
-        times = times.dt.replace_time_zone("UTC")
-        if model.implementation.is_pandas():  # its zones need not have names
-            return times.to_native().dt.tz_convert(native.dt.tz)
-        times = times.dt.convert_time_zone(model.dtype.time_zone)
+    if zone := pandas_zone(native):
+        return times.to_native().dt.tz_localize("UTC").dt.tz_convert(zone)
+    if zone := getattr(model.dtype, "time_zone", None):
+        times = times.dt.replace_time_zone("UTC").dt.convert_time_zone(zone)
     return times.to_native()
 
 
-def time_labels(native: Any, microseconds: Array) -> tuple[Any, Any]:
-    """The name and the keys of a frame for these times. The user's own serve if they are the same."""
+def time_labels(native: Any, microseconds: Array) -> Any:
+    """The keys of a frame for these times. The user's own serve if they are the same."""
     is_same = len(native) == len(microseconds) and np.array_equal(read_times(native, "times")[0], microseconds)
-    return native.name, native if is_same else times_like(native, microseconds)
+    return native if is_same else times_like(native, microseconds)
 
 
 def estimate_columns(answers: Array, reader: SensorReader) -> dict[str, Any]:

@@ -44,5 +44,5 @@ def influence_of(model: SensorModel, pilot: Pilot) -> Influence:
     order = np.argsort(variances)  # a category takes the lag of its most important level
     gain[reader.origins] = pilot.gains.sum(axis=1) * model.checks.factor * model.spread
     lag[reader.origins[order]] = pilot.delays()[order]
-    gain[[bool(levels) for levels in reader.levels]] = np.nan
+    gain[reader.vocabulary.levels > 0] = np.nan
     return Influence(importance / (importance.sum() or 1), gain, lag)

@@ -4,7 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from elmfast._data.columns import EMPTY, NUMBER, column_of_series, interpret
+from elmfast._data.columns import Column
+from elmfast._data.values import EMPTY, NUMBER, interpret
 from elmfast._ext.sensing import SENTINEL
 from elmfast._sensor.export import Timeline
 from elmfast._sensor.times import check_zones, describe_time, read_times, split_times
@@ -28,23 +29,26 @@ NO_LAB = Lab(np.empty(0), np.empty(0))
 
 def lab_number(cell: Any, time: float, zoned: bool) -> float:
     """NaN for a gap."""
-    kind, number = interpret(cell) if np.ndim(cell) == 0 else (None, np.nan)
-    if kind not in (NUMBER, EMPTY) or np.isinf(number):
+    kind, number = interpret(cell)
+    if kind != EMPTY and not (kind == NUMBER and np.isfinite(number)):
         raise ValueError(f"The lab result for {describe_time(time, zoned)} is {cell!r}: make it a number or a gap.")
     return np.nan if number == SENTINEL else number
 
 
 def read_lab(lab: Any, zoned: bool) -> tuple[Lab, Array, str]:
     """Also the time of each of the user's rows, which is NaN for a blank one, and the name of the values."""
-    native_times, columns = split_times(lab, "lab")
+    native_times, _, columns = split_times(lab, "lab")
     times, has_zone = read_times(native_times, "lab")
     if len(columns) != 1:
-        raise ValueError(f"lab must have one column of values beside its times; got {len(columns)}.")
+        raise ValueError(
+            f"lab must have one column of values beside its times; got {len(columns)}. "
+            "If it is in long format, pivot it or take the rows of one quality."
+        )
     if len(times):
         check_zones("lab", has_zone, zoned)
-    _, values, distinct = column_of_series(columns[0])
-    if distinct is not None:
-        values = np.array([lab_number(distinct[k], time, zoned) for k, time in zip(values, times, strict=True)])
+    if (values := (column := Column(columns[0], "lab")).numbers) is None:
+        positions, distinct = column.factorised
+        values = np.array([lab_number(distinct[k], time, zoned) for k, time in zip(positions, times, strict=True)])
     values = np.where(values == SENTINEL, np.nan, values).astype(float)
     for row in np.flatnonzero(np.isinf(values)):
         lab_number(float(values[row]), times[row], zoned)

@@ -26,9 +26,10 @@ class Timing(Record):
     delay: float
     lags: Annotated[Array, "lags"]  # from 0 upwards
     stale: float
+    pause: float  # after so long, the next row is overdue
 
     def check(self, sizes: Sizes) -> None:
-        durations = np.array([self.step, self.interval, self.delay + 1, self.stale, *np.diff(self.lags)])
+        durations = np.array([self.step, self.interval, self.delay + 1, self.stale, self.pause, *np.diff(self.lags)])
         require(self.lags[0] == 0 and (durations > 0).all() and np.isfinite(durations).all(), "a duration is wrong")
 
     @property
@@ -50,4 +51,5 @@ def choose_timing(row_times: Array, lab_times: Array, delay: float, max_lag: flo
     while lags[-1] < max_lag:
         steps = max(round(_GROWTH * lags[-1] / step), round(_FINEST * max_lag / step), round(lags[-1] / step) + 1)
         lags.append(min(steps * step, max_lag))
-    return Timing(float(step), interval, delay, np.array(lags), float(max(max_lag, 4 * step, 2 * long_step)))
+    stale, pause = max(max_lag, 4 * step, 2 * long_step), 2 * long_step - step
+    return Timing(float(step), interval, delay, np.array(lags), float(stale), float(pause))

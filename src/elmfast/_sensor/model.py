@@ -38,6 +38,7 @@ class SensorState(Record):
     belief: Belief  # from before the recent results
     results: Annotated[Array, "results? *", np.float64]  # the sample's time, the value, and the members' inputs or NaN
     waiting: Annotated[Array, "waiting? 3", np.float64]  # when it is due, the sample's time, and the value
+    until: float = np.inf  # if a leap in time has left this state behind, a step before this time returns to it
 
     def check(self, sizes: Sizes) -> None:
         require(sizes["states"] == MONITOR_ROWS, "the monitor's state has the wrong size")

@@ -8,8 +8,8 @@ import numpy as np
 from elmfast._report.summary import FitSummary, Table
 from elmfast._sensor.filled import Filling
 from elmfast._sensor.fit import Fitted
-from elmfast._sensor.times import describe_duration
-from elmfast._types import Indices
+from elmfast._sensor.times import describe_duration, describe_time
+from elmfast._types import Array, Indices
 
 _LISTED = 5
 
@@ -47,7 +47,7 @@ class SensorSummary(FitSummary):
         return [*lines[:2], ours[0], lines[2], ours[1], *lines[4:]]
 
 
-def summarise(fitted: Fitted, row_times: np.ndarray, filling: Filling) -> SensorSummary:
+def summarise(fitted: Fitted, row_times: Array, filling: Filling, strays: Array) -> SensorSummary:
     """`row_times` has the time of each of the user's lab rows, and NaN for a blank one."""
     model, replay = fitted.model, fitted.replay
     reader, timing = model.reader, model.timing
@@ -57,8 +57,11 @@ def summarise(fitted: Fitted, row_times: np.ndarray, filling: Filling) -> Sensor
     findings: tuple[str, ...] = (f"Rows come every {step} and lab samples every {interval}. Lags reach {longest}.",)
     if filling:
         findings += (f"The lab column is filled {filling}, so only its real samples are used.",)
+    if len(strays):
+        first = describe_time(strays[0], reader.zoned)
+        findings += (f"{len(strays):,} rows lie far from the others in time, from {first} on, and tuned nothing.",)
     if idle := [str(name) for number, name in enumerate(reader.names) if number not in reader.origins]:
-        findings += (f"Left out, as they never move or are free text: {', '.join(idle)}.",)
+        findings += (f"Left out, as they never move or are free text or dates: {', '.join(idle)}.",)
     if len(fitted.rejected):
         findings += (f"{len(fitted.rejected):,} lab values are far from what the sensors and the other samples say.",)
     is_rejected = np.isin(row_times, fitted.rejected)

@@ -14,7 +14,7 @@ from elmfast._sensor.blend import Belief
 from elmfast._sensor.export import Export
 from elmfast._sensor.lab import NO_LAB, Lab
 from elmfast._sensor.model import SensorModel, SensorState
-from elmfast._sensor.times import NEVER, describe_duration, describe_time
+from elmfast._sensor.times import NEVER
 from elmfast._types import Array, Indices
 
 
@@ -36,7 +36,7 @@ class Session(Engine):
 
     def __init__(self, model: SensorModel, state: SensorState) -> None:
         """Leaves the state as it is."""
-        self.model = model
+        self.model, self.until = model, state.until
         monitor = Monitor(model.checks, model.timing.stale, state.clock, state.monitor)
         history = History(model.timing, len(model.checks.center), state.history, model.features.taps)
         self.base = state.belief
@@ -59,6 +59,7 @@ class Session(Engine):
             self.base,
             np.reshape(results, (-1, 2 + len(unusable))),
             np.reshape(waiting, (-1, 3)),
+            self.until,
         )
 
     def _queue_changed(self) -> None:
@@ -112,11 +113,6 @@ class Session(Engine):
 
     def add(self, time: float, value: float) -> None:
         """A result that has arrived. It waits only for the sensors' rows up to its sample."""
-        if time < self.earliest:
-            raise ValueError(
-                f"The sample of {describe_time(time, self.model.reader.zoned)} is too old to add: this sensor keeps "
-                f"its rows for {describe_duration(self.model.timing.lateness)}. Fit again to use it."
-            )
         if time < self.monitor.clock:
             self.waiting.pop(time, None)
             self._take(time, value)
@@ -140,11 +136,8 @@ class Session(Engine):
             row[:] = values[self.order]
         return self.order is not None
 
-    def check_repeat(self, time: Any, now: float, row: Array) -> None:
-        """The engine calls it for a step that is not later than the last one."""
-        if now < self.monitor.clock:
-            last = describe_time(self.monitor.clock, self.model.reader.zoned)
-            raise ValueError(f"The step at {time} is earlier than the last row, at {last}. Use predict for the past.")
+    def check_repeat(self, time: Any, row: Array) -> None:
+        """The engine calls it for a step at the time of the last row."""
         if not np.array_equal(row, self.monitor.state[0], equal_nan=True):
             raise ValueError(f"There is already a row at {time}, with other readings.")
 
@@ -167,5 +160,5 @@ def estimate(model: SensorModel, states: list[SensorState], export: Export, time
         if len(part):
             session = Session(model, state or _before_any_row(model, states[0]))
             session.expect(lab)
-            answers += export.feed(session, part)
+            answers += export.feed(session, part, part[-1])
     return np.concatenate(answers)[positions]

@@ -44,7 +44,7 @@ class Survey:
         """In blocks, and only for the samples that have rows. `front` ends after the last row."""
         width, start = len(self.checks.center), 0
         self.front = Front(Monitor(self.checks, self.timing.stale), History(self.timing, width))
-        for block in self.export.feed(self.front, lab.times, to_the_end=True):
+        for block in self.export.feed(self.front, lab.times, np.inf):
             usable = np.flatnonzero(~np.isnan(block[:, 0]))
             yield lab.take(start + usable), block[usable].reshape(-1, len(self.timing.lags), width)
             start += len(block)

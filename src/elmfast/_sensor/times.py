@@ -8,7 +8,8 @@ import narwhals.stable.v2 as nw
 import numpy as np
 
 from elmfast._data.cells import as_frame
-from elmfast._data.columns import DURATION, TIME, ZONED_TIME, column_of_array, column_of_series, interpret
+from elmfast._data.columns import Column, pandas_zone
+from elmfast._data.values import DURATION, EMPTY, TIME, ZONED_TIME, interpret
 from elmfast._types import Array
 
 SECOND = 1e6
@@ -57,21 +58,21 @@ def check_zones(name: str, zoned: bool, expected: bool) -> None:
         )
 
 
-def _as_series(times: Any) -> Any:
+def as_series(times: Any) -> Any:
+    """A narwhals series, or None for what is no series and no index."""
     return as_frame(times.to_series() if hasattr(times, "to_series") else times)
 
 
 def read_times(times: Any, name: str) -> tuple[Array, bool]:
     """From an index, a series or a sequence: the times, and whether they have a zone."""
-    series = _as_series(times)
-    column = column_of_array(np.atleast_1d(times)) if series is None else column_of_series(series)
-    kinds, seconds = {column.kind}, column.values
-    if column.distinct is not None:
-        cells = [column.distinct[position] for position in column.values]
-        if text := next((cell for cell in cells if isinstance(cell, str)), None):
+    column = Column(np.atleast_1d(times) if (series := as_series(times)) is None else series, name)
+    kinds, seconds = {column.kind}, column.numbers
+    if seconds is None:
+        positions, distinct = column.factorised
+        if text := next((cell for cell in distinct if isinstance(cell, str)), None):
             raise TypeError(f"The times of {name} are text, such as {text!r}: parse them as dates first.")
-        found = [interpret(cell) if hasattr(cell, "isoformat") else (None, np.nan) for cell in cells]
-        kinds, seconds = {kind for kind, _ in found}, np.array([number for _, number in found])
+        found, numbers = zip(*map(interpret, distinct), strict=True)
+        kinds, seconds = set(found) - {EMPTY}, np.array(numbers)[positions]
     if len(seconds) and kinds not in ({TIME}, {ZONED_TIME}):
         raise TypeError(f"{name} needs times, all with a zone or all without: a DatetimeIndex, or a column of dates.")
     if np.isnan(seconds).any():
@@ -79,18 +80,24 @@ def read_times(times: Any, name: str) -> tuple[Array, bool]:
     return np.round(seconds * SECOND), kinds == {ZONED_TIME}
 
 
-def split_times(data: Any, name: str) -> tuple[Any, list[nw.Series[Any]]]:
-    """The native times of a frame or series, from its index or its one column of dates; and its other columns."""
+def split_times(data: Any, name: str) -> tuple[Any, Any, list[nw.Series[Any]]]:
+    """The native times of a frame or series, from its index or its one column of dates; their name; and the rest."""
     if (frame := as_frame(data)) is None:
-        raise TypeError(f"{name} must be a pandas or polars frame that holds its times, not a {type(data).__name__}.")
+        raise TypeError(
+            f"{name} must be a pandas or polars frame or a pyarrow table, with times; got a {type(data).__name__}."
+        )
     columns = [frame] if isinstance(frame, nw.Series) else list(frame.iter_columns())
     index = nw.maybe_get_index(frame)
-    dated = [column for column in columns if column.dtype == nw.Datetime or column.dtype == nw.Date]
+    if index is not None and index.nlevels > 1:
+        raise TypeError(
+            f"{name} needs its times alone in its index. If it is in long format, pivot it with {name}.unstack()."
+        )
+    dated = [each for each in columns if each.dtype in (nw.Datetime, nw.Date) or pandas_zone(each.to_native())]
     if len(dated) == 1 and (index is None or index.dtype.kind != "M"):
-        return dated[0].to_native(), [column for column in columns if column is not dated[0]]
+        return dated[0].to_native(), dated[0].name, [column for column in columns if column is not dated[0]]
     if index is None or dated:
         raise TypeError(
             f"{name} needs its times in one place, but has {len(dated)} columns of dates. "
             "Parse times that are text, and drop other dates."
         )
-    return index, columns
+    return index, index.name, columns

@@ -128,7 +128,7 @@ class Learner(NamedTuple):
         if rows.n_rows >= _ENOUGH_AT_ONCE and moved(rows.take(slice(_ENOUGH_AT_ONCE)).X).mean() > 0.5:
             fitted = self.fit(rows, seed, True)
             return fitted | changed_by_part(fitted, partial(self._faded, rows, False))
-        return self._choose_features(schema, *_hold(HeldRows(schema.n_columns, seed), rows), np.False_)
+        return self._choose_features(schema, *_hold(HeldRows(schema.n_fields, seed), rows), np.False_)
 
     def carry_on(self, fitted: Attributes, rows: Rows | Block, schema: Schema) -> Attributes:
         """`schema` has encoded the rows."""
@@ -149,7 +149,7 @@ class Learner(NamedTuple):
 
         A fit could not undo a burst, so the `doubted` rows stay out of it, and are judged after it.
         """
-        every_row, schema = encode_training(held.rows(), schema.vocabulary, self.reading(held.n_inputs))
+        every_row, schema = encode_training(held.rows(), schema.vocabulary, self.reading(schema.vocabulary.n_columns))
         kept = 1.0 - doubted if doubted.any() else None
         rows = every_row.with_weights(combined(every_row.weights, kept))
         choosers = (firsts := held.one_per_run()) and rows.with_weights(combined(firsts.weights, kept))

@@ -1,0 +1,130 @@
+"""One cell of the user's table: what kind of value it holds, its number, and its name as a level.
+
+A time is the seconds since 1970 in UTC, to the microsecond, and a duration is seconds. So neither has a unit or a zone.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Hashable, Sequence
+from contextlib import suppress
+from datetime import UTC, date, datetime, time, timedelta
+from math import nan
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from elmfast._data.dates import split_date
+from elmfast._types import Array
+
+NUMBER, DURATION, TIME, ZONED_TIME = "number", "duration", "time", "time with a zone"
+WORD = "word"  # text that is no number and no date, or an object that is known by its text
+EMPTY = "gap"
+GAP_LABEL = ""
+FEW_VALUES = 12  # so few different numerals may well be labels
+
+_NUMERAL = re.compile(r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|nan|inf|infinity)", re.IGNORECASE)
+_SIGN = "[-+−–—‐‑－]?"
+# With separators or another minus sign. Accountants put that behind the number, or use brackets.
+_OTHER_NUMERAL = re.compile(
+    rf"{_SIGN} ?((\d{{1,3}}(,\d\d)*([,.'’\s]\d{{3}})+|\d+)([.,]\d+)?|[.,]\d+)([eE]{_SIGN}\d+)?"
+    r"|[\d.,]*[.,]\d+-|\([\d,]*\.\d+\)"
+)
+_AMOUNT = rf"{_SIGN}\.?\d[\d.,'\s]*(?:[eE][-+]?\d+)?\s*"
+# The unit follows the amount, or a currency stands before it. Three capitals before a whole number may be a label.
+_WITH_UNIT = re.compile(
+    rf"{_AMOUNT}((?:[^\W\d_]|[%‰°℃℉$€£¥]).{{0,9}})|{_SIGN}([$€£¥]|[A-Z]{{3}}(?= .*[.,]\d\d$)) ?{_AMOUNT}"
+)
+_LIKE_A_CODE = re.compile(r"\d+[A-Za-z]+")
+is_iso_date = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d[-+:.,\dZ]*)?").fullmatch
+_TRUTHS = {"true": 1.0, "false": 0.0}
+_EPOCH, _MICROSECOND = datetime(1970, 1, 1), timedelta(microseconds=1)
+
+
+def _is_gap(cell: Any) -> bool:
+    return cell is None or type(cell).__name__ == "NAType" or (not isinstance(cell, np.ndarray) and cell != cell)
+
+
+def seconds_of(times: Array) -> Array:
+    """Of NumPy's times or durations."""
+    ticks = times.astype(f"{times.dtype.kind}8[us]")
+    return np.where(np.isnat(ticks), nan, ticks.astype(np.int64) / 1e6)
+
+
+def _interpret_text(text: str) -> tuple[str, float]:
+    if _NUMERAL.fullmatch(text):
+        return interpret(float(text))
+    if is_iso_date(text):
+        with suppress(ValueError):
+            return interpret(datetime.fromisoformat(text))
+    if _OTHER_NUMERAL.fullmatch(text):
+        return NUMBER, nan
+    day, _, has_zone = split_date(text)
+    if day:
+        return ZONED_TIME if has_zone else TIME, nan
+    return WORD if text else EMPTY, _TRUTHS.get(text.lower(), nan)
+
+
+def interpret(cell: Any) -> tuple[str, float]:
+    """The kind of one cell, and its number. That is NaN also for a number or a date in another notation.
+
+    The kind of a container, such as a list, is the name of its type.
+    """
+    if isinstance(cell, str | bytes):
+        return _interpret_text(label_of(cell).strip())
+    if _is_gap(cell):
+        return EMPTY, nan
+    if isinstance(cell, datetime):
+        kind, epoch = (TIME, _EPOCH) if cell.tzinfo is None else (ZONED_TIME, _EPOCH.replace(tzinfo=UTC))
+        return kind, (cell - epoch) // _MICROSECOND / 1e6
+    if isinstance(cell, date):
+        return interpret(datetime.combine(cell, time()))
+    if isinstance(cell, time):
+        return DURATION, interpret(datetime.combine(_EPOCH, cell, None))[1]
+    if isinstance(cell, timedelta):
+        return DURATION, cell // _MICROSECOND / 1e6
+    if isinstance(cell, np.datetime64 | np.timedelta64):
+        return TIME if isinstance(cell, np.datetime64) else DURATION, float(seconds_of(np.asarray(cell)))
+    if hasattr(cell, "start_time"):  # a month, say
+        return interpret(cell.start_time)
+    if hasattr(cell, "as_py"):  # pyarrow's scalars
+        return interpret(cell.as_py())
+    try:
+        return NUMBER, float(cell)
+    except TypeError:
+        return WORD if isinstance(cell, Hashable) else type(cell).__name__, nan
+
+
+def first_with_unit(words: Sequence[str], n_cells: int, n_harmless: int) -> str | None:
+    """One of these words, if most of the `n_cells`, and more than `n_harmless`, are numbers with the same unit.
+
+    Labels such as "1A" and "316L" look like that too, so it takes more than a few of that form.
+    """
+    units = {word: found[1] or found[2] for word in words if (found := _WITH_UNIT.fullmatch(word.strip()))}
+    for unit, count in Counter(units.values()).most_common(1):
+        first = next(word for word in units if units[word] == unit)
+        if count > max(n_cells / 2, FEW_VALUES if all(map(_LIKE_A_CODE.fullmatch, units)) else n_harmless):
+            return first
+    return None
+
+
+def label_of(cell: Any) -> str:
+    """The text by which a level is known. 4, 4.0 and "4" are one level, as a gap turns integers into floats."""
+    if isinstance(cell, str):
+        return str(cell)
+    if isinstance(cell, bytes):
+        return cell.decode(errors="backslashreplace")
+    if _is_gap(cell):
+        return GAP_LABEL
+    is_whole = isinstance(cell, Real) and not isinstance(cell, bool) and cell % 1 == 0
+    return str(int(cell) if is_whole else cell)
+
+
+def plain_spelling(label: str) -> str:
+    """What stays of a label when spaces, letter case and the way that a number is written do not count."""
+    text = "".join(label.casefold().split())
+    if text in _TRUTHS or _NUMERAL.fullmatch(text):
+        number = _interpret_text(text)[1]
+        return label_of(number if number % 1 == 0 else np.float32(number))
+    # pandas writes the band (0, 30] as (0.0, 30.0] in a column that has a gap.
+    return re.sub(r"\.0\b", "", text).replace("[", "(").replace("]", ")")
