@@ -151,8 +151,6 @@ cdef class Engine(Front):
             column = self.key_columns[j]
             if column >= 0 and PyFloat_Check(<object>value):
                 self.raw[column] = PyFloat_AS_DOUBLE(<object>value)
-            elif column >= 0 and isinstance(<object>value, int):
-                self.raw[column] = <object>value
             elif column != -1:
                 self.reader.write(self.raw_row, <object>key, <object>value)
             j += j < last

@@ -1,5 +1,7 @@
 """One column of the user's table, whichever library holds it."""
 
+from contextlib import suppress
+from datetime import datetime
 from functools import cached_property
 from importlib.util import find_spec
 from typing import Any
@@ -7,12 +9,11 @@ from typing import Any
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from elmfast._data.values import DURATION, EMPTY, NUMBER, TIME, ZONED_TIME, interpret, seconds_of
+from elmfast._data.values import DURATION, EMPTY, NUMBER, PLAIN_TYPES, TIME, ZONED_TIME, interpret, seconds_of
 from elmfast._types import Array, Indices
 
 CATEGORY = "category"
 
-_PLAIN_TYPES = {float, int, bool, type(None), np.float64, np.float32, np.int64, np.bool_}
 _HAS_ARROW = find_spec("pyarrow") is not None
 
 
@@ -24,9 +25,9 @@ def pandas_zone(times: Any) -> Any:
 def _by_type(cells: Any) -> tuple[str | None, Array | None]:
     """The kind and the numbers, as far as the type of an array or a narwhals series tells them."""
     if isinstance(cells, nw.Series):
-        if (dtype := cells.dtype) in (nw.Categorical, nw.Enum, nw.String):
+        if isinstance(dtype := cells.dtype, (nw.Categorical, nw.Enum, nw.String)):
             return None if dtype == nw.String else CATEGORY, None
-        if dtype == nw.Unknown and pandas_zone(native := cells.to_native()):
+        if isinstance(dtype, nw.Unknown) and pandas_zone(native := cells.to_native()):
             return ZONED_TIME, seconds_of(native.dt.tz_convert(None).to_numpy())
         if getattr(dtype, "time_zone", None):
             return ZONED_TIME, seconds_of(cells.to_numpy())
@@ -37,7 +38,19 @@ def _by_type(cells: Any) -> tuple[str | None, Array | None]:
         return TIME if cells.dtype.kind == "M" else DURATION, seconds_of(cells)
     if cells.dtype.kind in "fiub" and cells.ndim == 1:
         return NUMBER, cells
-    return (NUMBER, cells.astype(float)) if set(map(type, cells)) <= _PLAIN_TYPES else (None, None)
+    return (NUMBER, cells.astype(float)) if set(map(type, cells)) <= PLAIN_TYPES else (None, None)
+
+
+def _factorised(cells: Any) -> tuple[Indices, list[Any]]:
+    import pandas as pd
+
+    with suppress(TypeError):  # a list or a dict among them
+        positions, found = pd.factorize(cells)
+        distinct = np.asarray(found, object).tolist()
+        # The two readings of a time in the repeated autumn hour compare as equal.
+        if datetime not in set(map(type, distinct)):
+            return positions, [*distinct, None]
+    return np.arange(len(cells)), [*cells, None]
 
 
 class Column:
@@ -51,26 +64,17 @@ class Column:
     @cached_property
     def factorised(self) -> tuple[Indices, list[Any]]:
         """Each row's position among the distinct cells, and those. The last of them, at position -1, is a gap."""
-        import pandas as pd
-
         cells = self.cells
         if not isinstance(cells, nw.Series):
-            cells = np.asarray(cells, object)
-        elif cells.implementation.is_pandas():
-            cells = cells.to_native().array
-        elif _HAS_ARROW and (self.kind or cells.dtype == nw.String):
-            cells = pd.arrays.ArrowExtensionArray(cells.to_arrow())
-        else:
-            cells = np.fromiter(cells.to_list(), object)
-        try:
-            positions, found = pd.factorize(cells)
-            distinct = found.tolist()
-        except TypeError:  # a list or a dict among them
-            distinct = None
-        # The two readings of a time in the repeated autumn hour compare as equal.
-        if distinct is None or (self.kind is None and any(getattr(cell, "tzinfo", None) for cell in distinct)):
-            positions, distinct = np.arange(len(cells)), list(cells)
-        return positions, [*distinct, None]
+            return _factorised(np.asarray(cells, object))
+        is_pandas = cells.implementation.is_pandas()
+        # Arrow is the fastest on text. It would rename other objects of pandas, such as the bands of `cut`.
+        if _HAS_ARROW and (cells.dtype == nw.String or (self.kind == CATEGORY and not is_pandas)):
+            with suppress(TypeError, ValueError):  # text among other objects
+                coded = cells.to_arrow().dictionary_encode()
+                coded = coded.combine_chunks() if hasattr(coded, "chunks") else coded
+                return coded.indices.cast("int32").fill_null(-1).to_numpy(), [*coded.dictionary.to_pylist(), None]
+        return _factorised(cells.to_native().array if is_pandas else np.fromiter(cells.to_list(), object))
 
     def is_gap(self, rows: Any = slice(None)) -> Array:
         if self.numbers is not None:

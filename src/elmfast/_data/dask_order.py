@@ -21,6 +21,8 @@ from scipy.sparse import issparse
 from elmfast._data.cells import is_dask
 from elmfast._data.dask_rows import DaskTable
 
+_HASHED_ROWS = 1000
+
 
 def _upstream(key: Any, inputs: dict[Any, set[Any]]) -> set[Any]:
     found, waiting = {key}, [key]
@@ -64,6 +66,8 @@ def _is_ordered_by_index(frame: Any) -> bool:
 
 def _hash_sums(chunk: Any) -> tuple[int, np.ndarray, np.ndarray]:
     """The count of rows. Then, of the rows' and their labels' hashes, the sums: plain, and weighted by position."""
+    if not hasattr(chunk, "index"):  # an array is always cut in the same way, so some of its rows will do
+        chunk = chunk[:: 1 + chunk.shape[0] // _HASHED_ROWS]
     frame = pd.DataFrame(chunk.toarray() if issparse(chunk) else chunk, copy=False)
     with np.errstate(over="ignore"):  # a mean's rounding depends on the partitions, and is no change of order
         frame = frame.astype(dict.fromkeys(frame.select_dtypes(np.float64), np.float32))

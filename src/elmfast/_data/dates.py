@@ -1,6 +1,6 @@
 """Dates that are written as text in another notation than ISO's, such as "7/29/2010 5:30 PM" or "19-Oct-09".
 
-A text is split into its day and its time of day, and pandas reads both. A notation is the format of the day's fields,
+A text is split into its time of day and its day, which pandas reads. A notation is the format of the day's fields,
 such as "%m %d %Y". It leaves the separators and the time of day free, as exports vary those from row to row.
 """
 
@@ -27,27 +27,22 @@ _DAYS = (
 )
 _DATE = re.compile(rf"\s*((mon|tue|wed|thu|fri|sat|sun)[a-z]*\W+)?({'|'.join(_DAYS)})[\s,.]*", re.IGNORECASE)
 _FIELD = re.compile(rf"\d+|{_MONTH}", re.IGNORECASE)
-_CLOCK = re.compile(r"[\sT:](\d\d?:\d\d[\d:.,]*(?i: ?[ap]\.?m\.?)?( ?[A-Z]*([-+][\d:]+)?))")
+_CLOCK = re.compile(r"[\sT:](\d\d?)(:\d\d[\d:.,]*)(?i: ?([ap])\.?m\.?)? ?([A-Z]*(?:[-+][\d:]+)?)")
 
 
-@lru_cache
-def _time_of_day(text: str) -> time | None:
-    import pandas as pd
-
-    moment = pd.to_datetime(f"1970-01-01 {text}", errors="coerce")
-    return None if moment is pd.NaT else moment.timetz()
-
-
-@lru_cache
+@lru_cache(1 << 15)
 def _fields(day: str) -> str:
     return " ".join(field[0] for field in _FIELD.finditer(day)) if _DATE.fullmatch(day) else ""
 
 
-def split_date(text: str) -> tuple[str, str, bool]:
-    """The fields of the day, which are "" if the text is no date; the time of day; and whether it has a zone."""
+def split_date(text: str) -> tuple[str, str, str]:
+    """The fields of the day, which are "" if the text is no date. Then the time of day and the zone, as in ISO."""
     if not (clock := _CLOCK.search(text)):
-        return _fields(text), "00:00", False
-    return _fields(f"{text[: clock.start()]} {text[clock.end() :]}"), clock[1], bool(clock[2].strip())
+        return _fields(text), "00:00", ""
+    hour, rest, half, zone = clock.groups()
+    hour = int(hour) % 12 + 12 * (half in "pP") if half else hour
+    zone = "Z" if zone in ("UTC", "GMT") else zone
+    return _fields(f"{text[: clock.start()]} {text[clock.end() :]}"), f"{hour:0>2}{rest}", zone
 
 
 def find_notation(texts: list[str], column: str) -> str:
@@ -75,8 +70,12 @@ def with_dates_read(cells: Sequence[Any], notation: str) -> list[Any]:
 
     parts = [split_date(cell if isinstance(cell, str) else "") for cell in cells]
     days = pd.to_datetime([part[0] for part in parts], format=notation, errors="coerce").to_pydatetime()
-    clocks = {clock: _time_of_day(clock) for clock in {part[1] for part in parts}}
-    return [
-        cell if day is pd.NaT or (clock := clocks[part[1]]) is None else datetime.combine(day, clock)
-        for cell, day, part in zip(cells, days, parts, strict=True)
-    ]
+    read = list(cells)
+    for position, (day, (_, clock, zone)) in enumerate(zip(days, parts, strict=True)):
+        try:
+            read[position] = (
+                cells[position] if day is pd.NaT else datetime.combine(day, time.fromisoformat(clock + zone))
+            )
+        except ValueError:  # no such hour, or a zone's name, which may stand for several
+            continue
+    return read

@@ -9,12 +9,11 @@ import numpy as np
 
 from elmfast._data.cells import as_frame, is_dask
 from elmfast._data.schema import Schema
-from elmfast._data.values import NUMBER
+from elmfast._data.values import NUMBER, PLAIN_TYPES
 from elmfast._data.vocabulary import Vocabulary
 from elmfast._types import Array
 
 _MOST_CELLS = 4096
-_FLOAT = {float}
 
 
 def _cells(X: Any, names: list[str] | None, n_columns: int) -> Any:
@@ -37,9 +36,9 @@ def _numbers(rows: list[Any], vocabulary: Vocabulary) -> Array:
     for field in vocabulary.fields:
         cells = columns[field.column]
         numbers.append(
-            cells if field.kind == NUMBER and _FLOAT.issuperset(map(type, cells)) else field.numbers(cells, str)
+            cells if field.kind == NUMBER and PLAIN_TYPES.issuperset(map(type, cells)) else field.numbers(cells, str)
         )
-    return np.array(numbers).T.copy()
+    return np.array(numbers, float).T.copy()
 
 
 def few_usual_rows(X: Any, names: list[str] | None, schema: Schema) -> Array | None:

@@ -127,7 +127,8 @@ class Field(Record):
     def numbers(self, cells: Sequence[Any], place_of: Callable[[Any], str]) -> list[float]:
         """A word is a gap. A value of another kind or notation is an error, for which `place_of` locates the cell."""
         if self.has_levels:
-            return list(map(self.code, cells))
+            codes = self.codes
+            return [codes[cell] if type(cell) is str and cell in codes else self.code(cell) for cell in cells]
         numbers, words, n_gaps = [], [], 0
         for cell, value in zip(cells, with_dates_read(cells, self.notation) if self.notation else cells, strict=True):
             kind, number = interpret(value)

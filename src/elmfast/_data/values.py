@@ -6,9 +6,8 @@ A time is the seconds since 1970 in UTC, to the microsecond, and a duration is s
 import re
 from collections import Counter
 from collections.abc import Hashable, Sequence
-from contextlib import suppress
-from datetime import UTC, date, datetime, time, timedelta
-from math import nan
+from datetime import date, datetime, time, timedelta
+from math import isnan, nan
 from numbers import Real
 from typing import Any
 
@@ -22,6 +21,7 @@ WORD = "word"  # text that is no number and no date, or an object that is known 
 EMPTY = "gap"
 GAP_LABEL = ""
 FEW_VALUES = 12  # so few different numerals may well be labels
+PLAIN_TYPES = {float, int, bool, type(None), np.float64, np.float32, np.int64, np.bool_}  # NumPy makes floats of them
 
 _NUMERAL = re.compile(r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|nan|inf|infinity)", re.IGNORECASE)
 _SIGN = "[-+−–—‐‑－]?"
@@ -51,17 +51,23 @@ def seconds_of(times: Array) -> Array:
     return np.where(np.isnat(ticks), nan, ticks.astype(np.int64) / 1e6)
 
 
+def _interpret_time(moment: datetime) -> tuple[str, float]:
+    return (ZONED_TIME, moment.timestamp()) if moment.tzinfo else (TIME, (moment - _EPOCH) // _MICROSECOND / 1e6)
+
+
 def _interpret_text(text: str) -> tuple[str, float]:
     if _NUMERAL.fullmatch(text):
-        return interpret(float(text))
+        return EMPTY if isnan(number := float(text)) else NUMBER, number
     if is_iso_date(text):
-        with suppress(ValueError):
-            return interpret(datetime.fromisoformat(text))
+        try:
+            return _interpret_time(datetime.fromisoformat(text))
+        except ValueError:
+            pass
     if _OTHER_NUMERAL.fullmatch(text):
         return NUMBER, nan
-    day, _, has_zone = split_date(text)
+    day, _, zone = split_date(text)
     if day:
-        return ZONED_TIME if has_zone else TIME, nan
+        return ZONED_TIME if zone else TIME, nan
     return WORD if text else EMPTY, _TRUTHS.get(text.lower(), nan)
 
 
@@ -70,13 +76,14 @@ def interpret(cell: Any) -> tuple[str, float]:
 
     The kind of a container, such as a list, is the name of its type.
     """
-    if isinstance(cell, str | bytes):
-        return _interpret_text(label_of(cell).strip())
+    if isinstance(cell, (str, bytes)):
+        return _interpret_text((cell if type(cell) is str else label_of(cell)).strip())
     if _is_gap(cell):
         return EMPTY, nan
+    if type(cell) in PLAIN_TYPES:
+        return NUMBER, float(cell)
     if isinstance(cell, datetime):
-        kind, epoch = (TIME, _EPOCH) if cell.tzinfo is None else (ZONED_TIME, _EPOCH.replace(tzinfo=UTC))
-        return kind, (cell - epoch) // _MICROSECOND / 1e6
+        return _interpret_time(cell)
     if isinstance(cell, date):
         return interpret(datetime.combine(cell, time()))
     if isinstance(cell, time):

@@ -145,7 +145,7 @@ class Estimator(BaseEstimator):
 
     def _paired(self, *arguments: Any) -> tuple[Any, ...]:
         """X, y and the like, with their rows in one order."""
-        for data in arguments[:3]:
+        for data in () if self._takes_dask else arguments[:3]:
             self._accepts_dask(data)
         return in_one_order(*arguments)
 
@@ -164,8 +164,11 @@ class Estimator(BaseEstimator):
         if "dtype" in self.__dict__ and np.dtype(self.dtype) == np.float32:
             require_float32_targets(raw)
         rows, self.schema_ = encode_training(raw, vocabulary, self._reading(vocabulary.n_columns), groups)
-        if hasattr(frame := X if is_dask(X) else as_frame(X), "columns"):
-            validate_data(self, _header(column_names(frame)), skip_check_array=True)
+        labels = column_names(frame) if hasattr(frame := X if is_dask(X) else as_frame(X), "columns") else []
+        if (types := set(map(type, labels))) == {str}:
+            self.feature_names_in_ = np.array(labels, object)
+        elif str in types:
+            validate_data(self, _header(labels), skip_check_array=True)  # it refuses names of mixed types
         self.n_features_in_ = vocabulary.n_columns
         return rows
 

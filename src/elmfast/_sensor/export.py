@@ -117,7 +117,8 @@ class Export:
             if (column := self.cells.get(name)) is None:
                 columns += [gaps] * (place.stop - place.start)
             elif field.has_levels:
-                columns += list(level_flags(codes := field.read(column), len(field.labels)))
+                codes, n_levels = field.read(column), len(field.labels)
+                columns += list(level_flags(n_levels).T.take(np.fmin(codes, n_levels).astype(np.intp), axis=1))
                 if self._warns:
                     warn_of_unknown_levels(codes, column)
             else:

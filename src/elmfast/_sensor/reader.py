@@ -20,13 +20,9 @@ _MOST_LEVELS = 64  # more are serial numbers or comments
 
 
 @cache
-def _flags_by_code(n_levels: int) -> Array:
-    return np.hstack([np.eye(n_levels), [[np.nan, np.inf]] * n_levels], dtype=np.float16)
-
-
-def level_flags(codes: Any, n_levels: int) -> Array:
-    """(levels, ...): 1 for a code's level and 0 for the others. A gap is NaN in all, and a new level is infinite."""
-    return _flags_by_code(n_levels).take(np.fmin(codes, n_levels).astype(np.intp), axis=1)
+def level_flags(n_levels: int) -> Array:
+    """By code: 1 for that level and 0 for the others. A gap's row, `n_levels`, is NaN. A new level's is infinite."""
+    return np.vstack([np.eye(n_levels), np.full((2, n_levels), [[np.nan], [np.inf]])], dtype=np.float16)
 
 
 class SensorReader(Record):
@@ -72,8 +68,11 @@ class SensorReader(Record):
 
     def write(self, row: Array, name: Any, cell: Any) -> None:
         columns, field = self.place_of(name)
-        (number,) = field.numbers([cell], lambda _: f"the reading of {name!r}")
-        row[columns] = level_flags(number, len(field.labels)) if field.has_levels else number
+        if field.kind == CATEGORY:
+            n_levels = len(field.labels)
+            row[columns] = level_flags(n_levels)[int(min(n_levels, field.code(cell)))]
+        else:
+            row[columns.start] = field.numbers([cell], lambda _: f"the reading of {name!r}")[0]
 
     def moment(self, time: Any, name: str) -> float:
         kind, seconds = interpret(time)
