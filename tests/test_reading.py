@@ -171,7 +171,10 @@ def test_dates_in_any_one_notation(day, clock):
 def test_dates_with_a_varying_time_of_day_and_words():
     texts = ["7/29/2010", "8/1/2010 0:30", None, "never", "12/3/2010 5:00 pm"]
     expected = seconds(["2010-07-29 00:00", "2010-08-01 00:30", "2010-12-03 17:00"])
-    assert_array_equal(read(texts), np.insert(expected, [2, 2], np.nan, axis=0))
+    assert_array_equal(read(texts), np.column_stack([np.insert(expected, [2, 2], np.nan), [0, 0, 0, 1, 0]]))
+    for text in ("17:00 13/12/2010", "Dec 13, 2010 at 5:00 PM", "20101213T170000"):
+        assert_array_equal(read([text]), seconds(["2010-12-13 17:00"]))
+    assert_array_equal(read(["1991-09", "1992-05"]), read(["09/1991", "05/1992"]))
     assert_array_equal(
         read(["Mon Jan 15 10:00:00 2024", "Tue Jan 16 00:00:00 2024"])[:1], seconds(["2024-01-15 10:00"])
     )
@@ -186,6 +189,8 @@ def test_dates_with_a_varying_time_of_day_and_words():
         (["01/01/15", "01/06/17", "01/12/20"], "day and the month"),
         (["24-03-15", "24-04-02", "24-05-28"], "day and the year"),
         (["13/1/2024", "14/1/2024", "1/15/2024"], "row 2: '1/15/2024'"),
+        (["13. Apr 2024", "14. Mai 2024"], "row 1: '14. Mai 2024'"),
+        (["13/1/2024 10:00 CET"], "row 0.*another notation"),
         (["13/1/2024", "31/2/2024"], "row 1: '31/2/2024'"),
         (["13/1/2024 10:00", "14/1/2024 10:00", "15/1/2024 10:00 +01:00"], "row 2.*with a zone"),
     ],
@@ -229,6 +234,19 @@ def test_the_repeated_autumn_hour_is_two_hours():
 )
 def test_a_level_in_another_spelling_is_that_level(levels, later, expected):
     assert read(pd.Categorical(levels), later)[:, 0].tolist() == expected
+
+
+def test_bands_keep_their_names_in_pyarrow():
+    frame = pd.DataFrame({"band": pd.cut(ROWS, [-1, 30, 70, 200])})
+    model = make_quick("ELMRegressor").fit(frame, Y)
+    for n_rows in (1, len(Y)):
+        assert_array_equal(model.predict(pa.table(frame[:n_rows])), model.predict(frame[:n_rows]))
+
+
+def test_cells_that_are_no_values_are_refused():
+    for cell in ([1.0, 2.0], {"a": 1}, 1j):
+        with pytest.raises(TypeError, match=f"column 'a', first at row 1, but a {type(cell).__name__}"):
+            read([None, cell, "2.5"])
 
 
 def test_flags_that_come_back_as_text():

@@ -60,7 +60,8 @@ def long_formats():
     yield long.set_axis(long.index + pd.to_timedelta(RNG(0).uniform(0, 299, len(long)), "s")).sample(
         frac=0.3, random_state=0
     )
-    yield long.assign(value=long.value.astype(str))
+    yield (worded := long.assign(value=long.value.astype(str).mask(long.value > 121, "Bad Input")))
+    yield worded.set_axis(long.index + pd.to_timedelta(RNG(0).uniform(0, 299, len(long)), "s"))
     yield long[long.tag.isin(["tray 12", "tray 14"])]
     yield long.set_index("tag", append=True)
     yield pl.from_pandas(long.reset_index())
@@ -79,7 +80,14 @@ def test_wide_exports_are_not_taken_for_long_ones():
     grade = np.array(["A", "B"])[np.arange(len(SENSORS)) // 250 % 2]
     narrow = SENSORS[["feed"]].assign(grade=grade, side=np.resize(["left", "right"], len(grade)))
     coarse = SENSORS.round().assign(grade=grade).set_axis(SENSORS.index.floor("30min"))
-    for sensors in (narrow, coarse, pd.concat([narrow, narrow])):
+    by_grade = narrow.assign(feed=narrow.feed + 1000 * (grade == "A"))
+    for sensors in (
+        narrow,
+        coarse,
+        by_grade,
+        pd.concat([narrow, narrow]),
+        pd.concat([narrow, narrow.mask(narrow.notna())]),
+    ):
         assert fit(sensors).n_features_in_ == sensors.shape[1]
 
 
@@ -194,7 +202,8 @@ def test_every_zone_and_the_repeated_autumn_hour(zone):
     assert len(rows.index.tz_convert("Europe/Berlin").tz_localize(None).unique()) == len(rows) - 12
     wanted = sensor.predict(rows.tz_convert("UTC"))
     as_objects = list(rows.index.to_pydatetime())
-    for result in (sensor.predict(rows[::-1]), sensor.predict(rows.reset_index()), sensor.predict(rows, at=as_objects)):
+    frames = rows[::-1], rows.reset_index(), rows.set_axis(pd.Index(as_objects, dtype=object))[::-1]
+    for result in (*map(sensor.predict, frames), sensor.predict(rows, at=as_objects)):
         assert_same(result, wanted, 0)
         assert (result.index == rows.index).all()
         assert result.index.tz == rows.index.tz

@@ -6,13 +6,14 @@ such as "%m %d %Y". It leaves the separators and the time of day free, as export
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import datetime, time
 from functools import lru_cache
 from typing import Any
 
 # Where two of them read a column equally well, the earlier one is meant.
 NOTATIONS = (
-    *("%d %m %Y", "%m %d %Y", "%d %m %y", "%m %d %y", "%Y %m %d", "%y %m %d"),
+    *("%d %m %Y", "%m %d %Y", "%d %m %y", "%m %d %y", "%Y %m %d", "%y %m %d", "%Y %m", "%m %Y"),
     *("%d %b %Y", "%d %b %y", "%b %d %Y", "%b %d %y", "%Y %b %d", "%Y %b", "%b %Y"),
 )
 
@@ -24,10 +25,12 @@ _DAYS = (
     r"\d{4}[-/.年] ?\d\d?[-/.月] ?\d\d?日?",
     rf"({_DAY}\W*{_NAME}\W*|{_NAME}\W*{_DAY}\W+){_YEAR}",
     rf"\d{{4}}\W*{_NAME}(\W*{_DAY})?|{_NAME}\W*\d{{4}}",
+    r"(19|20)\d\d[-/](0[1-9]|1[0-2])|(0[1-9]|1[0-2])[-/](19|20)\d\d",
+    r"\d\d?\W+[^\W\d]{3,9}\W+(19|20)\d\d",  # in another language, which is refused
 )
 _DATE = re.compile(rf"\s*((mon|tue|wed|thu|fri|sat|sun)[a-z]*\W+)?({'|'.join(_DAYS)})[\s,.]*", re.IGNORECASE)
 _FIELD = re.compile(rf"\d+|{_MONTH}", re.IGNORECASE)
-_CLOCK = re.compile(r"[\sT:](\d\d?)(:\d\d[\d:.,]*)(?i: ?([ap])\.?m\.?)? ?([A-Z]*(?:[-+][\d:]+)?)")
+_CLOCK = re.compile(r"(?:^| at |[\sT:])(\d\d?)(:\d\d[\d:.,]*)(?i: ?([ap])\.?m\.?)? ?([A-Z]*(?:[-+][\d:]+)?)")
 
 
 @lru_cache(1 << 15)
@@ -72,10 +75,7 @@ def with_dates_read(cells: Sequence[Any], notation: str) -> list[Any]:
     days = pd.to_datetime([part[0] for part in parts], format=notation, errors="coerce").to_pydatetime()
     read = list(cells)
     for position, (day, (_, clock, zone)) in enumerate(zip(days, parts, strict=True)):
-        try:
-            read[position] = (
-                cells[position] if day is pd.NaT else datetime.combine(day, time.fromisoformat(clock + zone))
-            )
-        except ValueError:  # no such hour, or a zone's name, which may stand for several
-            continue
+        if day is not pd.NaT:
+            with suppress(ValueError):  # no such hour, or a zone's name, which may stand for several
+                read[position] = datetime.combine(day, time.fromisoformat(clock + zone))
     return read

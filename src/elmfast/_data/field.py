@@ -61,13 +61,13 @@ def labels_in(seen: Sighting, *kinds: str) -> tuple[str, ...]:
 class Field(Record):
     """A cell becomes a number, the code of its level, or NaN for a gap.
 
-    The kind "word" is a second reading of a column of numbers: a category of its words, whose level 0 is all the rest.
+    The kind "word" is a second reading of a column of values: a category of its words, whose level 0 is all the rest.
     The kind "gap" is a column in which training saw no value, so the models take no notice of it.
     """
 
     column: int
     kind: Literal["number", "duration", "time", "time with a zone", "category", "word", "gap"] = "number"
-    labels: tuple[str, ...] = ()  # the levels in the order of their codes, or the words that stood among the numbers
+    labels: tuple[str, ...] = ()  # the levels in the order of their codes, or the words that stood among the values
     notation: str = ""  # of dates that are text: see `dates`
 
     def check(self, sizes: Sizes) -> None:
@@ -173,6 +173,6 @@ class Field(Record):
         if (number := next(decimals, None)) and all(interpret(label)[0] != NUMBER for label in self.labels):
             raise ValueError(
                 f"{column.name}, began with words alone and so is a category, but now holds numbers such as {number}. "
-                "Start again from rows that hold both, or convert it with pandas.to_numeric(errors='coerce')."
+                "Convert it with pandas.to_numeric(errors='coerce') or, if it holds labels, give it a categorical type."
             )
         return replace(self, labels=self.labels + new) if new else self

@@ -20,7 +20,7 @@ BLOCK_BYTES = 1 << 23
 def _without_words(column: Column) -> Array:
     numbers = Field(0).read(column)
     if column.numbers is None and (words := np.isnan(numbers) & ~column.is_gap()).any():
-        raise ValueError(f"Not a number in {column.place(words.argmax())}: {column.cells[int(words.argmax())]!r}.")
+        raise ValueError(f"Not a number in {column.place(words.argmax())}: '{column.cells[int(words.argmax())]}'.")
     return numbers
 
 

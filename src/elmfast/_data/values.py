@@ -36,7 +36,7 @@ _WITH_UNIT = re.compile(
     rf"{_AMOUNT}((?:[^\W\d_]|[%‰°℃℉$€£¥]).{{0,9}})|{_SIGN}([$€£¥]|[A-Z]{{3}}(?= .*[.,]\d\d$)) ?{_AMOUNT}"
 )
 _LIKE_A_CODE = re.compile(r"\d+[A-Za-z]+")
-is_iso_date = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d[-+:.,\dZ]*)?").fullmatch
+is_iso_date = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d[-+:.,\dZ]*)?|\d{8}T\d{6}Z?").fullmatch
 _TRUTHS = {"true": 1.0, "false": 0.0}
 _EPOCH, _MICROSECOND = datetime(1970, 1, 1), timedelta(microseconds=1)
 
@@ -99,7 +99,7 @@ def interpret(cell: Any) -> tuple[str, float]:
     try:
         return NUMBER, float(cell)
     except TypeError:
-        return WORD if isinstance(cell, Hashable) else type(cell).__name__, nan
+        return WORD if isinstance(cell, Hashable) and not isinstance(cell, complex) else type(cell).__name__, nan
 
 
 def first_with_unit(words: Sequence[str], n_cells: int, n_harmless: int) -> str | None:
@@ -133,5 +133,6 @@ def plain_spelling(label: str) -> str:
     if text in _TRUTHS or _NUMERAL.fullmatch(text):
         number = _interpret_text(text)[1]
         return label_of(number if number % 1 == 0 else np.float32(number))
-    # pandas writes the band (0, 30] as (0.0, 30.0] in a column that has a gap.
+    # The band (0, 30] of `pandas.cut` is (0.0, 30.0] in a column that has a gap. In pyarrow it is a dict of its ends.
+    text = re.sub(r"\{'left':(.*),'right':(.*)\}", r"(\1,\2)", text)
     return re.sub(r"\.0\b", "", text).replace("[", "(").replace("]", ")")

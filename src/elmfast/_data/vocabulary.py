@@ -40,9 +40,9 @@ class Vocabulary(Record):
         fields, of_words = [], []
         for column, (seen, name) in enumerate(zip(sightings, names, strict=True)):
             fields.append(field := Field.of(column, seen).with_notation(seen, name))
-            if field.kind == NUMBER and len(field.labels) + bool(labels_in(seen, EMPTY)) > 1:
+            if not field.has_levels and len(field.labels) + bool(labels_in(seen, EMPTY)) > 1:
                 of_words.append(Field(column, "word", (GAP_LABEL, *field.labels)))
-            if field.kind == NUMBER and all(map(str.isdigit, labels_in(seen, NUMBER, WORD))):
+            if field.kind == NUMBER and "".join(labels_in(seen, NUMBER)).isdigit() and not labels_in(seen, WORD):
                 advice = "If they are labels, give the column a categorical type."
                 warnings.warn(f"{name}, is text that is read as whole numbers. {advice}", stacklevel=2)
         return cls.of_fields(fields + of_words)

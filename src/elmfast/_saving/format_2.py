@@ -19,12 +19,11 @@ _RENAMED = {
 }
 _OF_A_STREAM = "Anchor", "Memory", "Policy", "Recent", "Span", "Trial"
 _OF_A_SENSOR = "Timing", "Checks", "Features", "Bank", "Members", "Blend", "Belief", "Influence"
-_BAND = re.compile(r"\{'left': (.*), 'right': (.*)\}")
 
 
 def _vocabulary(kinds: list[Any], labels: list[Any]) -> Vocabulary:
-    """`labels` has the levels of each category in turn. A band of `pandas.cut` was named as pyarrow writes it."""
-    levels = (tuple(_BAND.sub(r"(\1, \2]", label) for label in each) for each in labels)
+    """`labels` has the levels of each category in turn."""
+    levels = map(tuple, labels)
     fields = [Field(k, kind, next(levels) if kind == "category" else ()) for k, kind in enumerate(kinds)]
     return Vocabulary.of_fields(fields)
 

@@ -6,7 +6,6 @@ import narwhals.stable.v2 as nw
 import numpy as np
 
 from elmfast._data.cells import as_frame
-from elmfast._data.columns import pandas_zone
 from elmfast._sensor.reader import SensorReader
 from elmfast._sensor.times import as_series, read_times
 from elmfast._types import Array
@@ -33,7 +32,7 @@ def times_like(native: Any, microseconds: Array) -> Any:
     """In the library and the zone of these native times."""
     model = as_series(native)
     times = nw.new_series("time", microseconds.astype("M8[us]"), backend=model.implementation)
-    if zone := pandas_zone(native):
+    if model.implementation.is_pandas() and (zone := getattr(model[0], "tzinfo", None)):  # it may have no name
         return times.to_native().dt.tz_localize("UTC").dt.tz_convert(zone)
     if zone := getattr(model.dtype, "time_zone", None):
         times = times.dt.replace_time_zone("UTC").dt.convert_time_zone(zone)

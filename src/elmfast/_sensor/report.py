@@ -59,7 +59,7 @@ def summarise(fitted: Fitted, row_times: Array, filling: Filling, strays: Array)
         findings += (f"The lab column is filled {filling}, so only its real samples are used.",)
     if len(strays):
         first = describe_time(strays[0], reader.zoned)
-        findings += (f"{len(strays):,} rows lie far from the others in time, from {first} on, and tuned nothing.",)
+        findings += (f"Not tuned on, as they lie far from the others in time: {len(strays):,} rows, from {first} on.",)
     if idle := [str(name) for number, name in enumerate(reader.names) if number not in reader.origins]:
         findings += (f"Left out, as they never move or are free text or dates: {', '.join(idle)}.",)
     if len(fitted.rejected):
