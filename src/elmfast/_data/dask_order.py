@@ -7,7 +7,7 @@ Otherwise they are computed once, from one unoptimised graph, and the scheduler 
 
 import warnings
 from collections import Counter
-from typing import Any
+from typing import Any, NamedTuple
 
 import dask
 import dask.array as da
@@ -22,6 +22,15 @@ from elmfast._data.cells import is_dask
 from elmfast._data.dask_rows import DaskTable
 
 _HASHED_ROWS = 1000
+
+
+class _Fingerprint(NamedTuple):
+    """Sums of hashes over a whole collection. They do not depend on how it is cut into chunks."""
+
+    rows: int
+    labels: int
+    ordered_rows: int  # weighted by position
+    ordered_labels: int
 
 
 def _upstream(key: Any, inputs: dict[Any, set[Any]]) -> set[Any]:
@@ -75,8 +84,7 @@ def _hash_sums(chunk: Any) -> tuple[int, np.ndarray, np.ndarray]:
     return len(frame), hashes.sum(axis=1), hashes @ np.arange(len(frame), dtype=np.uint64)
 
 
-def _fingerprints(parts: dict[str, Any], optimised: bool) -> dict[str, tuple[np.ndarray, np.ndarray]]:
-    """The two sums of each whole collection, which do not depend on how it is cut into chunks."""
+def _fingerprints(parts: dict[str, Any], optimised: bool) -> dict[str, _Fingerprint]:
     tasks = {
         name: list(map(delayed(_hash_sums), DaskTable(each, name, True, optimised).chunks if is_dask(each) else [each]))
         for name, each in parts.items()
@@ -84,7 +92,7 @@ def _fingerprints(parts: dict[str, Any], optimised: bool) -> dict[str, tuple[np.
     found = {}
     for name, chunks in dask.compute(tasks)[0].items():
         lengths, plain, weighted = (np.array(each, np.uint64) for each in zip(*chunks, strict=True))
-        found[name] = plain.sum(axis=0), weighted.sum(axis=0) + (lengths.cumsum() - lengths) @ plain
+        found[name] = _Fingerprint(*plain.sum(axis=0), *weighted.sum(axis=0) + (lengths.cumsum() - lengths) @ plain)
     return found
 
 
@@ -112,11 +120,11 @@ def paired(parts: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
     is_steady = all(_is_ordered_by_index(each) for each, keys in zip(parts.values(), shuffles, strict=True) if keys)
     if is_steady:
         found, again = _fingerprints(lazy | labelled, True), _fingerprints(lazy, False)
-        is_steady = all(found[name][1][0] == again[name][1][0] for name in lazy)
+        is_steady = all(found[name].ordered_rows == again[name].ordered_rows for name in lazy)
     if not is_steady:
         # Arrays have no labels, so only a shuffle that they share shows that their rows go together.
         is_shared = shuffles.count(shuffles[0]) == len(parts) and (shuffles[0] or len(labelled) == len(parts))
-        if len(lazy) < len(parts) or not is_shared:
+        if len(lazy) < len(parts) or not is_shared or len({each.npartitions for each in labelled.values()}) > 1:
             raise ValueError(
                 "The rows of X cannot be paired with those of y, sample_weight or groups: their order changes each "
                 "time that Dask computes them, as after a merge, a sort, a shuffle or set_index. Pass them all as "
@@ -124,8 +132,8 @@ def paired(parts: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
             )
         parts = _computed_together(parts)
         found = _fingerprints(parts, True)
-    plain, weighted = ({name: found[name][k][1] for name in labelled} for k in range(2))
-    return parts, [name for name in labelled if plain[name] == plain.get("X") and weighted[name] != weighted["X"]]
+    alike = [name for name in labelled if "X" in labelled and found[name].labels == found["X"].labels]
+    return parts, [name for name in alike if found[name].ordered_labels != found["X"].ordered_labels]
 
 
 def warn_of_changing_order(X: Any) -> None:

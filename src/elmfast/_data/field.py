@@ -136,7 +136,8 @@ class Field(Record):
             if kind == EMPTY or self.kind == EMPTY:
                 n_gaps += 1
             elif kind == WORD:
-                words += [cell] * (isinstance(cell, str) and cell not in self.codes)
+                if isinstance(cell, str) and cell not in self.codes:  # training has cleared its own words
+                    words.append(cell)
             elif kind != self.kind or isnan(number):
                 raise self._refusal(cell, kind, place_of(cell))
         if words and (cell := first_with_unit(words, len(cells) - n_gaps, 0)):

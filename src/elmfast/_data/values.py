@@ -108,11 +108,10 @@ def first_with_unit(words: Sequence[str], n_cells: int, n_harmless: int) -> str 
     Labels such as "1A" and "316L" look like that too, so it takes more than a few of that form.
     """
     units = {word: found[1] or found[2] for word in words if (found := _WITH_UNIT.fullmatch(word.strip()))}
-    for unit, count in Counter(units.values()).most_common(1):
-        first = next(word for word in units if units[word] == unit)
-        if count > max(n_cells / 2, FEW_VALUES if all(map(_LIKE_A_CODE.fullmatch, units)) else n_harmless):
-            return first
-    return None
+    ((unit, count),) = Counter(units.values()).most_common(1) or [("", 0)]
+    if count <= max(n_cells / 2, FEW_VALUES if all(map(_LIKE_A_CODE.fullmatch, units)) else n_harmless):
+        return None
+    return next(word for word in units if units[word] == unit)
 
 
 def label_of(cell: Any) -> str:
