@@ -67,7 +67,7 @@ def long_formats():
     yield pl.from_pandas(long.reset_index())
 
 
-@pytest.mark.parametrize("long", long_formats())
+@pytest.mark.parametrize("long", list(long_formats()))
 def test_a_long_export_gets_an_error_that_shows_the_pivot(long):
     for call in (SoftSensor().fit, SoftSensor().backtest, fitted().predict):
         with pytest.raises(
