@@ -147,7 +147,8 @@ def test_memory_stays_flat_over_100000_small_calls():
         gc.collect()
         return np.array([sys.getallocatedblocks(), resident_bytes()])
 
-    settled = footprint_after(10_000)
-    more_blocks, more_bytes = footprint_after(100_000) - settled
+    # A leak grows in every stretch. The process may grow once for other reasons, such as a huge page of the kernel's.
+    footprints = [footprint_after(n_calls) for n_calls in (10_000, 100_000, 100_000)]
+    more_blocks, more_bytes = np.diff(footprints, axis=0).min(axis=0)
     assert more_blocks < 1000  # one object lost in any one of the calls would be 4,000
     assert more_bytes < 2e6
