@@ -159,6 +159,17 @@ def test_parts_that_are_computed_apart_are_paired_or_refused(on_each_scheduler, 
             assert "persist" in str(error)
 
 
+def test_arrays_that_are_made_apart_after_a_broadcast_join_are_refused(on_each_scheduler, rows, tmp_path):
+    """Dask reads more files to a partition for y than for X, and the join then orders their rows otherwise."""
+    wide = {f"copy {k}": lambda frame: frame.flow for k in range(8)}
+    dd.from_pandas(lazy_plant(rows).compute().assign(**wide), 12).to_parquet(tmp_path)
+    shifts = dd.from_pandas(pd.DataFrame({"shift": range(7), "crew": 1.0}), 3)
+    lazy = dd.read_parquet(tmp_path).merge(shifts, broadcast=True, shuffle_method="tasks")
+    X, y = (each.values.compute_chunk_sizes() for each in (lazy[[*NAMES, *wide]], lazy.y))
+    with pytest.raises(ValueError, match="persist"):
+        ELMRegressor(**ELM).fit(X, y)
+
+
 def test_columns_of_one_shuffled_array_stay_paired(on_each_scheduler, rows):
     whole, array = lazy_plant(rows).compute(), merged(lazy_plant(rows))[[*NAMES, "y"]].to_dask_array()
     X = whole[NAMES].to_numpy()
@@ -177,6 +188,8 @@ def test_collections_that_keep_their_order_stay_lazy(rows, tmp_path):
     lazy_plant(rows).to_parquet(tmp_path)
     frame, array = dd.read_parquet(tmp_path), da.from_array(rows[0][:600], (100, 2))
     X, y = frame[NAMES], frame.y
+    for lazy in (array[np.random.default_rng(0).permutation(600)], array @ da.eye(4, chunks=2)):
+        assert in_one_order(lazy, y)[0] is lazy
     for lazy in (
         X,
         X.repartition(npartitions=7),

@@ -14,7 +14,7 @@ import dask.array as da
 import numpy as np
 import pandas as pd
 from dask.core import flatten
-from dask.delayed import delayed
+from dask.delayed import Delayed, delayed
 from dask.optimization import cull
 from scipy.sparse import issparse
 
@@ -41,28 +41,33 @@ def _upstream(key: Any, inputs: dict[Any, set[Any]]) -> set[Any]:
     return found
 
 
-def _shuffled(data: Any) -> set[Any]:
+def _shuffled(data: Any, may_compute: bool = True) -> set[Any]:
     """Tasks at which the rows of many partitions meet. They are known by the shape of the graph.
 
     A partition is one of several tasks of a step. One that waits for a barrier, and has no partition among its inputs,
     gets its rows outside the graph, in the order in which tasks finish. Two trials may agree on that order by chance.
-    Where the graph itself deals rows out, their order depends on how the optimiser has cut the source. Only an array
-    of known lengths has an order of its own then.
+    Where the graph itself deals rows out, their order depends on how the optimiser has cut the source. Array
+    arithmetic has that shape too, but keeps its order. It is known by what its tasks share, which is arrays.
     """
     if not is_dask(data):
         return set()
     outputs = list(flatten(data.__dask_keys__()))
-    inputs = cull(dict(data.__dask_graph__()), outputs)[1]
+    graph, inputs = cull(dict(data.__dask_graph__()), outputs)
     steps = Counter(key[0] for key in inputs if isinstance(key, tuple))
     partitions = {key for key in inputs if isinstance(key, tuple) and steps[key[0]] > 1}
     sources = {key: partitions.intersection(each) for key, each in inputs.items()}
     barriers = {key for key in inputs.keys() - partitions if len(sources[key]) > 1}
     found = {key for key in partitions if barriers.intersection(inputs[key]) and not sources[key]}
     first, last = (_upstream(outputs[end], sources) for end in (0, -1))
-    is_dealt = len(shared := first & last) > len({key[0] for key in shared})  # both draw on several of one step
-    if is_dealt and not (isinstance(data, da.Array) and data.shape[0] >= 0):
-        found |= {key for key in first - shared if sources[key] & shared}
-    return found
+    shared = first & last
+    dealt = {key for key in first - shared if sources[key] & shared}
+    if not dealt or len(shared) == len({key[0] for key in shared}):  # they share at most one partition of a step
+        return found
+    if isinstance(data, da.Array) and data.shape[0] >= 0:
+        probe = Delayed(min((key for each in dealt for key in sources[each] & shared), key=str), graph)
+        if not may_compute or delayed(isinstance)(probe, np.ndarray).compute():
+            return found
+    return found | dealt
 
 
 def _is_ordered_by_index(frame: Any) -> bool:
@@ -137,7 +142,7 @@ def paired(parts: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
 
 
 def warn_of_changing_order(X: Any) -> None:
-    if _shuffled(X) and not getattr(X, "known_divisions", False):
+    if _shuffled(X, may_compute=False) and not getattr(X, "known_divisions", False):
         warnings.warn(
             "X comes from a Dask merge, sort or shuffle, whose order changes each time that it is computed. To pair "
             "these results with its rows, call .persist() on the frame first.",
