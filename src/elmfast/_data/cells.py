@@ -47,8 +47,10 @@ def as_frame(data: Any) -> Any:
     return wrapped if isinstance(wrapped, nw.DataFrame | nw.Series) else None
 
 
-def column_names(frame: Any) -> list[Any]:
-    """Of a narwhals or Dask frame. A header of several rows, such as tags over units, gives names that are text."""
+def column_names(frame: Any) -> list[Any] | None:
+    """Of a narwhals or Dask frame, or else None. A header of several rows, such as tags over units, gives text."""
+    if not hasattr(frame, "columns"):
+        return None
     return [str(name) if isinstance(name, tuple) else name for name in frame.columns]
 
 
@@ -102,7 +104,7 @@ class Cells:
         if is_dask(data):
             raise TypeError(f"{name} is a Dask collection, which this method does not take: call {name}.compute().")
         self.name, self.first_row, self._frame = name, first_row, as_frame(data)
-        self.labels: list[Any] | None = column_names(self._frame) if isinstance(self._frame, nw.DataFrame) else None
+        self.labels = column_names(self._frame)
         self._array: Any = _as_grid(data, name) if self._frame is None else None
         shape = self._frame.shape if self._array is None else self._array.shape
         check_shape(shape, name, allow_1d)

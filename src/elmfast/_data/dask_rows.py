@@ -165,8 +165,10 @@ class DaskRows(Rows):
         if all(dtype.kind in "fiub" for dtype in dtypes):
             return Vocabulary(n_columns)
         by_chunk = dask.compute(*(delayed(_sight_chunk)(X, self._weights_of(i)) for i, X in enumerate(self.X)))
-        merged = [sum(column, Sighting()) for column in zip(*by_chunk, strict=True)]
-        labels = None if isinstance(X, da.Array) else column_names(X)
+        merged, labels = [Sighting() for _ in range(n_columns)], column_names(X)
+        for sightings in by_chunk:
+            for total, seen in zip(merged, sightings, strict=True):
+                total.update(seen)
         return Vocabulary.of(merged, [describe_column("X", labels, column) for column in range(n_columns)])
 
     def through(self, schema: Schema, told: Told | None = None) -> "DaskRows":

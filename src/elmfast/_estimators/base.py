@@ -145,8 +145,9 @@ class Estimator(BaseEstimator):
 
     def _paired(self, *arguments: Any) -> tuple[Any, ...]:
         """X, y and the like, with their rows in one order."""
-        for data in () if self._takes_dask else arguments[:3]:
-            self._accepts_dask(data)
+        if not self._takes_dask:
+            for data in arguments[:3]:  # groups are computed, whatever the estimator
+                self._accepts_dask(data)
         return in_one_order(*arguments)
 
     def _reading(self, n_columns: int) -> Reading:
@@ -164,7 +165,7 @@ class Estimator(BaseEstimator):
         if "dtype" in self.__dict__ and np.dtype(self.dtype) == np.float32:
             require_float32_targets(raw)
         rows, self.schema_ = encode_training(raw, vocabulary, self._reading(vocabulary.n_columns), groups)
-        labels = column_names(frame) if hasattr(frame := X if is_dask(X) else as_frame(X), "columns") else []
+        labels = column_names(X if is_dask(X) else as_frame(X)) or []
         if (types := set(map(type, labels))) == {str}:
             self.feature_names_in_ = np.array(labels, object)
         elif str in types:
@@ -202,7 +203,7 @@ class Estimator(BaseEstimator):
         from elmfast._data.dask_rows import DaskTable
 
         table = DaskTable(X, "X")
-        self._check_columns(column_names(X) if hasattr(X, "columns") else None, table.n_columns)
+        self._check_columns(column_names(X), table.n_columns)
         warn_of_changing_order(X)
         return table.map_lazily(function, self.schema_, with_unseen)
 

@@ -93,12 +93,15 @@ class Export:
     def for_training(self, until: float = np.inf) -> "Export":
         """The rows up to a time that are neither blank nor strays, read as if there were no others."""
         is_kept = self._has_readings & (self.given_times <= until)
-        if not len(times := Timeline(self.given_times, is_kept).times):
+        timeline = Timeline(self.given_times, is_kept)
+        if not len(times := timeline.times):
             raise ValueError("sensors holds no readings" + " before start" * (until < np.inf) + ".")
         first, last = _ends_of_the_record(times)
-        is_kept &= (first <= self.given_times) & (self.given_times <= last)
+        if len(strays := times[(times < first) | (times > last)]):
+            is_kept &= (first <= self.given_times) & (self.given_times <= last)
+            timeline = Timeline(self.given_times, is_kept)
         other = self.read_by(SensorReader.of(self.cells, is_kept, self.zoned))
-        other.timeline, other.strays = Timeline(self.given_times, is_kept), times[(times < first) | (times > last)]
+        other.timeline, other.strays = timeline, strays
         return other
 
     def read_by(self, reader: SensorReader) -> "Export":
