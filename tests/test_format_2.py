@@ -26,6 +26,14 @@ def test_a_soft_sensor_carries_on_as_it_would_have():
     np.testing.assert_allclose(served(load(FOLDER / "SoftSensor.npz")), EXPECTED["SoftSensor"], rtol=1e-7)
 
 
+def test_a_soft_sensor_keeps_its_gains_and_measures_its_step_response():
+    sensor = load(FOLDER / "SoftSensor.npz")
+    inputs, response = sensor.inputs_, sensor.step_response()
+    main = inputs["importance"].idxmax()
+    assert response[main].iloc[-1] == pytest.approx(inputs.loc[main, "gain"], rel=0.25)
+    assert inputs["gain_error"].isna().all()
+
+
 @pytest.mark.parametrize("name", ["kernel", "young_stream", "sensor_in_service"])
 def test_a_model_of_a_raw_frame_reads_it_as_it_did_also_when_saved_again(name, tmp_path):
     expected = json.loads((frames.FOLDER / "expected.json").read_text())[name]

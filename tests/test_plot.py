@@ -55,6 +55,7 @@ def test_names_stay_text():
         plot.regimes(fuzzy, named, y, feature=name),
         plot.memberships(fuzzy, x=y),
         plot.sensor_inputs(SoftSensor().fit(sensors, lab)),
+        plot.step_responses(SoftSensor().fit(sensors, lab)),
         SoftSensor().backtest(sensors, lab).plot(),
     ):
         ax.figure.canvas.draw()

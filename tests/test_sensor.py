@@ -18,7 +18,7 @@ def microseconds(index):
 
 def reference_features(model, sensors, at):
     checks, features, timing = model.checks, model.features, model.timing
-    X = ((sensors.to_numpy() - checks.center) * checks.factor).clip(checks.low, checks.high)
+    X = (sensors.to_numpy() - checks.center) * checks.factor
     averages = reference.lag_averages(microseconds(sensors.index), X, at, timing.lags, timing.step, timing.stale)
     angles = 2 * np.pi * (at[:, None] % features.periods) / features.periods
     columns = [np.ones((len(at), 1)), averages.reshape(len(at), -1)[:, features.taps]]
@@ -47,12 +47,12 @@ def test_the_estimate_equals_the_reference(isa):
     past, future = (reference_features(model, sensors, times) for times in (sampled_at, at))
     blended, since = 0, sampled_at[0] - members.longest
     for k, directions in enumerate(np.split(members.projection, np.cumsum(members.ranks)[:-1])):
-        bend, prior = members.bends[k], (members.drifts[k], members.wander[k], since)
+        (bend, _, top, smear), prior = members.warps[k], (members.drifts[k], members.wander[k], since)
         values = np.log1p(bend * y) / bend if bend else y
         own = reference.soft_sensor(sampled_at, past @ directions.T, values, at, future @ directions.T, 0, *prior)
         if bend:
-            top = np.minimum(bend * own, members.tops[k])
-            own = (np.exp(top) * (1 + bend * own - top) - 1) / bend
+            top = np.minimum(bend * own, top)
+            own = (smear * np.exp(top) * (1 + bend * own - top) - 1) / bend
         blended += own * np.interp(np.log(at - sampled_at[-1]), np.log(blend.ages), blend.weights[:, k])
     np.testing.assert_allclose(result["estimate"], model.center + model.spread * blended, atol=1e-6)
 

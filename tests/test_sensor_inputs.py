@@ -236,7 +236,8 @@ def test_a_header_of_tags_and_units(tmp_path):
     sensor = reloaded(fit(sensors), tmp_path)
     assert_same(sensor.predict(sensors, LAB, FUTURE.index))
     assert list(sensor.inputs_.index) == list(sensors)
-    assert sensor.step(ROWS.index[0], sensors.loc[ROWS.index[0]][:-1]).suspect == sensors.columns[-1]
+    assert sensor.step(ROWS.index[0], sensors.loc[ROWS.index[0]][1:]).suspect == sensors.columns[0]
+    assert list(sensor.step_response()) == list(sensors)
 
 
 def test_the_manuals_serving_loop_learns_results_off_the_grid(tmp_path, monkeypatch):

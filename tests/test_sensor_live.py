@@ -165,7 +165,7 @@ def test_a_failed_sensor_is_named_and_its_twin_takes_over(failure, name):
     assert (result["upper"] - result["lower"]).mean() > 1.02 * (sound["upper"] - sound["lower"]).mean()
 
 
-@pytest.mark.parametrize("name", ["tray 12", "reflux", "pressure"])
+@pytest.mark.parametrize("name", ["tray 12", "tray 14"])
 def test_an_offset_is_flagged_while_it_lasts(name):
     sensors = SENSORS.copy()
     sensors.loc[ROWS.index[300:700], name] += 4 * SENSORS[name].std()

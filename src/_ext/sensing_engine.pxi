@@ -35,7 +35,7 @@ cdef class Front(Holder):
             return 0  # no row was due yet, so no sensor has failed
         self.monitor.read(time, raw)
         if self.monitor.n_failed < self.monitor.width:  # a row that says nothing is as good as no row
-            self.history.append(time, self.monitor.clean)
+            self.history.append(time, self.monitor.clean, self.monitor.excess)
         return 0
 
     cdef int answer(self, double time, double *out) except -1:
@@ -106,14 +106,15 @@ cdef class Engine(Front):
         return 0
 
     def reduced_at(self, double time):
-        """The members' inputs at a recent time, or None if there were no rows then."""
+        """The members' inputs at a recent time and then the row's excess, or None if there were no rows then."""
         self.check_tracker()
         if not self.history.look_back(time):
             return None
         self.feature_map.fill(time, self.history.averages, self.features)
-        reduced = np.empty(self.tracker.n_gains)
+        reduced = np.empty(self.tracker.n_gains + 1)
         passes().product(self.tracker.projection, self.tracker.n_gains, self.tracker.n_features, self.features,
-                         numbers_of(reduced, self.tracker.n_gains))
+                         numbers_of(reduced, self.tracker.n_gains + 1))
+        reduced[-1] = self.history.excess
         return reduced
 
     cdef int answer(self, double time, double *out) except -1:
@@ -127,13 +128,18 @@ cdef class Engine(Front):
         cdef double estimate = self.center + self.spread * self.tracker.at(time, self.features, &variance, &linear)
         while k + 1 < self.history.n_lags and self.history.lags[k + 1] <= self.history.known:
             k += 1
+        cdef double deviation = sqrt(variance), lowest = self.lowest
+        cdef double excess = self.tracker.untaught(self.history.excess, time) if has_rows else 0
         variance *= 1 + min(self.monitor.lost, 1)
-        variance += self.unknown[k] + self.monitor.doubt if has_rows else 1
+        variance += self.unknown[k] + self.monitor.doubt + excess * excess if has_rows else 1
         half = NORMAL_90 * self.spread * sqrt(variance)
         out[0], out[1], out[2] = estimate, estimate - half, estimate + half
+        # A value that has never been negative stops at 0, unless the sensors leave no doubt that it is now.
+        if lowest == -INFINITY and self.tracker.least >= -self.center / self.spread and out[2] > -self.spread / 2:
+            lowest = 0
         for k in range(3):
-            out[k] = min(max(out[k], self.lowest), self.highest)
-        out[4] = self.monitor.suspect() if time - self.monitor.clock <= self.monitor.stale else -1
+            out[k] = min(max(out[k], lowest), self.highest)
+        out[4] = self.monitor.suspect(deviation, excess) if time - self.monitor.clock <= self.monitor.stale else -1
         out[3], out[5] = has_rows and out[4] < 0, self.center + self.spread * linear
         return 0
 

@@ -1,7 +1,7 @@
 # The recent clean rows, and their averages over each lag: see _sensor/lags.py.
 
 cdef class History(Holder):
-    """A row of `table` is: its time, when its unbroken run of rows began, the values, and their integrals so far."""
+    """A row of `table` is: its time, when its run of rows began, the values, their integrals so far, and its excess."""
 
     cdef ptrdiff_t width, stride, count, n_lags
     cdef double step, pause, stale, horizon
@@ -13,9 +13,10 @@ cdef class History(Holder):
     cdef cnp.intp_t *found
     cdef double *averages  # (lags, width)
     cdef double known  # how far back the run of rows reaches, for the last averages
+    cdef double excess  # of their last row
 
     def __init__(self, timing, ptrdiff_t width, rows=None, taps=None):
-        self.width, self.stride, self.n_lags = width, 2 + 2 * width, len(timing.lags)
+        self.width, self.stride, self.n_lags = width, 3 + 2 * width, len(timing.lags)
         self.step, self.pause, self.stale, self.horizon = timing.step, timing.pause, timing.stale, timing.horizon
         self.lags = self.hold(timing.lags, self.n_lags)
         self.averages, self.found = self.zeros(self.n_lags * width), self.positions(np.zeros(self.n_lags), 1)
@@ -44,7 +45,7 @@ cdef class History(Holder):
         cdef double newest = self.rows[(self.count - 1) * self.stride] if self.count else 0
         return self.table[self.last_until(newest - self.horizon):self.count]
 
-    cdef int append(self, double time, const double *values) except -1:
+    cdef int append(self, double time, const double *values, double excess) except -1:
         cdef ptrdiff_t j, d = self.width
         cdef double held
         if self.count == cnp.PyArray_DIM(self.table, 0):
@@ -55,7 +56,7 @@ cdef class History(Holder):
                 self.table[:len(kept)], self.count = kept, len(kept)
         cdef double *row = self.rows + self.count * self.stride
         cdef double *last = row - self.stride
-        row[0] = row[1] = time
+        row[0], row[1], row[self.stride - 1] = time, time, excess
         memcpy(row + 2, values, d * 8)
         if self.count and time - last[0] <= self.stale:
             row[1], held = last[1], (time - last[0]) / self.step
@@ -85,7 +86,7 @@ cdef class History(Holder):
         if now == NULL or not 0 <= time - now[0] <= self.stale:
             memset(self.averages, 0, self.n_lags * d * 8)
             return False
-        self.known, ahead = time - now[1], (time - now[0]) / self.step + 1
+        self.known, self.excess, ahead = time - now[1], now[self.stride - 1], (time - now[0]) / self.step + 1
         memcpy(self.averages, now + 2, d * 8)
         for k in range(1, self.n_lags):
             then, out = self.row_until(k, max(time - self.lags[k], now[1])), self.averages + k * d

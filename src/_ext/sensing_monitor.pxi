@@ -2,84 +2,93 @@
 
 cpdef enum:
     SENTINEL = -9999  # what historians write for a bad reading
-    MONITOR_ROWS = 11
+    MONITOR_ROWS = 9
+    # In training ranges, beyond the training range.
+    LEAP = 2
+    WILD = 10
 
-cdef double LASTING_ROWS = 30  # an offset is over once its average over about so many rows has faded
+cdef double SUDDEN = 30  # as evidence, a sudden move weighs as much as this many rows as far from the usual level
 
 
 cdef class Monitor(Holder):
-    cdef ptrdiff_t width, padded, n_failed
-    cdef double stale
+    cdef ptrdiff_t width, padded, n_failed, n_witnessed, n_curved, n_knots
+    cdef double stale, stall
     cdef readonly double clock
     cdef readonly cnp.ndarray state
     cdef const double *center
     cdef const double *factor
     cdef const double *low
     cdef const double *high
-    cdef const double *fence
+    cdef const double *code
     cdef const double *patience
-    cdef const double *still_rows
-    cdef const double *still_time
+    cdef const double *still
+    cdef const double *rests
     cdef const double *precision
-    cdef const double *variance
-    cdef const float *relations  # give the residuals, which are only compared with limits; in padded rows
     cdef const double *limit
-    cdef const double *jump_limit
-    cdef const double *leap
     cdef const double *fading
     cdef const double *effect
+    cdef const double *stakes
+    cdef const cnp.intp_t *curved
+    cdef const double *curves
+    cdef const cnp.intp_t *witnessed
+    cdef const float *relations  # give the residuals of those sensors; in padded rows
     # The rows of the state.
     cdef double *raw  # the last row, as it was given
     cdef double *reading  # each sensor's last reading
     cdef double *seen
     cdef double *changed
-    cdef double *repeats
-    cdef double *clean
-    cdef double *residual  # the reading less what the other sensors say
-    cdef double *offset  # its size when it began, or 0
-    cdef double *lasting
+    cdef double *leapt  # whether it came to that reading by a leap
+    cdef double *row  # the last row, standardised and with the failed sensors rebuilt
+    cdef double *contradicted  # the evidence that it, and not a witness, is wrong; 0 if they agree
     cdef double *carry  # a failed sensor's last residual, fading
     cdef double *failed
     # Scratch.
     cdef double *scaled
     cdef double *absent
     cdef double *wanted
-    cdef double *row
+    cdef double *rebuilt
+    cdef double *clean  # the row as the model takes it
     cdef float *single_row
-    cdef double *pull
+    cdef double *residuals
     cdef double *solved
     cdef double *cholesky
     cdef cnp.intp_t *which
     cdef double doubt  # the variance that the failed sensors add to the estimate
     cdef double lost  # and their part of its own variance
+    cdef double at_stake  # the largest of their stakes
+    cdef double excess  # how far the estimate would move if the model extrapolated without end
 
     def __init__(self, checks, double stale, double clock=-INFINITY, state=None):
         cdef ptrdiff_t d = len(checks.center)
         self.width, self.stale, self.clock = d, stale, clock
         self.center, self.factor = self.hold(checks.center, d), self.hold(checks.factor, d)
-        self.low, self.high = self.hold(checks.low, d), self.hold(checks.high, d)
-        self.fence = self.hold(checks.fence, d)
+        self.low, self.high, self.code = self.hold(checks.low, d), self.hold(checks.high, d), self.hold(checks.code, d)
         self.patience, self.effect = self.hold(checks.patience, d), self.hold(checks.effect, d)
-        self.still_rows, self.still_time = self.hold(checks.still_rows, d), self.hold(checks.still_time, d)
-        self.precision = self.hold(checks.precision, d * d)
-        self.variance = self.hold(1 / checks.precision.diagonal(), d)
-        self.padded = round_up(d, 16)
+        self.still, self.rests = self.hold(checks.still, d), self.hold(checks.rests.astype(float), d)
+        self.stall = np.sort(checks.still)[1] if d > 1 else INFINITY
+        self.precision, self.stakes = self.hold(checks.precision, d * d), self.hold(checks.stakes, d)
+        self.limit, self.fading = self.hold(checks.limit, d), self.hold(checks.fading, d)
+        self.n_curved, self.n_knots = checks.curves.shape
+        if self.n_knots < 2 or len(checks.curved) != self.n_curved:
+            raise ValueError("the curves do not fit their sensors")
+        self.curved, self.curves = self.positions(checks.curved, d), self.hold(checks.curves, checks.curves.size)
+        witnessed = np.flatnonzero(checks.limit < INFINITY)
+        self.witnessed, self.n_witnessed, self.padded = self.positions(witnessed, d), len(witnessed), round_up(d, 16)
         relations = np.zeros((d, self.padded))
         relations[:, :d] = checks.precision / checks.precision.diagonal()[:, None]
-        self.relations, self.single_row = self.singles(relations), self.singles(np.zeros(self.padded))
-        self.limit, self.jump_limit = self.hold(checks.limit, d), self.hold(checks.jump_limit, d)
-        self.leap, self.fading = self.hold(checks.leap, d), self.hold(checks.fading, d)
+        self.relations, self.single_row = self.singles(relations[witnessed]), self.singles(np.zeros(self.padded))
         self.state = np.zeros((MONITOR_ROWS, d)) if state is None else state.copy()
         if state is None:
             self.state[:2] = NAN
         cdef double *rows = numbers_of(self.state, MONITOR_ROWS * d)
         self.raw, self.reading, self.seen, self.changed = rows, rows + d, rows + 2 * d, rows + 3 * d
-        self.repeats, self.clean, self.residual, self.offset = rows + 4 * d, rows + 5 * d, rows + 6 * d, rows + 7 * d
-        self.lasting, self.carry, self.failed = rows + 8 * d, rows + 9 * d, rows + 10 * d
-        self.scaled, self.absent, self.wanted = self.zeros(d), self.zeros(d), self.zeros(d)
-        self.row, self.pull, self.solved = self.zeros(d), self.zeros(d), self.zeros(d)
+        self.leapt, self.row, self.contradicted = rows + 4 * d, rows + 5 * d, rows + 6 * d
+        self.carry, self.failed = rows + 7 * d, rows + 8 * d
+        self.scaled, self.absent, self.wanted, self.clean = self.zeros(d), self.zeros(d), self.zeros(d), self.zeros(d)
+        self.rebuilt, self.residuals, self.solved = self.zeros(d), self.zeros(d), self.zeros(d)
         self.cholesky, self.which = self.zeros(d * d), self.positions(np.zeros(d), d)
         self.factorise()
+        self.confine()
 
     cdef inline matrix factor_of_failed(self) noexcept:
         return matrix(<char *>self.cholesky, self.n_failed, self.n_failed, self.n_failed, 8)
@@ -90,12 +99,13 @@ cdef class Monitor(Holder):
             if self.failed[a]:
                 self.which[n] = a
                 n += 1
-        self.n_failed, self.doubt, self.lost = n, 0, 0
+        self.n_failed, self.doubt, self.lost, self.at_stake = n, 0, 0, 0
         if n == 0:
             return 0
         for a in range(n):
             self.solved[a] = self.effect[self.which[a]]
             self.lost += self.solved[a] ** 2
+            self.at_stake = max(self.at_stake, self.stakes[self.which[a]])
             for b in range(a + 1):
                 self.cholesky[a * n + b] = self.precision[self.which[a] * self.width + self.which[b]]
         if not potrf(self.factor_of_failed()):
@@ -105,136 +115,163 @@ cdef class Monitor(Holder):
         return 0
 
     cdef void reconstruct(self, const double *source) noexcept:
-        """`row` becomes the source, with each failed sensor at its mean given the others."""
+        """`rebuilt` becomes the source, with each failed sensor at its mean given the others."""
         cdef ptrdiff_t a, d = self.width
-        memcpy(self.row, source, d * 8)
+        memcpy(self.rebuilt, source, d * 8)
         if self.n_failed == 0:
             return
         for a in range(self.n_failed):
-            self.row[self.which[a]] = 0
+            self.rebuilt[self.which[a]] = 0
         for a in range(self.n_failed):
-            passes().product(self.precision + self.which[a] * d, 1, d, self.row, self.solved + a)
+            passes().product(self.precision + self.which[a] * d, 1, d, self.rebuilt, self.solved + a)
         trsv(self.solved, self.factor_of_failed(), True)
         trsv(self.solved, self.factor_of_failed(), False)
         for a in range(self.n_failed):
-            self.row[self.which[a]] = -self.solved[a]
+            self.rebuilt[self.which[a]] = -self.solved[a]
 
     cdef int set_aside(self) except -1:
-        """Reconstruct the sensors that are absent or offset. Return whether they are others than before."""
+        """Rebuild the sensors that are absent or contradicted."""
         cdef ptrdiff_t j, d = self.width
         for j in range(d):
-            self.wanted[j] = (self.absent[j] != 0) | (self.offset[j] != 0)
-        cdef bint others = memcmp(self.wanted, self.failed, d * 8) != 0
-        if others:
+            self.wanted[j] = (self.absent[j] != 0) | (self.contradicted[j] != 0)
+        if memcmp(self.wanted, self.failed, d * 8):
             memcpy(self.failed, self.wanted, d * 8)
             self.factorise()
-            self.reconstruct(self.clean)
+            self.reconstruct(self.row)
             for j in range(d):
-                self.carry[j] = self.clean[j] - self.row[j]
+                self.carry[j] = 0 if self.contradicted[j] else self.row[j] - self.rebuilt[j]
         self.reconstruct(self.scaled)
-        return others
+        return 0
+
+    cdef inline double beyond(self, ptrdiff_t j, double value) noexcept:
+        """How far a value lies outside the training range. It is negative inside."""
+        return max(self.low[j] - value, value - self.high[j])
+
+    cdef inline bint stands_still(self, ptrdiff_t j) noexcept:
+        """At either end of its range, a pump is off or a valve is at its limit."""
+        return self.seen[j] - self.changed[j] > self.still[j] and self.beyond(j, self.scaled[j]) < 0
 
     cdef void take_readings(self, double time, const double *raw) noexcept:
+        """Mark those as absent that fail by themselves."""
         cdef ptrdiff_t j
-        cdef double value
+        cdef double value, span, last_seen = -INFINITY, last_changed = -INFINITY
         for j in range(self.width):
-            value = raw[j]
+            value, span = raw[j], self.high[j] - self.low[j]
             if value != value or value == <int>SENTINEL:
                 value = self.reading[j] if time - self.seen[j] <= self.patience[j] else NAN
             elif value == self.reading[j]:
                 self.seen[j] = time
-                self.repeats[j] += 1
             else:
-                self.reading[j], self.seen[j], self.changed[j], self.repeats[j] = value, time, time, 0
+                self.leapt[j] = not fabs(value - self.reading[j]) * self.factor[j] <= LEAP * span
+                self.reading[j], self.seen[j], self.changed[j] = value, time, time
             self.scaled[j] = (value - self.center[j]) * self.factor[j]
-            self.absent[j] = (not fabs(self.scaled[j]) <= self.fence[j]
-                              or (self.repeats[j] > self.still_rows[j] and time - self.changed[j] > self.still_time[j]))
+            span *= LEAP if self.leapt[j] and self.still[j] < INFINITY else WILD
+            self.absent[j] = (not self.beyond(j, self.scaled[j]) <= span or value == self.code[j]
+                              or self.stands_still(j) and not self.rests[j])
+            last_seen, last_changed = max(last_seen, self.seen[j]), max(last_changed, self.changed[j])
+        if last_seen - last_changed > self.stall:
+            for j in range(self.width):
+                self.absent[j] = True
 
-    cdef bint end_offsets(self) noexcept:
-        """An offset ends when it jumps back, when it is plainly gone, or when it has faded on average."""
-        cdef ptrdiff_t a, j
-        cdef double residual, size
-        cdef bint ended = False
-        for a in range(self.n_failed):
-            j = self.which[a]
-            if self.absent[j]:
-                continue
-            residual, size = self.scaled[j] - self.row[j], self.offset[j]
-            self.lasting[j] += (residual - self.lasting[j]) / LASTING_ROWS
-            if ((self.residual[j] - residual) / size > 0.7 and residual / size < 0.5
-                    or residual / size < 1 / 3.0 and fabs(size) > self.limit[j] or self.lasting[j] / size < 1 / 3.0):
-                self.offset[j], ended = 0, True
-            self.residual[j] = residual
-        return ended
+    cdef inline double discord(self, ptrdiff_t j, double residual) noexcept:
+        """A residual over its limit, which is lower for a sensor that stands still while its witnesses move."""
+        return fabs(residual) / self.limit[j] * (3 if self.stands_still(j) else 1)
 
-    cdef ptrdiff_t most_discordant(self, bint jumps_count, double *worst) noexcept:
-        """Of the sound sensors that disagree with the others, the likeliest to blame, or -1. Fills `pull`."""
-        cdef ptrdiff_t j, blamed = -1
-        cdef double residual, jump, move, excess, evidence, most = 0
+    cdef ptrdiff_t most_discordant(self, double *worst) noexcept:
+        """Of the sound sensors that disagree with their witnesses, the likeliest to blame, or -1."""
+        cdef ptrdiff_t a, j, blamed = -1
+        cdef double discord, evidence, most = 0
         for j in range(self.width):
-            self.single_row[j] = self.row[j]
-        passes(True).product(self.relations, self.width, self.padded, self.single_row, self.pull)
+            self.single_row[j] = self.rebuilt[j]
+        passes(True).product(self.relations, self.n_witnessed, self.padded, self.single_row, self.residuals)
         worst[0] = 0
-        for j in range(self.width):
-            residual, jump, move = self.pull[j], self.pull[j] - self.residual[j], self.row[j] - self.clean[j]
-            if (fabs(residual) <= self.limit[j]) & (fabs(jump) <= self.jump_limit[j]) & (fabs(move) <= self.leap[j]):
-                continue
-            excess = fabs(residual) / self.limit[j]
-            if jumps_count and fabs(residual) > fabs(self.residual[j]):
-                excess = max(excess, fabs(jump) / self.jump_limit[j])
-                if jump / move > 0.5:  # the others did not move with it
-                    excess = max(excess, fabs(move) / self.leap[j])
-            if excess > 1 and not self.failed[j]:
-                worst[0] = max(worst[0], excess)
-                # Twins disagree equally: the one to blame has moved, or is far from its usual level.
-                evidence = residual * residual / self.variance[j] + self.row[j] ** 2 + (6 * move / self.leap[j]) ** 2
+        for a in range(self.n_witnessed):
+            j = self.witnessed[a]
+            if (discord := self.discord(j, self.residuals[a])) > 1 and not self.failed[j]:
+                worst[0] = max(worst[0], discord)
+                # Twins disagree equally. The one to blame stands still, has just moved, or is far from its usual level.
+                evidence = self.residuals[a] ** 2 * self.precision[j * self.width + j] + self.rebuilt[j] ** 2
+                evidence += INFINITY if self.stands_still(j) else SUDDEN * (self.rebuilt[j] - self.row[j]) ** 2
                 if evidence > most:
                     blamed, most = j, evidence
         return blamed
 
-    cdef int find_offset(self, bint jumps_count) except -1:
-        """One sensor is offset if the others agree without it. Otherwise it is the plant that has moved."""
-        cdef double before, after
-        cdef ptrdiff_t j, blamed = self.most_discordant(jumps_count, &before)
-        if blamed >= 0:
-            self.offset[blamed] = self.lasting[blamed] = self.residual[blamed] = self.pull[blamed]
+    cdef int hear_witnesses(self) except -1:
+        """One sensor is to blame if the others agree without it. Otherwise it is the plant that has moved."""
+        cdef double before, after, further
+        cdef ptrdiff_t a, j
+        for a in range(self.n_failed):
+            j = self.which[a]
+            if self.absent[j] or self.stands_still(j):
+                continue
+            # Nothing tells at first which twin creeps. In time it is the one that lies further from its usual level.
+            further = self.scaled[j] ** 2 - self.rebuilt[j] ** 2
+            self.contradicted[j] += further / SUDDEN
+            if max(self.contradicted[j], further) < 0 or self.discord(j, self.scaled[j] - self.rebuilt[j]) < 0.5:
+                self.contradicted[j], self.row[j] = 0, self.scaled[j]
+        if self.n_failed:
             self.set_aside()
-            if self.most_discordant(False, &after) >= 0 and after > before / 3:
-                self.offset[blamed] = 0
+        if self.n_witnessed and (j := self.most_discordant(&before)) >= 0:
+            self.contradicted[j] = 1 + SUDDEN * (self.rebuilt[j] - self.row[j]) ** 2
+            self.set_aside()
+            if self.most_discordant(&after) >= 0 and after > before / 3:
+                self.contradicted[j] = 0
                 self.set_aside()
-                self.most_discordant(False, &after)
-        for j in range(self.width):
-            if not self.failed[j]:
-                self.residual[j] = self.pull[j]
         return 0
+
+    cdef inline double within_margins(self, ptrdiff_t j) noexcept:
+        """The model extrapolates by half of the range, and further along a long tail, such as that of showers."""
+        cdef double margin = (self.high[j] - self.low[j]) / 2, tail = self.high[j] + self.low[j]
+        return min(max(self.row[j], self.low[j] - max(margin, -tail)), self.high[j] + max(margin, tail))
+
+    cdef void confine(self) noexcept:
+        """Fill `clean`: the row within the margins, and through the curves."""
+        cdef ptrdiff_t a, j, knot
+        cdef double position
+        cdef const double *piece
+        self.excess = 0
+        for j in range(self.width):
+            self.clean[j] = self.within_margins(j)
+            self.excess += fabs(self.effect[j] * (self.row[j] - self.clean[j]))
+        for a in range(self.n_curved):
+            j = self.curved[a]
+            position = (self.clean[j] - self.low[j]) / (self.high[j] - self.low[j]) * (self.n_knots - 1)
+            knot = <ptrdiff_t>min(position, self.n_knots - 2) if position > 0 else 0
+            piece = self.curves + a * self.n_knots + knot
+            self.clean[j] = piece[0] + (position - knot) * (piece[1] - piece[0])
 
     cdef int read(self, double time, const double *raw) except -1:
         cdef ptrdiff_t a, j, d = self.width
         cdef double elapsed = time - self.clock
-        cdef bint disturbed = elapsed > self.stale
-        if disturbed:
-            memset(self.repeats, 0, (MONITOR_ROWS - 4) * d * 8)
-            self.n_failed, self.doubt, self.lost = 0, 0, 0
+        if elapsed > self.stale:
+            memset(self.row, 0, 4 * d * 8)
+            self.factorise()
+            for j in range(d):
+                self.changed[j] = time
         self.clock = time
         memcpy(self.raw, raw, d * 8)
         self.take_readings(time, raw)
-        disturbed |= self.set_aside()
-        if self.end_offsets():
-            disturbed |= self.set_aside()
-        self.find_offset(not disturbed)
+        self.set_aside()
+        self.hear_witnesses()
+        memcpy(self.row, self.rebuilt, d * 8)
         for a in range(self.n_failed):
             j = self.which[a]
             self.carry[j] *= exp(-elapsed / self.fading[j])
             self.row[j] += self.carry[j]
-        for j in range(d):
-            self.clean[j] = min(max(self.row[j], self.low[j]), self.high[j])
+        self.confine()
         return 0
 
-    cdef ptrdiff_t suspect(self) noexcept:
-        """The failed or out-of-range sensor that matters most, or -1. A failed one goes first."""
+    cdef ptrdiff_t suspect(self, double deviation, double excess) noexcept:
+        """The sensor that is most to blame for a flag, or -1 if the trouble is small beside the estimate's deviation."""
         cdef ptrdiff_t j, blamed = -1
-        for j in range(self.width):
-            if self.failed[j] if self.n_failed else (self.clean[j] == self.low[j]) | (self.clean[j] == self.high[j]):
-                if blamed < 0 or fabs(self.effect[j]) > fabs(self.effect[blamed]):
-                    blamed = j
+        cdef double trouble, most = 0
+        cdef bint is_far = excess > deviation, has_failed = 3 * self.at_stake > deviation
+        for j in range(self.width if self.n_failed or is_far else 0):
+            if self.failed[j]:
+                # Nothing is known of the effect of a category's new level, which is read as infinite.
+                trouble = INFINITY if self.reading[j] == INFINITY else self.stakes[j] * has_failed
+            else:
+                trouble = fabs(self.effect[j] * (self.row[j] - self.within_margins(j))) * is_far
+            if trouble > most:
+                blamed, most = j, trouble
         return blamed

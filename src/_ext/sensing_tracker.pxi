@@ -35,16 +35,20 @@ def stack(scatter):
     return weights
 
 
-cdef inline double straighten(double value, double bend) noexcept nogil:
-    return log(max(1 + bend * value, 0.05)) / bend if bend else value
+cdef struct warp:
+    double bend, floor, top, smear
 
 
-cdef inline double bend_back(double value, double bend, double top) noexcept nogil:
-    """The exponential goes on as a straight line beyond the training range."""
-    if not bend:
+cdef inline double straighten(double value, warp by) noexcept nogil:
+    return log(max(1 + by.bend * value, by.floor)) / by.bend if by.bend else value
+
+
+cdef inline double bend_back(double value, warp by) noexcept nogil:
+    """The exponential goes on as a straight line beyond the top, which lies past the training range."""
+    if not by.bend:
         return value
-    value *= bend
-    return (exp(min(value, top)) * (1 + max(value - top, 0)) - 1) / bend
+    value *= by.bend
+    return (by.smear * exp(min(value, by.top)) * (1 + max(value - by.top, 0)) - 1) / by.bend
 
 
 cdef class Filters(Holder):
@@ -58,8 +62,7 @@ cdef class Filters(Holder):
     cdef const double *projection
     cdef const double *drifts
     cdef const double *wander
-    cdef const double *bends
-    cdef const double *tops
+    cdef const warp *warps
     cdef double *ring
     cdef double *observed
     cdef double *gain
@@ -73,7 +76,7 @@ cdef class Filters(Holder):
         self.ranks, self.longest, self.newest = self.positions(members.ranks, self.n_gains + 1), members.longest, newest
         self.projection = self.hold(members.projection, self.n_gains * self.n_features)
         self.drifts, self.wander = self.hold(members.drifts, 6 * n), self.hold(members.wander, n)
-        self.bends, self.tops = self.hold(members.bends, n), self.hold(members.tops, n)
+        self.warps = <warp *>self.hold(members.warps, 4 * n)
         self.recent, self.covariances = recent.copy(), covariances.copy()
         self.ring = numbers_of(self.recent, self.n_recent * self.stride)
         numbers_of(self.covariances, np.square(members.ranks + DRIFT_STATES).sum())
@@ -95,7 +98,7 @@ cdef class Filters(Holder):
         for m in range(self.n_members):
             if self.drifts[6 * m]:
                 estimates[m] += drift_after(transition_over(self.drifts + 6 * m, age), states)
-            estimates[m] = bend_back(estimates[m], self.bends[m], self.tops[m])
+            estimates[m] = bend_back(estimates[m], self.warps[m])
             states += DRIFT_STATES + self.ranks[m]
 
     cdef void update(self, double time, const double *reduced, double value, double weight) noexcept nogil:
@@ -124,7 +127,7 @@ cdef class Filters(Holder):
             variance = sqrt(weight / (1 + max(variance, 0)))
             for k in range(size):
                 self.gain[k] *= variance
-                states[k] += self.gain[k] * variance * (straighten(value, self.bends[m]) - expected)
+                states[k] += self.gain[k] * variance * (straighten(value, self.warps[m]) - expected)
             passes().add_outer(covariance, size, size, -1, self.gain, self.gain)
             states, reduced, covariance = states + size, reduced + self.ranks[m], covariance + size * size
 
@@ -146,10 +149,11 @@ cdef class Filters(Holder):
 
 cdef class Tracker(Filters):
     cdef ptrdiff_t n_ages
-    cdef readonly double scale, streak
+    cdef readonly double scale, streak, excess, least
     cdef readonly cnp.ndarray scatter
     cdef const double *log_ages
-    cdef const double *widths
+    cdef const double *widths  # (ages, 2): for an estimate at the lowest and at the highest lab value
+    cdef double lowest, highest, bend
     cdef const double *prior_scatter
     cdef double *weights  # (ages, members). The first row follows the recent errors
     cdef double *gains  # (members, features)
@@ -159,7 +163,10 @@ cdef class Tracker(Filters):
         super().__init__(members, belief.recent, belief.covariances, belief.newest)
         cdef ptrdiff_t n = self.n_members
         self.n_ages, self.scale, self.streak = len(blend.ages), belief.scale, belief.streak
-        self.log_ages, self.widths = self.hold(np.log(blend.ages), self.n_ages), self.hold(blend.widths, self.n_ages)
+        self.excess, self.least, (self.lowest, self.highest) = belief.excess, belief.least, blend.levels
+        self.bend = max(members.warps[:, 0], key=abs)
+        self.log_ages = self.hold(np.log(blend.ages), self.n_ages)
+        self.widths = self.hold(blend.widths, 2 * self.n_ages)
         self.weights, self.gains = self.hold(blend.weights.copy(), self.n_ages * n), self.zeros(n * self.n_features)
         self.prior_scatter, self.scatter = self.hold(blend.scatter, n * n), belief.scatter.copy()
         numbers_of(self.scatter, n * n)
@@ -177,7 +184,7 @@ cdef class Tracker(Filters):
     cdef double blend(self, const double *estimates, double age, double *variance) noexcept:
         """The weights and the width are interpolated between the ages at which they were measured."""
         cdef ptrdiff_t m, n = self.n_members, below = 0
-        cdef double log_age = log(age), mean = 0, square = 0, share, weight
+        cdef double log_age = log(age), mean = 0, square = 0, share, weight, low, high, scale
         while below + 2 < self.n_ages and log_age > self.log_ages[below + 1]:
             below += 1
         share = min(max((log_age - self.log_ages[below]) / (self.log_ages[below + 1] - self.log_ages[below]), 0), 1)
@@ -185,25 +192,40 @@ cdef class Tracker(Filters):
             weight = (1 - share) * self.weights[below * n + m] + share * self.weights[(below + 1) * n + m]
             mean += weight * estimates[m]
             square += weight * estimates[m] * estimates[m]
-        weight = (1 - share) * self.widths[below] + share * self.widths[below + 1]
-        variance[0] = self.scale * self.scale * (weight * weight + max(square - mean * mean, 0))
+        low = (1 - share) * self.widths[2 * below] + share * self.widths[2 * below + 2]
+        high = (1 - share) * self.widths[2 * below + 1] + share * self.widths[2 * below + 3]
+        weight = max(low + (high - low) * (mean - self.lowest) / (self.highest - self.lowest), min(low, high))
+        # What the recent results have shown says less and less as they age.
+        share = 1 - share if below == 0 else 0
+        scale = max(self.scale, self.scale * share + 1 - share)
+        variance[0] = scale * scale * (weight * weight + max(square - mean * mean, 0))
         return mean
 
-    cdef double judge(self, double time, const double *reduced, double value) noexcept:
+    cdef double untaught(self, double excess, double time) noexcept:
+        """The part of a row's excess that the last result has not seen."""
+        cdef double age = time - self.ring[self.newest * self.stride]
+        return fabs(excess - self.excess * exp(-age / exp(self.log_ages[1]) / 4)) if self.excess else excess
+
+    cdef double judge(self, double time, const double *reduced, double value, double excess) noexcept:
         """Score the estimate that was made when the sample was taken. Return how much the value is to count."""
         cdef ptrdiff_t m, n = self.n_members, oldest = (self.newest + 1) % self.n_recent
         cdef double[MOST_MEMBERS] errors
         cdef double *scatter = <double *>cnp.PyArray_DATA(self.scatter)
         cdef double variance, size = 1e-100, usual = 0, weight = 1
         self.forecast(oldest, time, reduced, errors)
-        cdef double error = value - self.blend(errors, time - self.ring[oldest * self.stride], &variance)
-        error /= sqrt(variance)
+        cdef double estimate = self.blend(errors, time - self.ring[oldest * self.stride], &variance)
+        cdef double error = (value - estimate) / sqrt(variance + self.untaught(excess, time) ** 2)
+        cdef bint missed = fabs(error) > NORMAL_90
+        # A skewed value's long tail is no surprise on the scale of the logarithm.
+        cdef double rise = self.bend * (value - estimate) / max(1 + self.bend * estimate, 1e-9)
+        if rise > 1e-6:
+            error *= log(1 + rise) / rise
         if self.streak * error < 0 or fabs(error) <= BELIEVED:
             self.streak = 0
         if fabs(error) > BELIEVED:
             weight = min(BELIEVED * 3 ** fabs(self.streak) / fabs(error), 1) ** 4
             self.streak = min(max(self.streak + (1 if error > 0 else -1), -20), 20)
-        self.scale *= exp(weight * SCALE_RATE * ((fabs(error) > NORMAL_90) - 0.1))
+        self.scale *= exp(weight * SCALE_RATE * (missed - 0.1))
         self.scale = min(max(self.scale, 0.1), 1e3)
         for m in range(n):
             errors[m] -= value
@@ -215,7 +237,7 @@ cdef class Tracker(Filters):
         self.reweigh()
         return weight
 
-    def learn(self, times, reduced, values):
+    def learn(self, times, reduced, values, double excess=0):
         """Standardised lab values, in the order of their samples. Return how much each counted."""
         cdef ptrdiff_t i, n = len(times)
         weights = np.empty(n)
@@ -226,7 +248,9 @@ cdef class Tracker(Filters):
         cdef double value
         for i in range(n):
             value = min(max(y[i], -1e30), 1e30)
-            out[i] = self.judge(t[i], z + i * self.n_gains, value)
+            out[i] = self.judge(t[i], z + i * self.n_gains, value, excess)
+            if out[i] == 1:
+                self.excess, self.least = excess, min(self.least, value)
             self.update(t[i], z + i * self.n_gains, value, out[i])
         self.gains_are_current = False
         return weights

@@ -10,7 +10,8 @@ from elmfast._data.cells import Cells
 from elmfast._data.pairing import in_one_order
 from elmfast._data.tables import Table
 from elmfast._report.summary import REJECTED
-from elmfast._sensor.times import describe_duration
+from elmfast._sensor.influence import Influence
+from elmfast._sensor.times import describe_duration, unit_for
 from elmfast._types import Array
 
 if TYPE_CHECKING:
@@ -24,6 +25,7 @@ __all__ = [
     "regimes",
     "rejected_rows",
     "sensor_inputs",
+    "step_responses",
     "training_curves",
 ]
 
@@ -106,10 +108,14 @@ def rejected_rows(model: Any, y: Any, *, x: Any = None, target: int = 0, ax: "Ax
     return ax
 
 
-def _ranking(values: Array, names: list[str], top: int, label: str, ax: "Axes | None") -> "Axes":
+def _largest(values: Array, top: int) -> Array:
     if top < 1:
         raise ValueError(f"top must be at least 1; got {top!r}.")
-    shown, ax = np.argsort(-values, kind="stable")[:top][::-1], new_axes(ax)
+    return np.argsort(-values, kind="stable")[:top]
+
+
+def _ranking(values: Array, names: list[str], top: int, label: str, ax: "Axes | None") -> "Axes":
+    shown, ax = _largest(values, top)[::-1], new_axes(ax)
     ax.barh(range(len(shown)), values[shown])
     ax.set_yticks(range(len(shown)), [names[k] for k in shown], **AS_TEXT)
     ax.set(xlabel=label)
@@ -121,19 +127,54 @@ def importances(model: Any, *, top: int = 20, ax: "Axes | None" = None) -> "Axes
     return _ranking(_needed(model, "feature_importances_"), _input_names(model), top, "importance", ax)
 
 
+def _describe_gain(found: Influence, sensor: int) -> str:
+    gain, error, lag = found.gain[sensor], found.gain_error[sensor], found.lag[sensor]
+    if np.isnan(gain):
+        return "a category"
+    return (
+        f"{gain:+.2g}" + f" ± {error:.2g}" * int(error == error) + f" after {describe_duration(lag)}" * int(lag == lag)
+    )
+
+
 def sensor_inputs(sensor: Any, *, top: int = 20, ax: "Axes | None" = None) -> "Axes":
     """A `SoftSensor`'s `top` sensors. Each bar points the way that the sensor moves the estimate, and gives its lag."""
     found = _needed(sensor, "influence_")
     ax = _ranking(found.importance, list(map(str, sensor.chain_.reader.names)), top, "importance", ax)
-    shown = np.argsort(-found.importance, kind="stable")[:top][::-1]
-    for bar, gain, lag in zip(ax.patches[-len(shown) :], found.gain[shown], found.lag[shown], strict=True):
+    shown = _largest(found.importance, top)[::-1]
+    for bar, gain, k in zip(ax.patches[-len(shown) :], found.gain[shown], shown, strict=True):
         color, side = ("C3", "left") if gain < 0 else ("C0" if gain > 0 else "C7", "right")
         bar.set(width=bar.get_width() * (-1 if gain < 0 else 1), color=color)  # type: ignore[attr-defined]
-        label = f" {gain:+.2g} after {describe_duration(lag)} " if gain == gain else " a category "
-        ax.annotate(label, (0, bar.get_center()[1]), ha=side, va="center", fontsize="small")  # type: ignore[attr-defined]
+        ax.annotate(f" {_describe_gain(found, k)} ", (0, bar.get_center()[1]), ha=side, va="center", fontsize="small")  # type: ignore[attr-defined]
     reach = 1.05 * found.importance.max() or 1
     ax.axvline(0, color="0.4", linewidth=1)
     ax.set(xlim=(-reach, reach), xlabel="importance, with the sign of the gain")
+    return ax
+
+
+def step_responses(sensor: Any, *, top: int = 6, ax: "Axes | None" = None) -> "Axes":
+    """How a `SoftSensor`'s estimate answers a lasting step in each of its `top` sensors.
+
+    Each step is one deviation of its sensor, so that the curves compare. A bar shows the gain's standard error, and a
+    curve is dotted if the record cannot tell its gain.
+    """
+    found, model = _needed(sensor, "influence_"), sensor.chain_
+    shown = [k for k in _largest(found.importance, top) if np.nan_to_num(found.gain[k])]
+    (elapsed, responses), ax = found.response(model.timing), new_axes(ax, figsize=(8, 4))
+    unit, length = unit_for(elapsed[-1])
+    for place, k in enumerate(shown, 1):
+        curve = responses[:, k] * (deviation := 1 / model.checks.factor[model.reader.origins == k][0])
+        label = f"{model.reader.names[k]}: {_describe_gain(found, k)}"
+        (line,) = ax.plot(elapsed / length, curve, ":" if found.is_unsure[k] else "-", label=label)
+        end = elapsed[-1] / length * (1 + place / 100)
+        ax.errorbar(end, curve[-1], found.gain_error[k] * deviation, color=line.get_color(), marker=".")
+    ax.axhline(0, color="0.4", linewidth=1)
+    ax.set(xlabel=f"time since the step ({unit})", ylabel="response to a step of one deviation")
+    if shown:
+        legend = ax.legend(
+            title="gain for one unit", loc="center left", bbox_to_anchor=(1, 0.5), frameon=False, fontsize="small"
+        )
+        for text in legend.get_texts():
+            text.set(**AS_TEXT)
     return ax
 
 

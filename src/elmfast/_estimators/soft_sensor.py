@@ -20,6 +20,7 @@ from elmfast._sensor.fit import Settings, fit, misfit
 from elmfast._sensor.frames import Library, estimate_columns, frame_of, library_of, time_labels
 from elmfast._sensor.influence import Influence
 from elmfast._sensor.lab import NO_LAB, Lab, lab_number, read_lab
+from elmfast._sensor.leaks import lab_columns
 from elmfast._sensor.model import SensorModel, SensorState
 from elmfast._sensor.report import SensorSummary, summarise
 from elmfast._sensor.service import Service, through_last_rows
@@ -70,7 +71,8 @@ class SoftSensor(Estimator):
     ----------
     inputs_ : frame
         By sensor: `importance`, which sums to 1; `gain`, the lasting change of the lab value for one unit of the
-        sensor; and `lag`, the time around which that change comes.
+        sensor; `lag`, the time around which that change comes, or NaT if the record cannot tell; and `gain_error`, the
+        gain's standard error.
     """
 
     _own_rules: ClassVar[dict[str, Rule]] = {
@@ -160,13 +162,14 @@ class SoftSensor(Estimator):
             draft.__dict__.pop("_running", None)
             export, settings = Export(sensors), self._settings()
             results, row_times, _ = read_lab(lab, export.zoned)
+            export.unread = lab_columns(export, results)
             record = export.for_training()
             draft.filling_ = find_filling(results, partial(misfit, record, settings))
             fitted = fit(record, real_samples(results, draft.filling_), settings)
             draft.chain_, draft.state_, draft.influence_ = fitted.model, fitted.state, fitted.influence
             if (end := record.strays.max(initial=-np.inf)) > fitted.state.clock:
                 draft.live_states_ = through_last_rows(fitted.model, fitted.state, export, end)
-            draft.summary_ = summarise(fitted, row_times, draft.filling_, record.strays)
+            draft.summary_ = summarise(fitted, row_times, draft.filling_, record)
             draft.library_, draft.n_features_in_ = library_of(sensors), len(export.cells)
             draft.feature_names_in_ = np.array(list(map(str, export.cells)), object)
         return self
@@ -181,7 +184,19 @@ class SoftSensor(Estimator):
         self._require_fitted()
         found = self.influence_
         columns = {"importance": found.importance, "gain": found.gain, "lag": found.lag.round().astype("m8[us]")}
-        return frame_of(self.library_, "sensor", list(self.chain_.reader.names), columns)
+        return frame_of(
+            self.library_, "sensor", list(self.chain_.reader.names), columns | {"gain_error": found.gain_error}
+        )
+
+    def step_response(self) -> Any:
+        """The estimate's mean response to a lasting step of one unit: a frame by elapsed time and by sensor.
+
+        It ends at the `gain` of `inputs_`, whose `gain_error` says how far to believe it. A category's column is NaN.
+        """
+        self._require_fitted()
+        elapsed, values = self.influence_.response(self.chain_.timing)
+        columns = dict(zip(self.chain_.reader.names, values.T, strict=True))
+        return frame_of(self.library_, "elapsed", elapsed.round().astype("m8[us]"), columns)
 
     @property
     def feature_importances_(self) -> Any:
@@ -226,6 +241,7 @@ class SoftSensor(Estimator):
         with use_threads(self.n_threads), show_progress(self.verbose, "backtest"):
             export, settings = Export(sensors), self._settings()
             results, _, name = read_lab(lab, export.zoned)
+            export.unread = lab_columns(export, results)
             record = export.for_training()
             results = real_samples(results, find_filling(results, partial(misfit, record, settings)))
             within = results.times[(record.times[0] <= results.times) & (results.times <= record.times[-1])]

@@ -6,6 +6,8 @@ from elmfast._types import Array
 
 SENTINEL: int
 MONITOR_ROWS: int
+LEAP: int
+WILD: int
 DRIFT_STATES: int
 
 def whiten(times: Array, drift: Array, columns: Array, noise: Array | None = None) -> tuple[Array, Array]: ...
@@ -35,9 +37,11 @@ class Filters:
 class Tracker(Filters):
     scale: float
     streak: float
+    excess: float
+    least: float
     scatter: Array
     def __init__(self, members: Any, blend: Any, belief: Any) -> None: ...
-    def learn(self, times: Array, reduced: Array, values: Array) -> Array: ...
+    def learn(self, times: Array, reduced: Array, values: Array, excess: float = 0) -> Array: ...
 
 class Front:
     monitor: Monitor

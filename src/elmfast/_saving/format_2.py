@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 
 from elmfast._data.field import Field
 from elmfast._data.vocabulary import Vocabulary
+from elmfast._saving import format_2_sensor
 
 Fields: TypeAlias = dict[str, Any]
 
@@ -38,14 +39,13 @@ def upgrade_record(name: str, fields: Fields) -> tuple[str, Fields]:
         fields["vocabulary"] = _vocabulary(
             ["category" if each else "number" for each in levels], [*filter(None, levels)]
         )
-    if name == "Timing":
-        fields["pause"] = fields["step"]
+    format_2_sensor.upgrade_fields(name, fields)
     family = "Stream" if name in _OF_A_STREAM else "Sensor" if name in _OF_A_SENSOR else ""
     return _RENAMED.get(name) or re.sub(r"\B(?=[A-Z])", "_", family + name).lower(), fields
 
 
 def upgrade_estimator(fitted: Fields) -> Fields:
     """Today's fitted attributes."""
-    if "live_state_" in fitted:
-        fitted["live_states_"] = (fitted.pop("live_state_"),)
+    if "state_" in fitted:
+        format_2_sensor.upgrade_estimator(fitted)
     return fitted

@@ -115,15 +115,15 @@ RECORDS: dict[str, tuple[type[Record], str]] = {
     "sensor_timing": (Timing, "step interval delay lags stale pause"),
     "sensor_checks": (
         Checks,
-        "center factor low high fence patience still_rows still_time precision limit jump_limit leap fading effect",
+        "center factor low high code patience still rests precision limit fading effect curved curves",
     ),
     "sensor_features": (Features, "taps periods banks"),
     "sensor_bank": (Bank, "sensors filters means metric centers"),
-    "sensor_members": (Members, "ranks projection drifts wander longest bends tops"),
-    "sensor_blend": (Blend, "ages weights widths scatter"),
+    "sensor_members": (Members, "ranks projection drifts wander longest warps"),
+    "sensor_blend": (Blend, "ages weights widths scatter levels"),
     "sensor_state": (SensorState, "clock monitor history belief results waiting until"),
-    "sensor_belief": (Belief, "recent covariances scatter newest scale streak"),
-    "sensor_influence": (Influence, "importance gain lag"),
+    "sensor_belief": (Belief, "recent covariances scatter newest scale streak excess least"),
+    "sensor_influence": (Influence, "importance gain lag gain_error weights"),
     "sensor_summary": (SensorSummary, _OF_A_SUMMARY + "last_value_rmse names n_gaps"),
 }
 KIND_OF = {record_type: kind for kind, (record_type, _) in RECORDS.items()}

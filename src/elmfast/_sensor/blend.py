@@ -3,12 +3,14 @@
 The training record is replayed, and each sample is estimated from the lab values that were at least so old. The
 weights at that age minimise the blend's squared error, are not negative, and sum to 1 (stacking). The members'
 errors are taken to be a little more independent than they were, which spreads the weight. The estimate's variance is
-a width for that age, plus the members' disagreement; the width makes the interval hold 90% of the replay.
+a width for that age, plus the members' disagreement. The width follows the estimate's level as far as the errors did,
+and makes the interval hold 90% of the replay.
 
 In service, each result scores the estimate that was made for its sample. The weights for the youngest age follow the
 recent errors. The interval's scale rises after a miss and falls after a hit, so that 90% are hits in the long run.
 """
 
+from functools import partial
 from typing import Annotated, NamedTuple
 
 import numpy as np
@@ -20,6 +22,7 @@ from elmfast._sensor.lags import Timing
 from elmfast._sensor.members import Members
 from elmfast._sensor.times import NEVER
 from elmfast._types import Array
+from elmfast._uncertainty.intervals import spread_costs
 
 _EXTRA_AGES = np.array([0, 4, 16, 64, 256, 1024])  # in lab intervals
 _LEARNING = 0.3  # the share of the record that only teaches
@@ -27,13 +30,15 @@ _NORMAL_90 = 1.645
 # At ages beyond the replay, the interval is so much wider, and the members without drift get this much more weight.
 _UNSEEN_WIDTH, _UNSEEN_SHARE = 1.6, 0.4
 _MOST_RECENT = 1024
+_RATIOS = 1.5 ** np.arange(-10, 11)  # of the width at the highest level to that at the lowest
 
 
 class Blend(Record):
     ages: Annotated[Array, "ages"]
     weights: Annotated[Array, "ages members"]
-    widths: Annotated[Array, "ages"]
+    widths: Annotated[Array, "ages 2"]  # for an estimate at each of the two `levels`
     scatter: Annotated[Array, "members members"]  # of the members' errors at the youngest age
+    levels: tuple[float, float] = (0.0, 1.0)  # the lowest and the highest estimate in the replay
 
 
 class Belief(Record):
@@ -45,11 +50,13 @@ class Belief(Record):
     newest: int = 0
     scale: float = 1.0
     streak: float = 0.0  # of surprising values on one side
+    excess: float = 0.0  # how far the sensors were beyond their ranges at the last sample, as in `Monitor`
+    least: float = -np.inf  # of the values
 
     @classmethod
     def of(cls, tracker: Tracker) -> "Belief":
         arrays = tracker.recent.copy(), tracker.covariances.copy(), tracker.scatter.copy()
-        return cls(*arrays, tracker.newest, tracker.scale, tracker.streak)
+        return cls(*arrays, tracker.newest, tracker.scale, tracker.streak, tracker.excess, tracker.least)
 
     @property
     def time(self) -> float:
@@ -59,7 +66,7 @@ class Belief(Record):
         """The same gains, with a drift that has long faded."""
         recent = self.recent.copy()
         recent[:, 0] = NEVER
-        return Belief(recent, self.covariances, self.scatter, self.newest, self.scale)
+        return Belief(recent, self.covariances, self.scatter, self.newest, self.scale, least=self.least)
 
 
 class Replay(NamedTuple):
@@ -69,7 +76,7 @@ class Replay(NamedTuple):
     linear: Array
     last_value: Array
     mean: Array
-    gains: Array  # on the features: the members' last ones, with their average weights
+    gains: Array  # as `mean_gains` gives them
 
 
 def _scatter(errors: Array) -> Array:
@@ -79,12 +86,18 @@ def _scatter(errors: Array) -> Array:
     return errors.T @ errors / len(errors) + 1e-20 * np.eye(errors.shape[1])
 
 
-def _width(errors: Array, weights: Array) -> float:
+def _widths(levels: tuple[float, float], errors: Array, weights: Array, y: Array) -> Array:
+    """For an estimate at each of the levels. In between, the width follows a straight line."""
     blended = errors @ weights
-    disagreement = np.square(errors) @ weights - blended**2
-    needed = np.square(blended / _NORMAL_90)
+    position = ((y + blended - levels[0]) / (levels[1] - levels[0])).clip(0, 1)
+    spreads = 1 + np.outer(position, _RATIOS - 1)
+    best = np.argmin(spread_costs(np.abs(blended)[:, None], spreads) * len(y) + 2 * np.abs(np.log(_RATIOS)))
+    disagreement = (np.square(errors) @ weights - blended**2) / spreads[:, best] ** 2
+    needed = np.square(blended / _NORMAL_90 / spreads[:, best])
     level = min(0.9 * (1 + 1 / len(errors)), 1)
-    return float(np.sqrt(max(np.quantile(needed - disagreement, level), np.quantile(needed, level) / 4, 1e-18)))
+    return np.sqrt(max(np.quantile(needed - disagreement, level), np.quantile(needed, level) / 4, 1e-18)) * np.array(
+        [1, _RATIOS[best]]
+    )
 
 
 def measure_blend(members: Members, lab: Lab, reduced: Array, timing: Timing) -> tuple[Blend, Replay]:
@@ -99,25 +112,32 @@ def measure_blend(members: Members, lab: Lab, reduced: Array, timing: Timing) ->
     ages = [np.median(times[rows] - times[sources[rows] - 1]) for sources, rows in zip(known, scored, strict=True)]
     errors = [each[rows] for each, rows in zip(all_errors, scored, strict=True)]
     weights = [stack(_scatter(each)) for each in errors]
-    widths = np.maximum.accumulate(list(map(_width, errors, weights)))
+    estimates = y[scored[0]] + errors[0] @ weights[0]
+    levels = float(estimates.min()), float(estimates.max() + 1e-6)
+    widths = np.maximum.accumulate(list(map(partial(_widths, levels), errors, weights, (y[rows] for rows in scored))))
     ages = list(np.maximum.accumulate(ages) * (1 + 1e-3 * np.arange(len(ages))))
-    steady = (members.drifts[:, 0] == 0) / _scatter(errors[-1]).diagonal()
+    steady = (members.drifts[:, 0] == 0) / _scatter(errors[-1]).diagonal() ** 4
     blend = Blend(
-        np.append(ages, 3 * ages[-1]),
+        np.append(ages, 2 * ages[-1]),
         np.array([*weights, (1 - _UNSEEN_SHARE) * weights[-1] + _UNSEEN_SHARE * steady / steady.sum()]),
-        np.append(widths, _UNSEEN_WIDTH * widths[-1]),
+        np.vstack([widths, _UNSEEN_WIDTH * widths[-1]]),
         _scatter(errors[0]),
+        levels,
     )
     sources, scored_y = known[0, scored[0]], y[scored[0]]
     plain = y[sources - 1] - scored_y, np.cumsum(y)[sources - 1] / sources - scored_y
+    gains = mean_gains(members, blend, filters)
+    return blend, Replay(errors[0] @ weights[0], errors[0][:, 0], *plain, gains)
+
+
+def mean_gains(members: Members, blend: Blend, filters: Filters) -> Array:
+    """On the features: the members' last gains, with their average weights. A warp's mean slope is 1."""
     states = np.split(filters.recent[filters.newest, 1:], np.cumsum(members.ranks + DRIFT_STATES)[:-1])
-    gains = np.concatenate(
-        [state[DRIFT_STATES:] * w for state, w in zip(states, blend.weights.mean(axis=0), strict=True)]
-    )
-    return blend, Replay(errors[0] @ weights[0], errors[0][:, 0], *plain, gains @ members.projection)
+    weighed = [state[DRIFT_STATES:] * weight for state, weight in zip(states, blend.weights.mean(axis=0), strict=True)]
+    return np.concatenate(weighed) @ members.projection
 
 
 def first_belief(members: Members, blend: Blend, lab: Lab, delay: float) -> Belief:
     """The ring reaches back over the samples that are usually at the lab."""
     at_the_lab = np.arange(len(lab.times)) - np.searchsorted(lab.known_at(delay), lab.times, "right")
-    return Belief(*members.untaught(min(1 + int(np.median(at_the_lab)), _MOST_RECENT)), blend.scatter)
+    return Belief(*members.untaught(min(1 + int(np.median(at_the_lab)), _MOST_RECENT)), blend.scatter, least=np.inf)

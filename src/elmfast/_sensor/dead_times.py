@@ -9,42 +9,29 @@ from dataclasses import replace
 
 import numpy as np
 
-from elmfast._ext import linalg
-from elmfast._ext.sensing import whiten
+from elmfast._sensor.lags import peak_lag
 from elmfast._sensor.pilot import Pilot
 from elmfast._sensor.survey import Survey
 from elmfast._types import Array
 
 _MOST_SENSORS = 4
 _MOST_TRIED = 48  # lags
-_CONVINCING = 25  # the squared error removed, in noise variances
-_WORTH_A_PASS = 0.05  # and as a share of all
-
-
-def _readings(survey: Survey, column: int, times: Array) -> Array:
-    """Roughly cleaned, which is enough to choose by."""
-    checks, values = survey.checks, survey.export.column(column)
-    values = (values - checks.center[column]) * checks.factor[column]
-    rows = np.flatnonzero(np.abs(values) <= checks.fence[column])
-    held = values[rows[np.maximum(np.searchsorted(survey.export.times[rows], times, "right") - 1, 0)]]
-    return held.clip(checks.low[column], checks.high[column])
 
 
 def _narrow_bins(survey: Survey, pilot: Pilot) -> dict[int, Array]:
     """By column: the bin's two edges."""
-    (times, y), tuned, (step, longest) = pilot.lab, pilot.tuned, (survey.timing.step, survey.timing.lags[-1])
-    whitened = whiten(times, tuned.drift, np.column_stack([pilot.basis.design.columns * tuned.scales, y]))[0]
-    errors, peaks, found = whitened[:, -1] - whitened[:, :-1] @ tuned.mean, pilot.delays() / step, {}
+    step, longest = survey.timing.step, survey.timing.lags[-1]
+    found = {}
     for column in np.argsort(-pilot.relevance, kind="stable")[:_MOST_SENSORS]:
-        first, last = max(round(0.6 * peaks[column]), 2), int(min(1.5 * peaks[column] + 1, longest / step))
+        own = pilot.groups.sensors == column
+        peak = peak_lag(pilot.tuned.gains[1:][own], survey.timing.lags[pilot.groups.lags[own]], step) / step
+        first, last = max(round(0.6 * peak), 2), int(min(1.5 * peak + 1, longest / step))
         width = 1 + (last - first) // _MOST_TRIED
         if last > first:
-            lags = np.arange(first, last + 1, width)
-            tried = whiten(times, tuned.drift, _readings(survey, column, times[:, None] - lags * step))[0]
-            known = linalg.solve_rows(tuned.factor, linalg.matmul(tried.T, whitened[:, :-1]))
-            new = np.square(tried).sum(axis=0) - np.square(known).sum(axis=1)
-            removed = (errors @ tried) ** 2 / np.maximum(new, 1e-9)
-            if removed.max() > tuned.noise * max(_CONVINCING, _WORTH_A_PASS * len(times)):
+            lags, readings = np.arange(first, last + 1, width), survey.readings(column)
+            rows = np.flatnonzero(~np.isnan(readings))
+            latest = np.searchsorted(survey.export.times[rows], pilot.lab.times[:, None] - lags * step, "right") - 1
+            if (removed := pilot.error_removed_by(readings[rows[latest.clip(0)]])).max() > pilot.convincing:
                 edges = lags[removed.argmax()] + np.array([-((width + 1) // 2), width // 2])
                 found[column] = np.minimum(edges * step, longest)
     return found

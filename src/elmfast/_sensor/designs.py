@@ -6,12 +6,13 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from elmfast._ext.linalg import matmul
-from elmfast._sensor.features import Bank, Features
+from elmfast._sensor.features import Features
 from elmfast._sensor.lags import Timing
 from elmfast._sensor.relevance import Design
 from elmfast._types import Array, Indices
 
 _GROUP_DOUBT = 3.0  # all doubts are deviations of a log variance
+_DOUBT = 1.5  # within a group: of a sensor, of a lag, and of one lag of one sensor
 _NEIGHBOURING_LAGS = 2.0
 
 
@@ -22,9 +23,9 @@ class Group(NamedTuple):
     mixing: Array | None = None  # the gains belong to features[:, columns] @ mixing
 
 
-def _related(sensors: Indices, lags: Indices, of_sensor: float, of_lag: float, of_both: float) -> Array:
+def _related(sensors: Indices, lags: Indices, of_lag: float = _DOUBT, of_both: float = _DOUBT) -> Array:
     near = np.exp(-0.5 * (np.arange(lags.max() + 1) / _NEIGHBOURING_LAGS) ** 2)[np.abs(lags - lags[:, None])]
-    return (sensors == sensors[:, None]) * (of_sensor**2 + of_both**2 * near) + of_lag**2 * near
+    return (sensors == sensors[:, None]) * (_DOUBT**2 + of_both**2 * near) + of_lag**2 * near
 
 
 class Groups:
@@ -35,16 +36,22 @@ class Groups:
         self.lags, self.sensors = np.divmod(features.taps, n_sensors)
         self.rows = timing.lags[self.lags] / timing.step + 1  # that each tap averages
         self.taps = 1 + np.arange(len(self.lags))
+        sizes = [size for bank in features.banks for size in (3 * len(bank.sensors), *[len(bank.centers)] * 2)]
+        edges = np.cumsum([1 + len(self.taps) + 2 * len(features.periods), *sizes])
+        columns = list(map(np.arange, edges[:-1], edges[1:]))
+        self.nodes = [
+            columns[k : k + 3] for k in range(0, len(columns), 3)
+        ]  # by bank: sigmoids, wide and narrow Gaussians
 
     def averages(self, learned: bool = True) -> Group:
         """Alike in their gains, they favour effects that fade smoothly with the lag."""
-        return Group(self.taps, 0.0, _related(self.sensors, self.lags, 1, 1.5, 1) * learned)
+        return Group(self.taps, 0.0, _related(self.sensors, self.lags) * learned)
 
     def bins(self) -> Group:
         """The differences of neighbouring averages, among which a dead time stands out."""
         before = np.where(self.lags > 0, np.roll(self.rows, 1), 0)
         mixing = (np.diag(self.rows) - np.diag(before[1:], 1)) / (self.rows - before)
-        return Group(self.taps, -0.2 * self.lags, _related(self.sensors, self.lags, 1.5, 1.5, 1.5), mixing)
+        return Group(self.taps, -0.2 * self.lags, _related(self.sensors, self.lags), mixing)
 
     def current(self) -> Group:
         now = self.taps[self.lags == 0]
@@ -54,27 +61,20 @@ class Groups:
         pairs = 1 + len(self.taps) + np.arange(2 * len(self.features.periods)).reshape(-1, 2)
         return [Group(pair, 0.0, np.full((2, 2), _GROUP_DOUBT**2)) for pair in pairs]
 
-    def _nodes(self, number: int) -> tuple[Bank, list[Indices]]:
-        start = 1 + len(self.taps) + 2 * len(self.features.periods)
-        start += sum(3 * len(bank.sensors) + 2 * len(bank.centers) for bank in self.features.banks[:number])
-        bank = self.features.banks[number]
-        edges = start + np.cumsum([0, 3 * len(bank.sensors), len(bank.centers), len(bank.centers)])
-        return bank, list(map(np.arange, edges[:-1], edges[1:]))
-
     def sigmoids(self, number: int) -> Group:
-        columns = self._nodes(number)[1][0]
+        columns = self.nodes[number][0]
         biases, units = np.divmod(np.arange(len(columns)), len(columns) // 3)
-        return Group(columns, 0.0, _related(units, biases, 1.5, 0, 1))
+        return Group(columns, 0.0, _related(units, biases, of_lag=0, of_both=1))
 
     def gaussians(self, number: int) -> list[Group]:
         """Mixed so that equal gains give the Gaussian process of that kernel, as in Nyström's method."""
-        bank, (_, *scales) = self._nodes(number)
+        bank, (_, *scales) = self.features.banks[number], self.nodes[number]
         distances = np.square(bank.centers - bank.centers[:, None]) @ bank.metric
         groups = []
         for columns, sharpness in zip(scales, (1, 4), strict=True):
             values, vectors = np.linalg.eigh(np.exp(-sharpness * distances))
             mixing = vectors / np.sqrt(values + 1e-4) @ vectors.T
-            groups.append(Group(columns, np.log(len(bank.sensors)), np.full(mixing.shape, _GROUP_DOUBT**2), mixing))
+            groups.append(Group(columns, np.log(len(bank.sensors)) - 2, np.full(mixing.shape, _GROUP_DOUBT**2), mixing))
         return groups
 
 

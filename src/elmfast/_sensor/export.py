@@ -1,6 +1,6 @@
 """A historian's export in time order, one row to a time. It is read in blocks, and never copied whole."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from copy import copy
 from dataclasses import replace
 from functools import cached_property
@@ -15,7 +15,7 @@ from elmfast._ext.sensing import SENTINEL, Front
 from elmfast._sensor.long_format import refuse_long_format
 from elmfast._sensor.reader import SensorReader, level_flags
 from elmfast._sensor.times import check_zones, read_times, split_times
-from elmfast._types import Array
+from elmfast._types import Array, Indices
 
 _BLOCK_ROWS = 4096
 _STRAY_SHARE = 0.05  # of the rows, at each end
@@ -31,6 +31,10 @@ class Timeline:
             self.order = rows[np.argsort(times[rows], kind="stable")]
             self.times, starts = np.unique(times[self.order], return_index=True)
             self.starts = np.append(starts, len(rows))
+
+    def first_rows(self, positions: Indices) -> Indices:
+        """Among the user's rows, for these positions among the times."""
+        return positions if self.order is None else self.order[self.starts[positions]]
 
     def take(self, values: Any, start: int, stop: int) -> Array:
         if self.order is None:
@@ -61,6 +65,7 @@ def _ends_of_the_record(times: Array) -> tuple[float, float]:
 
 class Export:
     strays: Array  # the times of the rows that `for_training` found far from the others
+    unread: tuple[Hashable, ...] = ()  # the sensors that training is to leave out
 
     def __init__(self, sensors: Any, reader: SensorReader | None = None) -> None:
         """Without a reader, it is read through `for_training` or `read_by`."""
@@ -83,7 +88,7 @@ class Export:
     @cached_property
     def _has_readings(self) -> Array:
         """False for a blank row, such as a merge with the lab's log leaves."""
-        first, *others = self.cells.values()
+        first, *others = (column for name, column in self.cells.items() if name not in self.unread)
         is_blank = first.is_gap()
         for column in others:
             if len(rows := np.flatnonzero(is_blank)):
@@ -100,7 +105,7 @@ class Export:
         if len(strays := times[(times < first) | (times > last)]):
             is_kept &= (first <= self.given_times) & (self.given_times <= last)
             timeline = Timeline(self.given_times, is_kept)
-        other = self.read_by(SensorReader.of(self.cells, is_kept, self.zoned))
+        other = self.read_by(SensorReader.of(self.cells, is_kept, self.zoned, self.unread))
         other.timeline, other.strays = timeline, strays
         return other
 

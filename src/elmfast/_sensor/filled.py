@@ -43,9 +43,16 @@ def real_samples(lab: Lab, filling: Filling) -> Lab:
     return lab
 
 
+def _repeats_by_rounding(y: Array) -> bool:
+    """A slow value that is reported coarsely moves by one step at a time, and sometimes in successive samples."""
+    changes = np.flatnonzero(np.diff(y))
+    steps = np.abs(np.diff(y)[changes])
+    return bool(np.median(steps) < 2.5 * np.diff(np.unique(y)).min() and np.mean(np.diff(changes) == 1) > 0.05)
+
+
 def find_filling(lab: Lab, misfit: Callable[[Lab], float]) -> Filling:
     """`misfit` is the negative log likelihood of some samples. Forward filling is the usual kind, so it wins a tie."""
-    if len(lab.times) and holds_values(lab.values[:, None]):
+    if len(lab.times) and holds_values(lab.values[:, None]) and not _repeats_by_rounding(lab.values):
         forward, backward = (misfit(real_samples(lab, filling)) for filling in ("forward", "backward"))
         return "backward" if backward < forward - _CLEARLY else "forward"
     return "" if _corners(lab) is None else "by straight lines"

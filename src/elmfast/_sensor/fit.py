@@ -8,11 +8,13 @@ import numpy as np
 from elmfast._ext.linalg import matmul
 from elmfast._ext.sensing import FeatureMap, Tracker
 from elmfast._sensor.blend import Belief, Replay, first_belief, measure_blend
+from elmfast._sensor.codes import overruled_guesses
+from elmfast._sensor.curves import bend_sensors
 from elmfast._sensor.dead_times import sharpened
 from elmfast._sensor.designs import Groups
 from elmfast._sensor.export import Export
 from elmfast._sensor.features import Features, make_bank, periods_seen
-from elmfast._sensor.influence import Influence, column_effects, influence_of
+from elmfast._sensor.influence import Influence, influence_of, probe
 from elmfast._sensor.judge import judged_pilot
 from elmfast._sensor.lab import Lab
 from elmfast._sensor.members import tune_members
@@ -54,9 +56,8 @@ def _tune(survey: Survey, pilot: Pilot, bounds: tuple[float, float]) -> tuple[Se
     values = FeatureMap(features, *averages.shape[1:])(lab.times, averages)
     members = tune_members(pilot, values, Groups(features, timing, pilot.n_sensors))
     blend, replay = measure_blend(members, lab, matmul(values, members.projection.T), timing)
-    checks = replace(survey.checks, effect=column_effects(pilot, features, replay.gains))
     target = pilot.center, pilot.spread, bounds, pilot.unknown()
-    return SensorModel(survey.export.reader, timing, checks, features, members, blend, *target), replay
+    return SensorModel(survey.export.reader, timing, survey.checks, features, members, blend, *target), replay
 
 
 def _follow(survey: Survey, model: SensorModel, rejected: Array) -> tuple[SensorState, Array]:
@@ -69,7 +70,9 @@ def _follow(survey: Survey, model: SensorModel, rejected: Array) -> tuple[Sensor
         is_old, is_bad = times < end - timing.lateness, np.isin(times, rejected)
         tracker.learn(*(each[is_old & ~is_bad] for each in (times, reduced, (values - model.center) / model.spread)))
         reduced[is_bad] = np.nan
-        recent.append(np.column_stack([times, values, reduced])[~is_old & (block.known_at(timing.delay) <= end)])
+        recent.append(
+            np.column_stack([times, values, reduced, 0 * times])[~is_old & (block.known_at(timing.delay) <= end)]
+        )
         used.append(times)
     # Results that are still at the lab when the rows end must wait their turn.
     late = lab.take((lab.known_at(timing.delay) > end) & ~np.isin(lab.times, rejected))
@@ -81,8 +84,24 @@ def _follow(survey: Survey, model: SensorModel, rejected: Array) -> tuple[Sensor
 
 def fit(export: Export, lab: Lab, settings: Settings) -> Fitted:
     survey = Survey(export, lab, settings.delay, settings.max_lag)
-    pilot = sharpened(survey, judged_pilot(survey.sample, survey.averages, survey.timing, settings.seed))
+    pilot = judged_pilot(survey, settings.seed)
+    if overruled := overruled_guesses(survey, pilot):
+        survey.learn(survey.timing, overruled)
+        pilot = judged_pilot(survey, settings.seed)
+    if bend_sensors(survey, pilot):
+        pilot = judged_pilot(survey, settings.seed)
+    pilot = sharpened(survey, pilot)
     model, replay = _tune(survey, pilot, settings.bounds)
+    effect, weights = probe(model, replay.gains, pilot.lab.times, pilot.averages)
+    model = replace(model, checks=replace(model.checks, effect=effect))
     rejected = np.setdiff1d(survey.sample.times, pilot.lab.times)
     state, used = _follow(survey, model, rejected)
-    return Fitted(model, state, influence_of(model, pilot), replay, used, rejected, survey.n_gaps)
+    return Fitted(
+        model,
+        state,
+        influence_of(model, weights, pilot, survey),
+        replay,
+        used,
+        rejected,
+        np.array([each.n_gaps for each in survey.profiles]),
+    )

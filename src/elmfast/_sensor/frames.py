@@ -17,7 +17,7 @@ def library_of(sensors: Any) -> Library:
     return as_frame(sensors).implementation.value
 
 
-def frame_of(library: Library, label: Any, keys: Any, columns: dict[str, Any]) -> Any:
+def frame_of(library: Library, label: Any, keys: Any, columns: dict[Any, Any]) -> Any:
     """The keys become a pandas frame's index, and the first column of any other."""
     if library == "pandas":
         import pandas as pd

@@ -6,10 +6,10 @@ from elmfast._data.rows import Block, TableRows
 from elmfast._ext import linalg
 from elmfast._ext.sensing import FeatureMap, whiten
 from elmfast._robust.judge import judge
-from elmfast._sensor.checks import sound_range
+from elmfast._sensor.habits import sound_range
 from elmfast._sensor.lab import Lab
-from elmfast._sensor.lags import Timing
 from elmfast._sensor.pilot import Pilot
+from elmfast._sensor.survey import Survey
 from elmfast._solvers.base import HeldOut
 from elmfast._types import Array
 
@@ -39,8 +39,9 @@ def _held_out(pilot: Pilot, lab: Lab, averages: Array, kept: Array) -> HeldOut:
     return HeldOut(pilot.spread * errors[:, None], doubt)
 
 
-def judged_pilot(lab: Lab, averages: Array, timing: Timing, seed: int) -> Pilot:
+def judged_pilot(survey: Survey, seed: int) -> Pilot:
     """The pilot, on the good values."""
+    lab, averages, timing = survey.sample, survey.averages, survey.timing
     lowest, highest = sound_range(lab.values, _ABSURD)
     if not (sound := (lowest <= lab.values) & (lab.values <= highest)).all():
         lab, averages = lab.take(sound), averages[sound]

@@ -15,6 +15,7 @@ from elmfast._records import Record, Sizes
 from elmfast._types import Array
 
 _GROWTH = 1.4
+_NEAR_THE_PEAK = 0.3
 _FINEST = 1 / 2048  # of the longest lag
 
 
@@ -53,3 +54,13 @@ def choose_timing(row_times: Array, lab_times: Array, delay: float, max_lag: flo
         lags.append(min(steps * step, max_lag))
     stale, pause = max(max_lag, 4 * step, 2 * long_step), 2 * long_step - step
     return Timing(float(step), interval, delay, np.array(lags), float(stale), float(pause))
+
+
+def peak_lag(rises: Array, lags: Array, step: float) -> float:
+    """Where an effect is centred: the mean lag of the bins around its largest rise. Each bin ends at a lag."""
+    middles = np.append(0, lags[1:] + lags[:-1] + step) / 2
+    peak = np.abs(rises).argmax()
+    is_near = rises * rises[peak] >= _NEAR_THE_PEAK * rises[peak] ** 2
+    lobes = np.cumsum(~is_near)
+    weights = np.abs(rises) * (is_near & (lobes == lobes[peak]))
+    return float(np.round(weights @ middles / (weights.sum() or 1) / step) * step)

@@ -5,7 +5,10 @@ which then hurts once the last lab value is old. Lags and hidden nodes help on s
 So the members differ in just these things, and `blend.py` weighs them by their errors.
 
 A member's state is its drift and its gains. The gains are kept along the directions that the training samples
-say most about, scaled to a prior variance of 1. Wandering gains move by that much over the length of the record.
+say most about, scaled to a prior variance of 1.
+
+If the lab value y is skewed, most members model z = log(1 + bend·y)/bend. The mean of y is larger than the y of the
+mean z, so the way back has a factor, `smear`, at which the member's estimates have the lab's mean.
 """
 
 from typing import Annotated, NamedTuple
@@ -14,7 +17,7 @@ import numpy as np
 
 from elmfast._ext import linalg
 from elmfast._ext.runtime import parallel_map
-from elmfast._ext.sensing import DRIFT_STATES
+from elmfast._ext.sensing import DRIFT_STATES, whiten
 from elmfast._invariants import require
 from elmfast._records import Record, Sizes
 from elmfast._sensor.designs import Basis, Group, Groups
@@ -26,6 +29,11 @@ from elmfast._types import Array, Indices
 _ROUNDS = 2  # of tuning: more fit the training samples better, but not the future
 _SPARE_RANK = 12
 _MOST_RANK = 256
+_WANDER = 0.3  # the variance that wandering gains gather over the length of the record
+_CAUTION = (
+    1 / 3
+)  # of the tuned deviation of the gains: what a plant did in the past, it does only roughly in the future
+_ORIGINS = 2.0 ** np.arange(-5, 3)  # of the logarithm, in deviations beyond the lab's short tail
 
 
 class Members(Record):
@@ -34,8 +42,7 @@ class Members(Record):
     drifts: Annotated[Array, "members 6"]
     wander: Annotated[Array, "members"]  # the gains' variance per microsecond,
     longest: float  # for no longer than this
-    bends: Annotated[Array, "members"]  # a member models log(1 + bend·y)/bend, or y if this is 0
-    tops: Annotated[Array, "members"]  # the largest log(1 + bend·y) in training
+    warps: Annotated[Array, "members 4"]  # bend or 0, a floor for 1 + bend·y, a top for its logarithm, and smear
 
     def check(self, sizes: Sizes) -> None:
         require(self.ranks.min() > 0 and self.ranks.sum() == sizes["gains"], "the members' ranks do not fit")
@@ -52,28 +59,33 @@ class Members(Record):
 
 class Recipe(NamedTuple):
     groups: list[Group]
-    drifts: bool = False
-    wanders: bool = False
     bend: float = 0.0
+    drifts: bool = False
+    wander: float = 0.0
+    caution: float = 1.0
 
 
-def _bend_for(y: Array) -> float:
-    """A logarithm that starts half a deviation beyond the short tail of the standardised values, if they are skewed."""
-    skew = float(np.clip(np.mean(y**3), -1, 1))
-    return skew / (0.5 - np.min(np.sign(skew) * y)) if abs(skew) > 0.1 else 0.0
+def _likeliest_bend(pilot: Pilot) -> float:
+    """The one under which the pilot's columns explain the lab values best, as in Box and Cox's method."""
+    y = pilot.lab.values
+    side = np.copysign(1, np.mean(y**3))
+    bends = side / (_ORIGINS - np.min(side * y))
+    logs = np.log1p(np.outer(y, bends))
+    costs = len(y) / 2 * np.log(pilot.unexplained(np.column_stack([y, logs / bends]))) + np.append(0, logs.sum(axis=0))
+    return float(np.append(0, bends)[costs.argmin()])
 
 
-def _roster(groups: Groups, y: Array) -> list[Recipe]:
+def _roster(groups: Groups, bend: float) -> list[Recipe]:
     """The first is the linear model that reports are compared with. Bank 0 sees the lags, and bank 1 does not."""
     lagged, unlagged = [groups.averages(), groups.sigmoids(0)], [groups.current(), groups.sigmoids(1)]
     return [
         Recipe([groups.averages(learned=False)]),
-        Recipe(lagged),
-        Recipe(unlagged),
-        Recipe(unlagged, drifts=True),
-        Recipe([groups.averages(), *groups.cycles()], drifts=True, wanders=True),
-        Recipe([*lagged, *groups.gaussians(0)], drifts=True, wanders=True, bend=_bend_for(y)),
-        Recipe([*unlagged, *groups.gaussians(1)], drifts=True, wanders=True),
+        Recipe(lagged, bend, caution=_CAUTION),
+        Recipe(unlagged, bend, caution=_CAUTION),
+        Recipe(unlagged, bend, drifts=True, caution=_CAUTION),
+        Recipe([groups.averages(), *groups.cycles()], bend, drifts=True, wander=_WANDER),
+        Recipe([*lagged, *groups.gaussians(0)], bend, drifts=True, wander=_WANDER),
+        Recipe([*unlagged, *groups.gaussians(1)], bend, drifts=True, wander=_WANDER),
     ]
 
 
@@ -96,17 +108,20 @@ def tune_members(pilot: Pilot, features: Array, groups: Groups) -> Members:
     """The pilot becomes the last of them."""
     (times, y), length = pilot.lab, float(np.ptp(pilot.lab.times))
 
-    def tune_one(recipe: Recipe) -> tuple[Array, Array]:
-        basis, values = Basis(features, recipe.groups), np.log1p(recipe.bend * y) / recipe.bend if recipe.bend else y
+    def tune_one(recipe: Recipe) -> tuple[Array, Array, tuple[float, ...]]:
+        basis, bend, units = Basis(features, recipe.groups), recipe.bend, 1 + recipe.bend * y
+        values = np.log1p(bend * y) / bend if bend else y
         found = tune(times, basis.design, values, pilot.start if recipe.drifts else None, pilot.seed, _ROUNDS)
-        return basis.on_features(_directions(found)), found.drift
+        directions = _directions(found)
+        directions[1:] *= recipe.caution
+        errors, deviations = whiten(times, found.drift, (values - basis.design.columns @ found.gains)[:, None])
+        smear = units.sum() / (units @ np.exp(-bend * errors[:, 0] * deviations))
+        return basis.on_features(directions), found.drift, (bend, units.min() / 2, np.log(2 * units.max()), smear)
 
-    recipes = _roster(groups, y)
-    directions, drifts = zip(*parallel_map(tune_one, recipes), strict=True)
+    recipes = _roster(groups, _likeliest_bend(pilot))
+    directions, drifts, warps = zip(*parallel_map(tune_one, recipes), strict=True)
     own = pilot.basis.on_features(_directions(pilot.tuned))
     directions += (np.pad(own, [(0, 0), (0, features.shape[1] - own.shape[1])]),)
-    wanders, bends = np.array([*((recipe.wanders, recipe.bend) for recipe in recipes), (False, 0.0)]).T.copy()
-    ranks, tops = np.array(list(map(len, directions))), np.log1p(np.outer(bends, y).max(axis=1))
-    return Members(
-        ranks, np.vstack(directions), np.array([*drifts, pilot.tuned.drift]), wanders / length, length, bends, tops
-    )
+    ranks, wander = np.array(list(map(len, directions))), np.append([each.wander for each in recipes], 0) / length
+    all_drifts, all_warps = np.array([*drifts, pilot.tuned.drift]), np.array([*warps, (0, 0, 0, 1)])
+    return Members(ranks, np.vstack(directions), all_drifts, wander, length, all_warps)

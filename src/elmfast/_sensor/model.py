@@ -36,7 +36,7 @@ class SensorState(Record):
     monitor: Annotated[Array, "states sensors", np.float64]
     history: Annotated[Array, "rows? *"]
     belief: Belief  # from before the recent results
-    results: Annotated[Array, "results? *", np.float64]  # the sample's time, the value, and the members' inputs or NaN
+    results: Annotated[Array, "results? *", np.float64]  # the sample's time, the value, the members' inputs, the excess
     waiting: Annotated[Array, "waiting? 3", np.float64]  # when it is due, the sample's time, and the value
     until: float = np.inf  # if a leap in time has left this state behind, a step before this time returns to it
 

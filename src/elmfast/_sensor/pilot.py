@@ -4,6 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
+from elmfast._ext import linalg
 from elmfast._ext.sensing import FeatureMap, whiten
 from elmfast._sensor.designs import Basis, Groups
 from elmfast._sensor.drift import first_drift
@@ -14,7 +15,6 @@ from elmfast._sensor.relevance import tune
 from elmfast._types import Array, Indices
 
 _MOST_TAPS = 480
-_NEAR_THE_PEAK = 0.3
 
 
 class Pilot:
@@ -29,7 +29,6 @@ class Pilot:
         self.features = Features(_screen_taps(lab, averages, timing, seed) if taps is None else taps, np.empty(0))
         self.groups = Groups(self.features, timing, self.n_sensors)
         self.basis = Basis(FeatureMap(self.features, *averages.shape[1:])(lab.times, averages), [self.groups.bins()])
-        self.step = timing.step
         self.start = first_drift(lab.times, timing.interval)
         self.tuned = tune(lab.times, self.basis.design, lab.values, self.start, seed, rounds)
 
@@ -39,6 +38,37 @@ class Pilot:
         tuned, n = self.tuned, len(self.lab.times)
         deviations = whiten(self.lab.times, tuned.drift, np.zeros((n, 1)))[1]
         return float(n / 2 * np.log(tuned.noise) + np.log(deviations).sum() + np.log(tuned.factor.diagonal()).sum())
+
+    def whitened(self, columns: Array) -> Array:
+        """Columns at the samples, with the drift taken out."""
+        return whiten(self.lab.times, self.tuned.drift, np.ascontiguousarray(columns))[0]
+
+    @cached_property
+    def _design(self) -> Array:
+        return self.whitened(self.basis.design.columns * self.tuned.scales)
+
+    @cached_property
+    def errors(self) -> Array:
+        """Whitened."""
+        return self.whitened(self.lab.values[:, None])[:, 0] - self._design @ self.tuned.mean
+
+    def _left_of(self, tried: Array) -> Array:
+        known = linalg.solve_rows(self.tuned.factor, linalg.matmul(tried.T, self._design))
+        return np.maximum(np.square(tried).sum(axis=0) - np.square(known).sum(axis=1), 1e-9)
+
+    def unexplained(self, columns: Array) -> Array:
+        """Each column's sum of squares, beyond what the pilot's own columns and its drift explain."""
+        return self._left_of(self.whitened(columns))
+
+    def error_removed_by(self, columns: Array) -> Array:
+        """By each of these columns if it joined the pilot's own: the sum of squares, in noise variances."""
+        tried = self.whitened(columns)
+        return (self.errors @ tried) ** 2 / self._left_of(tried) / self.tuned.noise
+
+    @property
+    def convincing(self) -> float:
+        """So much error must a column remove to be beyond chance, and worth another pass over the rows."""
+        return max(25, 0.05 * len(self.lab.times))
 
     def _by_sensor(self, on_bins: Array) -> Array:
         """Gains on the bins, as (sensors, lags) gains on the averages."""
@@ -59,20 +89,6 @@ class Pilot:
     @cached_property
     def relevance(self) -> Array:
         return np.einsum("iks,sk->is", self.averages, self.gains).std(axis=0)
-
-    def delays(self) -> Array:
-        """Where each sensor's effect is centred: the mean lag of the bins around its largest gain."""
-        groups, found = self.groups, np.zeros(self.n_sensors)
-        middles = np.where(groups.lags > 0, (groups.rows + np.roll(groups.rows, 1) - 1) / 2, 0)
-        for sensor in range(self.n_sensors):
-            gains = self.tuned.gains[1:][groups.sensors == sensor]
-            peak = np.abs(gains).argmax()
-            lobes = np.cumsum(gains * gains[peak] < _NEAR_THE_PEAK * gains[peak] ** 2)
-            weights = (
-                np.abs(gains) * (lobes == lobes[peak]) * (gains * gains[peak] >= _NEAR_THE_PEAK * gains[peak] ** 2)
-            )
-            found[sensor] = weights @ middles[groups.sensors == sensor] / (weights.sum() or 1)
-        return found.round() * self.step
 
     def unknown(self) -> Array:
         """For each lag, the variance of the error from taking the average up to it for all longer ones."""

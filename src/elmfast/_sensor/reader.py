@@ -1,6 +1,6 @@
 """The user's sensors as rows of numbers. A category has a column for each level, and a word among numbers is a gap."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Container, Hashable, Mapping
 from functools import cache, cached_property
 from typing import Annotated, Any
 
@@ -32,15 +32,15 @@ class SensorReader(Record):
     zoned: bool
 
     @classmethod
-    def of(cls, columns: Mapping[Any, Column], weights: Array, zoned: bool) -> "SensorReader":
-        """From the rows of weight 1. Free text and dates get no column."""
+    def of(cls, columns: Mapping[Any, Column], weights: Array, zoned: bool, unread: Container[Any]) -> "SensorReader":
+        """From the rows of weight 1. Free text, dates and the unread sensors get no column."""
         fields, widths = [], []
-        for number, column in enumerate(columns.values()):
+        for number, (name, column) in enumerate(columns.items()):
             field = Field.of(number, sight(column, weights))
             levels = tuple(filter(None, field.labels))  # a blank is a gap, and no level
             is_category = field.kind == CATEGORY and len(levels) <= _MOST_LEVELS
             fields.append(Field(number, field.kind, levels) if is_category or not field.has_levels else Field(number))
-            widths.append(len(levels) if is_category else field.kind in (NUMBER, DURATION))
+            widths.append(len(levels) if is_category else field.kind in (NUMBER, DURATION) and name not in unread)
         return cls(tuple(columns), Vocabulary.of_fields(fields), np.repeat(range(len(widths)), widths), zoned)
 
     def check(self, sizes: Sizes) -> None:

@@ -43,12 +43,12 @@ class Posterior(NamedTuple):
         return self.mean * self.scales
 
 
-def _moments(times: Array, design: Design, y: Array, drift: Array) -> Array:
+def moments_of(times: Array, design: Design, y: Array, drift: Array) -> Array:
     """The lower triangle of the moments of the whitened columns and y."""
     return linalg.syrk(whiten(times, drift, np.column_stack([design.columns, y]))[0].T)
 
 
-def _posterior(moments: Array, scales: Array, drift: Array, n: int) -> Posterior:
+def posterior(moments: Array, scales: Array, drift: Array, n: int) -> Posterior:
     gram, projection = moments[:-1, :-1] * scales * scales[:, None], moments[-1, :-1] * scales
     factor = gram.copy()
     np.einsum("ii->i", factor)[:] += 1 + 1e-12 * gram.diagonal()
@@ -80,9 +80,9 @@ def tune(times: Array, design: Design, y: Array, start: Array | None, seed: int,
 
     def current() -> Posterior:
         scales = np.append(_INTERCEPT_SCALE, np.exp(np.minimum(typical + offsets, _LARGEST) / 2))
-        return _posterior(moments, scales, drift, n)
+        return posterior(moments, scales, drift, n)
 
-    moments = _moments(times, design, y, drift)
+    moments = moments_of(times, design, y, drift)
     for _ in range(rounds):
         for _ in range(2):
             offsets = _newton_step(found := current(), design.doubt, offsets)
@@ -92,5 +92,5 @@ def tune(times: Array, design: Design, y: Array, start: Array | None, seed: int,
             residuals[:, 0] -= y
             drift, noise = improve_drift(times, residuals, drift, start)
             typical = typical + np.log(found.noise / noise)  # the gains' prior stays what it was, in units of y
-            moments = _moments(times, design, y, drift)
+            moments = moments_of(times, design, y, drift)
     return current()

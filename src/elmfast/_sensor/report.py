@@ -6,6 +6,7 @@ from typing import Annotated
 import numpy as np
 
 from elmfast._report.summary import FitSummary, Table
+from elmfast._sensor.export import Export
 from elmfast._sensor.filled import Filling
 from elmfast._sensor.fit import Fitted
 from elmfast._sensor.times import describe_duration, describe_time
@@ -22,7 +23,7 @@ class SensorSummary(FitSummary):
     last_value_rmse : float
         The error of the last lab value that was known when each sample was taken.
     gaps : dict
-        For each sensor, the number of rows with no usable reading: blank, text, -9999 or wild.
+        For each sensor, the number of rows with no usable reading: blank, text, a failure code or wild.
     """
 
     last_value_rmse: float = np.nan
@@ -47,7 +48,7 @@ class SensorSummary(FitSummary):
         return [*lines[:2], ours[0], lines[2], ours[1], *lines[4:]]
 
 
-def summarise(fitted: Fitted, row_times: Array, filling: Filling, strays: Array) -> SensorSummary:
+def summarise(fitted: Fitted, row_times: Array, filling: Filling, record: Export) -> SensorSummary:
     """`row_times` has the time of each of the user's lab rows, and NaN for a blank one."""
     model, replay = fitted.model, fitted.replay
     reader, timing = model.reader, model.timing
@@ -57,11 +58,19 @@ def summarise(fitted: Fitted, row_times: Array, filling: Filling, strays: Array)
     findings: tuple[str, ...] = (f"Rows come every {step} and lab samples every {interval}. Lags reach {longest}.",)
     if filling:
         findings += (f"The lab column is filled {filling}, so only its real samples are used.",)
-    if len(strays):
+    if len(strays := record.strays):
         first = describe_time(strays[0], reader.zoned)
         findings += (f"Not tuned on, as they lie far from the others in time: {len(strays):,} rows, from {first} on.",)
-    if idle := [str(name) for number, name in enumerate(reader.names) if number not in reader.origins]:
-        findings += (f"Left out, as they never move or are free text or dates: {', '.join(idle)}.",)
+    names, influence, checks = np.array(list(map(str, reader.names))), fitted.influence, model.checks
+    is_copy, read = np.array([name in record.unread for name in reader.names]), names[reader.origins]
+    listed = {
+        "Left out, as they never move or are free text or dates": names[~np.isin(names, read) & ~is_copy],
+        "Left out, as they hold the lab's own results": names[is_copy],
+        "Failure codes": [f"{code:g} in {name}" for name, code in zip(read, checks.code, strict=True) if code == code],
+        "Bent before their lags": read[checks.curved],
+        "The record cannot tell the gain of": names[(influence.importance > 0.05) & influence.is_unsure],
+    }
+    findings += tuple(f"{what}: {', '.join(which)}." for what, which in listed.items() if len(which))
     if len(fitted.rejected):
         findings += (f"{len(fitted.rejected):,} lab values are far from what the sensors and the other samples say.",)
     is_rejected = np.isin(row_times, fitted.rejected)

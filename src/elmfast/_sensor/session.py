@@ -49,7 +49,7 @@ class Session(Engine):
         self._queue_changed()
 
     def state(self) -> SensorState:
-        unusable = np.full(len(self.model.members.projection), np.nan)
+        unusable = np.full(len(self.model.members.projection) + 1, np.nan)
         results = [[time, value, *(unusable if z is None else z)] for time, (value, z) in sorted(self.results.items())]
         waiting = [(due, time, self.waiting[time]) for due, time in sorted(self.queue) if time in self.waiting]
         return SensorState(
@@ -68,7 +68,9 @@ class Session(Engine):
 
     def _learn(self, time: float, value: float, reduced: Array) -> None:
         model = self.model
-        self.tracker.learn(np.array([time]), reduced, np.array([(value - model.center) / model.spread]))
+        self.tracker.learn(
+            np.array([time]), reduced[:-1], np.array([(value - model.center) / model.spread]), reduced[-1]
+        )
         self.newest = time
         if time - self.next_base.time > model.timing.lateness:
             self.base, self.next_base = self.next_base, Belief.of(self.tracker)

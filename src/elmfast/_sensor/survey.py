@@ -1,11 +1,11 @@
 """Passes over the training rows, which give the averages over the lags at the lab's samples."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from elmfast._ext.sensing import Front, History, Monitor
-from elmfast._sensor.checks import learn_checks
+from elmfast._ext.sensing import LEAP, SENTINEL, Front, History, Monitor
+from elmfast._sensor.checks import Checks, learn_checks
 from elmfast._sensor.export import Export
 from elmfast._sensor.lab import Lab
 from elmfast._sensor.lags import Timing, choose_timing
@@ -25,7 +25,10 @@ class Survey:
         self.within = lab.take((export.times[0] <= lab.times) & (lab.times <= export.times[-1]))
         self._require_samples(self.within)
         timing = choose_timing(export.times, self.within.times, delay, max_lag)
-        self.checks, self.n_gaps = learn_checks(export, self.within.times, timing)
+        self.learn(timing, {})
+
+    def learn(self, timing: Timing, overruled: Mapping[int, list[str]]) -> None:
+        self.checks, self.profiles = learn_checks(self.export, self.within.times, timing, overruled)
         self.read(timing)
         self._require_samples(self.sample)
 
@@ -56,6 +59,26 @@ class Survey:
             chosen = chosen.take(np.unique(starts[:, None] + np.arange(_STRETCH)))
         labs, averages = zip(*self._pass(chosen), strict=True)
         self.sample, self.averages = Lab(*map(np.concatenate, zip(*labs, strict=True))), np.concatenate(averages)
+
+    def readings(self, column: int) -> Array:
+        """One column in standard units, with NaN for gaps. It is roughly cleaned, which is enough to choose by."""
+        checks, raw = self.checks, self.export.column(column)
+        values, low, high = (
+            (raw - checks.center[column]) * checks.factor[column],
+            checks.low[column],
+            checks.high[column],
+        )
+        within = values.clip(low, high)
+        within[(np.abs(values - within) > LEAP * (high - low)) | (raw == checks.code[column]) | (raw == SENTINEL)] = (
+            np.nan
+        )
+        return checks.bent(column, within)
+
+    def averaged(self, columns: Array, times: Array) -> Array:
+        """(times, lags, columns), for any columns with a value or a gap in each row of the export."""
+        width = columns.shape[1]
+        front = Front(Monitor(Checks.none(width), self.timing.stale), History(self.timing, width))
+        return np.nan_to_num(front.run(self.export.times, columns, times)).reshape(len(times), -1, width)
 
     def every_sample(self) -> Iterator[tuple[Lab, Array]]:
         return self._pass(self.within) if len(self.within.times) > _MOST_TUNED else iter([(self.sample, self.averages)])

@@ -41,9 +41,15 @@ def duration(value: Any) -> float:
     return float(np.round(SECOND * sum(float(amount) * _SECONDS_IN.get(unit, np.nan) for amount, unit in amounts)))
 
 
-def describe_duration(microseconds: float) -> str:
+def unit_for(microseconds: float) -> tuple[str, float]:
+    """The name and the length of a unit that suits this duration."""
     unit = next((unit for unit in ("d", "h", "min") if microseconds >= 2 * _SECONDS_IN[unit] * SECOND), "s")
-    return f"{microseconds / SECOND / _SECONDS_IN[unit]:.3g} {unit}"
+    return unit, _SECONDS_IN[unit] * SECOND
+
+
+def describe_duration(microseconds: float) -> str:
+    unit, length = unit_for(microseconds)
+    return f"{microseconds / length:.3g} {unit}"
 
 
 def describe_time(microseconds: float, zoned: bool) -> str:

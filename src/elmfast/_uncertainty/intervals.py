@@ -176,6 +176,11 @@ def _noise_regions(X: Array, predictions: Array, sizes: Array, dependent: bool) 
     return replace(regions, values=np.maximum(regions.values / (_mean_size(sizes) or 1), 1e-3))
 
 
+def spread_costs(sizes: Array, spreads: Array) -> Array:
+    """For each column of spreads, a row's negative log likelihood if Laplace errors of these sizes grow with it."""
+    return np.log(sizes.T @ (1 / spreads) + 1e-300).mean(axis=0) + np.log(spreads).mean(axis=0)
+
+
 def calibration_of(
     block: Block, residuals: Array, squared_distances: Array, dependent: bool, settings: tuple[Settings, ...]
 ) -> Calibration:
@@ -187,9 +192,7 @@ def calibration_of(
     typical = max(float(np.median(squared_distances[known])), 1e-4) if known.any() else 1.0
     excess = np.maximum(np.where(known, squared_distances, 0) / typical - 1, 0)
     spreads = np.sqrt(1 + np.outer(excess, _GROWTHS))
-    # The growth that is likeliest for Laplace errors.
-    costs = np.log(sizes.T @ (1 / spreads) + 1e-300).mean(axis=0) + np.log(spreads).mean(axis=0)
-    best = int(np.argmin(costs))
+    best = int(np.argmin(spread_costs(sizes, spreads)))
     scores, X, predictions = residuals / spreads[:, best, None], block.X, block.Y - residuals
     noise = tuple(
         _noise_regions(X, y, np.abs(each), dependent) for y, each in zip(predictions.T, scores.T, strict=True)

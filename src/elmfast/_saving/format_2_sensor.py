@@ -1,0 +1,58 @@
+"""A soft sensor from format 2 to format 3. On sound rows it gives the same estimates; its checks become today's."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from elmfast._ext.sensing import Front
+from elmfast._sensor.blend import mean_gains
+from elmfast._sensor.checks import NO_CURVES, WITNESS
+from elmfast._sensor.influence import by_sensor, probe
+from elmfast._sensor.session import Session
+from elmfast._types import Array
+
+_KEPT_ROWS = [0, 1, 2, 3, 4, 5, 7, 9, 10]  # of the monitor's state
+
+
+def _with_a_column(table: Array) -> Array:
+    """For the excess, which was not measured."""
+    return np.pad(table, [(0, 0), (0, 1)])
+
+
+def upgrade_fields(name: str, fields: dict[str, Any]) -> None:
+    """In place, for the record of this name."""
+    if name == "Timing":
+        fields["pause"] = fields["step"]
+    if name == "Checks":
+        # The range held a margin of half its width on each side. A sensor that mostly stood still had a long limit.
+        margin, still = (fields["high"] - fields["low"]) / 4, fields.pop("still_time")
+        is_noisy = (fields.pop("still_rows") <= 64) & (fields["patience"] < np.inf)
+        fields["low"], fields["high"] = fields["low"] + margin, fields["high"] - margin
+        fields["still"], fields["rests"] = np.where(is_noisy, still, np.inf), ~is_noisy
+        fields["limit"] = np.where(fields["precision"].diagonal() > WITNESS, fields["limit"], np.inf)
+        fields["code"], (fields["curved"], fields["curves"]) = margin * np.nan, NO_CURVES
+        del fields["fence"], fields["jump_limit"], fields["leap"]
+    if name == "Members":
+        bends = fields.pop("bends")
+        fields["warps"] = np.column_stack(np.broadcast_arrays(bends, 0.05, fields.pop("tops"), 1))
+    if name == "Blend":
+        fields["widths"] = np.column_stack([fields["widths"]] * 2)
+    if name == "SensorState":
+        fields["monitor"] = monitor = fields["monitor"][_KEPT_ROWS]
+        monitor[[4, 6]] = 0  # no leap and no contradiction is on record
+        fields["history"], fields["results"] = map(_with_a_column, (fields["history"], fields["results"]))
+    if name == "Influence":
+        fields["gain_error"], fields["weights"] = fields["gain"] * np.nan, None
+
+
+def upgrade_estimator(fitted: dict[str, Any]) -> None:
+    """In place. The step response is measured on the rows that the sensor had kept."""
+    if "live_state_" in fitted:
+        fitted["live_states_"] = (fitted.pop("live_state_"),)
+    model, state = fitted["chain_"], fitted["state_"]
+    session, times = Session(model, state), state.history[:, 0].copy()
+    averages = Front(session.monitor, session.history).run(times[:0], times[:0], times)
+    gains = mean_gains(model.members, model.blend, session.tracker)
+    weights = probe(model, gains, times, averages.reshape(len(times), len(model.timing.lags), -1))[1]
+    fitted["influence_"] = replace(fitted["influence_"], weights=by_sensor(model, weights))
