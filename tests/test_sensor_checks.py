@@ -121,7 +121,7 @@ def frozen(values, when):
 
 WITNESSED = {
     "often frozen, in training too": (lambda p: p.spells(300, 60), frozen),
-    "frozen since before the fit": (lambda _: during(-400, N_ROWS), frozen),
+    "frozen since just before the fit": (lambda _: during(-50, N_ROWS), frozen),
     "frozen, and rounded": (lambda _: during(300, 1000), lambda values, when: frozen(values.round(1), when)),
     "offset, in training too": (lambda _: ROWS % 1300 < 120, lambda values, when: values + 6 * when),
 }
@@ -162,6 +162,35 @@ def test_a_noisy_sensor_that_stops_dead_needs_no_witness_and_a_refit_clears_its_
     lab = plant.lab()
     assert (plant.online(lab)["suspect"][during(404, N_ROWS)] == "heat").all()
     assert plant.fit(lab).fit(plant.sensors, lab).predict(plant.sensors[-100:])["in_domain"].all()
+
+
+@pytest.mark.parametrize("spoil", [frozen, pd.Series.mask])
+def test_a_failure_that_the_fit_has_long_done_without_is_not_flagged_but_the_next_one_is(spoil):
+    plant = Plant(0)
+    plant.add_twin()
+    plant.sensors["heat"] = spoil(plant.sensors["heat"], during(-400, 1400)).mask(during(1500, 100))
+    sensor = plant.fit(lab := plant.lab())
+    result = sensor.predict(plant.sensors, lab)
+    assert plant.error(result) < 0.07
+    assert result["in_domain"][during(0, 1500)].all()
+    assert (result["suspect"][during(1500, 100)] == "heat").all()
+    assert "without a flag: heat." in str(sensor.summary())
+
+
+def test_a_thermometer_that_ends_the_record_at_zero_is_no_closed_line():
+    plant = Plant(0)
+    plant.sensors.loc[during(-400, 800), "heat"] = 0
+    assert plant.error(plant.online(), during(600, N_ROWS)) < 0.15
+
+
+def test_pumps_that_all_rest_are_no_stalled_export():
+    plant = Plant(0)
+    plant.sensors, plant.truth = plant.sensors[[]], np.zeros(N_ROWS)
+    for name, every in (("first", 70), ("second", 110)):
+        plant.add(name, flow(plant, 20, 3, plant.spells(every, 30) | WEEK), 0.1)
+    result = plant.online()
+    assert plant.error(result) < 0.07
+    assert result["in_domain"].all()
 
 
 def test_the_whole_export_standing_still_is_flagged_also_if_it_often_has():

@@ -139,7 +139,8 @@ cdef class Engine(Front):
             lowest = 0
         for k in range(3):
             out[k] = min(max(out[k], lowest), self.highest)
-        out[4] = self.monitor.suspect(deviation, excess) if time - self.monitor.clock <= self.monitor.stale else -1
+        cdef bint is_current = time - self.monitor.clock <= self.monitor.stale
+        out[4] = self.monitor.suspect(deviation, excess > deviation) if is_current else -1
         out[3], out[5] = has_rows and out[4] < 0, self.center + self.spread * linear
         return 0
 

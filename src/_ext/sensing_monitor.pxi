@@ -7,12 +7,13 @@ cpdef enum:
     LEAP = 2
     WILD = 10
 
+cdef double STRICTER = 3  # the limit of a sensor that stands still is this many times lower
 cdef double SUDDEN = 30  # as evidence, a sudden move weighs as much as this many rows as far from the usual level
 
 
 cdef class Monitor(Holder):
     cdef ptrdiff_t width, padded, n_failed, n_witnessed, n_curved, n_knots
-    cdef double stale, stall
+    cdef double stale
     cdef readonly double clock
     cdef readonly cnp.ndarray state
     cdef const double *center
@@ -28,6 +29,7 @@ cdef class Monitor(Holder):
     cdef const double *fading
     cdef const double *effect
     cdef const double *stakes
+    cdef const double *lost_since
     cdef const cnp.intp_t *curved
     cdef const double *curves
     cdef const cnp.intp_t *witnessed
@@ -55,7 +57,6 @@ cdef class Monitor(Holder):
     cdef cnp.intp_t *which
     cdef double doubt  # the variance that the failed sensors add to the estimate
     cdef double lost  # and their part of its own variance
-    cdef double at_stake  # the largest of their stakes
     cdef double excess  # how far the estimate would move if the model extrapolated without end
 
     def __init__(self, checks, double stale, double clock=-INFINITY, state=None):
@@ -65,7 +66,7 @@ cdef class Monitor(Holder):
         self.low, self.high, self.code = self.hold(checks.low, d), self.hold(checks.high, d), self.hold(checks.code, d)
         self.patience, self.effect = self.hold(checks.patience, d), self.hold(checks.effect, d)
         self.still, self.rests = self.hold(checks.still, d), self.hold(checks.rests.astype(float), d)
-        self.stall = np.sort(checks.still)[1] if d > 1 else INFINITY
+        self.lost_since = self.hold(checks.lost_since, d)
         self.precision, self.stakes = self.hold(checks.precision, d * d), self.hold(checks.stakes, d)
         self.limit, self.fading = self.hold(checks.limit, d), self.hold(checks.fading, d)
         self.n_curved, self.n_knots = checks.curves.shape
@@ -99,13 +100,12 @@ cdef class Monitor(Holder):
             if self.failed[a]:
                 self.which[n] = a
                 n += 1
-        self.n_failed, self.doubt, self.lost, self.at_stake = n, 0, 0, 0
+        self.n_failed, self.doubt, self.lost = n, 0, 0
         if n == 0:
             return 0
         for a in range(n):
             self.solved[a] = self.effect[self.which[a]]
             self.lost += self.solved[a] ** 2
-            self.at_stake = max(self.at_stake, self.stakes[self.which[a]])
             for b in range(a + 1):
                 self.cholesky[a * n + b] = self.precision[self.which[a] * self.width + self.which[b]]
         if not potrf(self.factor_of_failed()):
@@ -153,29 +153,37 @@ cdef class Monitor(Holder):
 
     cdef void take_readings(self, double time, const double *raw) noexcept:
         """Mark those as absent that fail by themselves."""
-        cdef ptrdiff_t j
-        cdef double value, span, last_seen = -INFINITY, last_changed = -INFINITY
+        cdef ptrdiff_t j, n_still = 0
+        cdef double value, scaled, span
+        cdef bint is_new, any_moved = False
         for j in range(self.width):
-            value, span = raw[j], self.high[j] - self.low[j]
+            value = raw[j]
+            scaled = (value - self.center[j]) * self.factor[j]
+            is_new = (value != self.reading[j]) & (value != self.code[j]) & (value != <int>SENTINEL)
+            if is_new & (self.low[j] <= scaled) & (scaled <= self.high[j]):  # as nearly every reading is
+                self.reading[j], self.scaled[j], self.leapt[j], self.absent[j] = value, scaled, False, False
+                self.seen[j], self.changed[j], any_moved = time, time, True
+                continue
+            span = self.high[j] - self.low[j]
             if value != value or value == <int>SENTINEL:
                 value = self.reading[j] if time - self.seen[j] <= self.patience[j] else NAN
             elif value == self.reading[j]:
                 self.seen[j] = time
             else:
                 self.leapt[j] = not fabs(value - self.reading[j]) * self.factor[j] <= LEAP * span
-                self.reading[j], self.seen[j], self.changed[j] = value, time, time
+                self.reading[j], self.seen[j], self.changed[j], any_moved = value, time, time, True
             self.scaled[j] = (value - self.center[j]) * self.factor[j]
             span *= LEAP if self.leapt[j] and self.still[j] < INFINITY else WILD
             self.absent[j] = (not self.beyond(j, self.scaled[j]) <= span or value == self.code[j]
                               or self.stands_still(j) and not self.rests[j])
-            last_seen, last_changed = max(last_seen, self.seen[j]), max(last_changed, self.changed[j])
-        if last_seen - last_changed > self.stall:
+            n_still += self.stands_still(j) or self.absent[j] and self.seen[j] - self.changed[j] > self.still[j]
+        if n_still > 1 and not any_moved:  # the whole export stands still
             for j in range(self.width):
                 self.absent[j] = True
 
     cdef inline double discord(self, ptrdiff_t j, double residual) noexcept:
-        """A residual over its limit, which is lower for a sensor that stands still while its witnesses move."""
-        return fabs(residual) / self.limit[j] * (3 if self.stands_still(j) else 1)
+        """A residual over its limit."""
+        return fabs(residual) / self.limit[j] * (STRICTER if self.stands_still(j) else 1)
 
     cdef ptrdiff_t most_discordant(self, double *worst) noexcept:
         """Of the sound sensors that disagree with their witnesses, the likeliest to blame, or -1."""
@@ -187,7 +195,9 @@ cdef class Monitor(Holder):
         worst[0] = 0
         for a in range(self.n_witnessed):
             j = self.witnessed[a]
-            if (discord := self.discord(j, self.residuals[a])) > 1 and not self.failed[j]:
+            if STRICTER * fabs(self.residuals[a]) <= self.limit[j] or self.failed[j]:
+                continue
+            if (discord := self.discord(j, self.residuals[a])) > 1:
                 worst[0] = max(worst[0], discord)
                 # Twins disagree equally. The one to blame stands still, has just moved, or is far from its usual level.
                 evidence = self.residuals[a] ** 2 * self.precision[j * self.width + j] + self.rebuilt[j] ** 2
@@ -230,9 +240,11 @@ cdef class Monitor(Holder):
         cdef double position
         cdef const double *piece
         self.excess = 0
+        memcpy(self.clean, self.row, self.width * 8)
         for j in range(self.width):
-            self.clean[j] = self.within_margins(j)
-            self.excess += fabs(self.effect[j] * (self.row[j] - self.clean[j]))
+            if (self.row[j] < self.low[j]) | (self.row[j] > self.high[j]):
+                self.clean[j] = self.within_margins(j)
+                self.excess += fabs(self.effect[j] * (self.row[j] - self.clean[j]))
         for a in range(self.n_curved):
             j = self.curved[a]
             position = (self.clean[j] - self.low[j]) / (self.high[j] - self.low[j]) * (self.n_knots - 1)
@@ -246,8 +258,6 @@ cdef class Monitor(Holder):
         if elapsed > self.stale:
             memset(self.row, 0, 4 * d * 8)
             self.factorise()
-            for j in range(d):
-                self.changed[j] = time
         self.clock = time
         memcpy(self.raw, raw, d * 8)
         self.take_readings(time, raw)
@@ -261,17 +271,21 @@ cdef class Monitor(Holder):
         self.confine()
         return 0
 
-    cdef ptrdiff_t suspect(self, double deviation, double excess) noexcept:
-        """The sensor that is most to blame for a flag, or -1 if the trouble is small beside the estimate's deviation."""
+    def failing_since(self):
+        """When each failed sensor last moved. It is infinite for the others."""
+        return np.array([self.changed[j] if self.failed[j] else INFINITY for j in range(self.width)])
+
+    cdef ptrdiff_t suspect(self, double deviation, bint is_far) noexcept:
+        """The sensor most to blame for a flag, or -1. A failure counts if it matters beside the estimate's deviation."""
         cdef ptrdiff_t j, blamed = -1
         cdef double trouble, most = 0
-        cdef bint is_far = excess > deviation, has_failed = 3 * self.at_stake > deviation
         for j in range(self.width if self.n_failed or is_far else 0):
-            if self.failed[j]:
-                # Nothing is known of the effect of a category's new level, which is read as infinite.
-                trouble = INFINITY if self.reading[j] == INFINITY else self.stakes[j] * has_failed
-            else:
+            if not self.failed[j]:
                 trouble = fabs(self.effect[j] * (self.row[j] - self.within_margins(j))) * is_far
+            elif self.reading[j] == INFINITY:  # a category's new level, of whose effect nothing is known
+                trouble = INFINITY
+            else:
+                trouble = self.stakes[j] * (3 * self.stakes[j] > deviation and self.changed[j] != self.lost_since[j])
             if trouble > most:
                 blamed, most = j, trouble
         return blamed

@@ -32,6 +32,7 @@ def upgrade_fields(name: str, fields: dict[str, Any]) -> None:
         fields["still"], fields["rests"] = np.where(is_noisy, still, np.inf), ~is_noisy
         fields["limit"] = np.where(fields["precision"].diagonal() > WITNESS, fields["limit"], np.inf)
         fields["code"], (fields["curved"], fields["curves"]) = margin * np.nan, NO_CURVES
+        fields["lost_since"] = np.full(len(margin), np.inf)
         del fields["fence"], fields["jump_limit"], fields["leap"]
     if name == "Members":
         bends = fields.pop("bends")

@@ -115,7 +115,7 @@ RECORDS: dict[str, tuple[type[Record], str]] = {
     "sensor_timing": (Timing, "step interval delay lags stale pause"),
     "sensor_checks": (
         Checks,
-        "center factor low high code patience still rests precision limit fading effect curved curves",
+        "center factor low high code patience still rests precision limit fading effect lost_since curved curves",
     ),
     "sensor_features": (Features, "taps periods banks"),
     "sensor_bank": (Bank, "sensors filters means metric centers"),

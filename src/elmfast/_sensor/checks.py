@@ -28,7 +28,7 @@ from elmfast._sensor.lags import Timing
 from elmfast._types import Array, Indices
 
 WITNESS = 10  # the others predict a sensor well if they leave less than 1/WITNESS of its variance
-_SAMPLED_ROWS = 8192
+_SAMPLED_ROWS = 4096
 _ROWS_A_SAMPLE = 32  # before each sample, in which the plant is taken to run normally
 _LEAST_OFFSET = 0.75  # of the sensor's deviation: less is left to the drift
 
@@ -52,6 +52,7 @@ class Checks(Record):
     limit: PerColumn  # of the residual; infinite without a witness
     fading: PerColumn  # the residual's time constant
     effect: PerColumn  # on the standardised estimate
+    lost_since: PerColumn  # when a sensor last moved that the fit had long done without, or infinity
     curved: Annotated[Indices, "curved?"]  # the columns that are bent before they are averaged,
     curves: Annotated[Array, "curved? knots"]  # and their values at even steps from `low` to `high`
 
@@ -60,7 +61,7 @@ class Checks(Record):
         """Every reading is taken as it is, and holds until the next."""
         zeros, endless = np.zeros(width), np.full(width, np.inf)
         habits = zeros, zeros + 1, -endless, endless, endless, endless, endless, zeros == 0
-        return cls(*habits, np.eye(width), endless, endless, zeros, *NO_CURVES)
+        return cls(*habits, np.eye(width), endless, endless, zeros, endless, *NO_CURVES)
 
     @cached_property
     def stakes(self) -> Array:
@@ -100,7 +101,8 @@ def _agreeing(X: Array) -> Array:
         sizes = np.abs(_residuals(X, _precision(X[is_kept])))
         usual = np.quantile(sizes[some], 0.7, axis=0)
         worst = (sizes / np.where(2 * usual < spreads, np.maximum(4 * usual, _LEAST_OFFSET), np.inf)).max(axis=1)
-        is_kept = worst <= max(1, np.quantile(worst, 0.75))
+        if (is_kept := worst <= max(1, np.quantile(worst, 0.75))).all():
+            break
     return is_kept
 
 
@@ -150,4 +152,5 @@ def learn_checks(
     center, factor, low, high, *others = map(np.array, zip(*(profile.habits for profile in profiles), strict=True))
     center += mean / factor
     habits = center, factor, (low - center) * factor, (high - center) * factor, *others
-    return Checks(*habits, precision, limit, fading, np.zeros(len(limit)), *NO_CURVES), profiles  # type: ignore[call-arg]
+    to_be_fitted = np.zeros(len(limit)), np.full(len(limit), np.inf), *NO_CURVES
+    return Checks(*habits, precision, limit, fading, *to_be_fitted), profiles  # type: ignore[call-arg]

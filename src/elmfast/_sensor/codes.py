@@ -48,7 +48,7 @@ def overruled_guesses(survey: Survey, judged: Pilot) -> dict[int, list[str]]:
     pilot = pilot_on(survey.averages) if others and len(believed) < len(lab.times) else judged
     hints = np.array([pilot.error_removed_by(other).max() for *_, other in others])
     found: dict[int, list[str]] = {}
-    for column, name, other in (others[k] for k in np.argsort(-hints)[:_MOST_TRIED] if hints[k] > 2 * _CLEARLY):
+    for column, name, other in (others[k] for k in np.argsort(-hints)[:_MOST_TRIED] if hints[k] > 4 * _CLEARLY):
         averages = survey.averages.copy()
         averages[:, :, column] = other
         if pilot_on(averages).misfit < pilot.misfit - _CLEARLY:

@@ -52,9 +52,7 @@ def _curve(survey: Survey, pilot: Pilot, column: int) -> Array | None:
 def bend_sensors(survey: Survey, pilot: Pilot) -> bool:
     """Whether any sensor gets a curve. The survey then reads the rows again."""
     some = pilot.averages[:, : 1 + 2 * pilot.n_lags // 3 : 4].reshape(len(pilot.averages), -1)
-    hints = (
-        pilot.error_removed_by(np.hstack([some * some, some * some * some])).reshape(-1, pilot.n_sensors).max(axis=0)
-    )
+    hints = pilot.error_removed_by(np.hstack([some * some, some * some * some])).reshape(-1, pilot.n_sensors).max(0)
     tried = [k for k in np.argsort(-hints)[:_MOST_TRIED] if hints[k] > pilot.convincing]
     curves = {k: curve for k in tried if (curve := _curve(survey, pilot, k)) is not None}
     if curves:

@@ -1,4 +1,8 @@
-"""Fit a soft sensor: clean the rows → average over the lags → judge the lab values → tune the members → blend them."""
+"""Fit a soft sensor: clean the rows → average over the lags → judge the lab values → tune the members → blend them.
+
+Before the tuning, the pilot may show that a sensor was misread, needs a curve, or has a sharp dead time. The rows are
+then read again.
+"""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -20,7 +24,7 @@ from elmfast._sensor.lab import Lab
 from elmfast._sensor.members import tune_members
 from elmfast._sensor.model import SensorModel, SensorState
 from elmfast._sensor.pilot import Pilot
-from elmfast._sensor.survey import Survey
+from elmfast._sensor.survey import FEWEST_SAMPLES, Survey
 from elmfast._types import Array, Indices
 
 
@@ -70,9 +74,8 @@ def _follow(survey: Survey, model: SensorModel, rejected: Array) -> tuple[Sensor
         is_old, is_bad = times < end - timing.lateness, np.isin(times, rejected)
         tracker.learn(*(each[is_old & ~is_bad] for each in (times, reduced, (values - model.center) / model.spread)))
         reduced[is_bad] = np.nan
-        recent.append(
-            np.column_stack([times, values, reduced, 0 * times])[~is_old & (block.known_at(timing.delay) <= end)]
-        )
+        results = np.column_stack([times, values, reduced, np.zeros(len(times))])  # training rows have no excess
+        recent.append(results[~is_old & (block.known_at(timing.delay) <= end)])
         used.append(times)
     # Results that are still at the lab when the rows end must wait their turn.
     late = lab.take((lab.known_at(timing.delay) > end) & ~np.isin(lab.times, rejected))
@@ -93,15 +96,10 @@ def fit(export: Export, lab: Lab, settings: Settings) -> Fitted:
     pilot = sharpened(survey, pilot)
     model, replay = _tune(survey, pilot, settings.bounds)
     effect, weights = probe(model, replay.gains, pilot.lab.times, pilot.averages)
-    model = replace(model, checks=replace(model.checks, effect=effect))
-    rejected = np.setdiff1d(survey.sample.times, pilot.lab.times)
+    # The results have long fitted without a sensor that failed well before the end, so that failure is the new normal.
+    since = survey.front.monitor.failing_since()
+    lost_since = np.where(since < survey.within.times[-FEWEST_SAMPLES], since, np.inf)
+    model = replace(model, checks=replace(model.checks, effect=effect, lost_since=lost_since))
+    rejected, n_gaps = np.setdiff1d(survey.sample.times, pilot.lab.times), [each.n_gaps for each in survey.profiles]
     state, used = _follow(survey, model, rejected)
-    return Fitted(
-        model,
-        state,
-        influence_of(model, weights, pilot, survey),
-        replay,
-        used,
-        rejected,
-        np.array([each.n_gaps for each in survey.profiles]),
-    )
+    return Fitted(model, state, influence_of(model, weights, pilot, survey), replay, used, rejected, np.array(n_gaps))

@@ -106,6 +106,7 @@ def _standstills(values: Array, times: Array, moves: Array, low: float, high: fl
 def _sort_out(values: Array, moves: Array, usual: Array, overruled: Container[str]) -> tuple[Array, float, Doubts]:
     """The usual readings without the failures among them, and the failure code or NaN."""
     target, stay = _leap_target(values, moves)
+    target = target if target in usual else np.nan
     if len(others := usual[usual != target]) < FEW or others.min() == others.max():
         usual = values
     lowest, highest = sound_range(usual[usual != target], LEAP + 1)

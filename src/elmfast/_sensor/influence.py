@@ -32,7 +32,6 @@ _PROBED_SAMPLES = 128
 _MOST_STEPS = 2048  # in a step response
 _SIZEABLE = 0.7  # a gain, in the lab value's deviations for one of the sensor's
 _ANSWERING = 0.2  # the correlation of a surprising result and the next move
-_SURE = 3  # standard errors
 
 
 class Influence(Record):
@@ -98,20 +97,24 @@ def by_sensor(model: SensorModel, values: Array, unread: float = 0.0) -> Array:
     return found
 
 
-def _second_opinion(pilot: Pilot, gains: Array) -> tuple[Array, Array]:
-    """Each column's gain, and (lags, columns): the standard error of its response so far."""
+def _second_opinion(pilot: Pilot, gains: Array) -> tuple[Array, Array, Array]:
+    """Each column's gain, and two standard errors of its response so far, as (lags, columns).
+
+    The second takes the other columns' responses as known: twins leave each other's gain open, but not their lag.
+    """
     groups, tuned = pilot.groups, pilot.tuned
-    shares = np.exp(pilot.basis.design.typical)
-    room = shares * ((_SIZEABLE**2 + gains**2) / np.bincount(groups.sensors, shares))[groups.sensors] / tuned.noise
+    shares, sensors = np.exp(pilot.basis.design.typical), groups.sensors
+    room = shares * ((_SIZEABLE**2 + gains**2) / np.bincount(sensors, shares))[sensors] / tuned.noise
+    scales, is_own = np.sqrt(tuned.scales**2 + np.append(0, room)), sensors == sensors[:, None]
     moments = moments_of(pilot.lab.times, pilot.basis.design, pilot.lab.values, tuned.drift)
-    found = posterior(moments, np.sqrt(tuned.scales**2 + np.append(0, room)), tuned.drift, len(pilot.errors))
-    so_far = (groups.sensors == groups.sensors[:, None]) & (groups.lags <= groups.lags[:, None])
-    draws = linalg.solve_rows(found.factor, np.pad(so_far, [(0, 0), (1, 0)]) * found.scales)
-    errors = np.zeros((pilot.n_lags, pilot.n_sensors))
-    errors[groups.lags, groups.sensors] = np.sqrt(found.noise * np.square(draws).sum(axis=1))
-    for k in range(1, pilot.n_lags):  # a sensor of little importance skips some lags
-        errors[k] = np.where(errors[k] > 0, errors[k], errors[k - 1])
-    return np.bincount(groups.sensors, found.gains[groups.taps]), errors
+    both = [posterior(each, scales, tuned.drift, len(pilot.errors)) for each in (moments, moments * np.pad(is_own, 1))]
+    so_far = np.pad(is_own & (groups.lags <= groups.lags[:, None]), [(0, 0), (1, 0)]) * scales
+    variances = [both[0].noise * np.square(linalg.solve_rows(each.factor, so_far.copy())).sum(axis=1) for each in both]
+    # A sensor of little importance skips some lags, at which the last of its taps so far counts.
+    taps = np.zeros((pilot.n_lags, pilot.n_sensors), np.intp)
+    taps[groups.lags, sensors] = np.arange(len(sensors))
+    together, apart = np.sqrt(variances)[:, np.maximum.accumulate(taps)]
+    return np.bincount(sensors, both[0].gains[1:]), together, apart
 
 
 def _feedback(pilot: Pilot, delay: float) -> Array:
@@ -130,23 +133,23 @@ def _feedback(pilot: Pilot, delay: float) -> Array:
 
 def influence_of(model: SensorModel, weights: Array, pilot: Pilot, survey: Survey) -> Influence:
     reader, timing, checks, gains = model.reader, model.timing, model.checks, weights.sum(axis=0)
-    other_gains, errors = _second_opinion(pilot, gains)
+    other_gains, errors, own_errors = _second_opinion(pilot, gains)
     feedback = _feedback(pilot, timing.delay)
     gain_errors = np.sqrt(errors[-1] ** 2 + (gains - other_gains) ** 2 + feedback**2)
     rises = np.diff(_response(weights, timing, timing.lags), axis=0, prepend=0)
     lags = np.array([peak_lag(each, timing.lags, timing.step) for each in rises.T])
     # A lag is known if the effect has surely come some time after it.
     later = np.searchsorted(timing.lags, 2 * lags + 2 * timing.step).clip(max=len(timing.lags) - 1)
-    columns = np.arange(len(lags))
-    is_known = np.abs(rises.cumsum(axis=0)[later, columns]) > _SURE * errors[later, columns]
+    is_sure = np.abs(rises.cumsum(axis=0)) > np.maximum(1.5 * errors, 4 * own_errors)
+    is_known = is_sure[later, np.arange(len(lags))]
     lags[(~is_known | (feedback > 0)) & (len(timing.lags) > 1)] = np.nan
 
+    # A bent sensor's gain has the mean slope of its curve in it. Its error is not scaled, as that slope may be near 0.
     slopes = np.ones(len(gains))
     for column in checks.curved:
         readings = np.nan_to_num(survey.profiles[column].sampled)
         bent = checks.bent(column, readings)
         slopes[column] = _slope(bent - np.roll(bent, len(bent) // 4), readings - np.roll(readings, len(bent) // 4))
-    # A bent sensor has many slopes, so the error of its mean slope is no smaller than that of the bent readings' gain.
     gain_error, weights = by_sensor(model, gain_errors, np.inf), by_sensor(model, weights * slopes)
     variances, lag = checks.effect**2, np.full(len(reader.names), np.nan)
     order = np.argsort(variances)  # a category takes the lag of its most important level

@@ -67,6 +67,7 @@ def summarise(fitted: Fitted, row_times: Array, filling: Filling, record: Export
         "Left out, as they never move or are free text or dates": names[~np.isin(names, read) & ~is_copy],
         "Left out, as they hold the lab's own results": names[is_copy],
         "Failure codes": [f"{code:g} in {name}" for name, code in zip(read, checks.code, strict=True) if code == code],
+        "Failed well before the end, so rebuilt without a flag": read[checks.lost_since < np.inf],
         "Bent before their lags": read[checks.curved],
         "The record cannot tell the gain of": names[(influence.importance > 0.05) & influence.is_unsure],
     }

@@ -12,7 +12,7 @@ from elmfast._sensor.lags import Timing, choose_timing
 from elmfast._sensor.times import describe_time
 from elmfast._types import Array
 
-_FEWEST_SAMPLES = 8
+FEWEST_SAMPLES = 8
 _MOST_TUNED = 4096  # samples
 _STRETCH = 256  # consecutive samples, which show the drift
 
@@ -37,9 +37,9 @@ class Survey:
             ends = (describe_time(time, self.export.zoned) for time in (*times[:1], *times[-1:]))
             return " to ".join(ends) or "nowhere"
 
-        if len(usable.times) < _FEWEST_SAMPLES:
+        if len(usable.times) < FEWEST_SAMPLES:
             raise ValueError(
-                f"A fit needs {_FEWEST_SAMPLES} lab values that overlap the sensors in time; got {len(usable.times)}. "
+                f"A fit needs {FEWEST_SAMPLES} lab values that overlap the sensors in time; got {len(usable.times)}. "
                 f"The sensors run from {span(self.export.times)}, and the lab values from {span(self.lab.times)}."
             )
 
