@@ -30,7 +30,7 @@ _NORMAL_90 = 1.645
 # At ages beyond the replay, the interval is so much wider, and the members without drift get this much more weight.
 _UNSEEN_WIDTH, _UNSEEN_SHARE = 1.6, 0.4
 _MOST_RECENT = 1024
-_RATIOS = 1.5 ** np.arange(-10, 11)  # of the width at the highest level to that at the lowest
+_RATIOS = 2.0 ** np.arange(-9, 10)  # of the width at the highest level to that at the lowest
 
 
 class Blend(Record):
@@ -38,7 +38,7 @@ class Blend(Record):
     weights: Annotated[Array, "ages members"]
     widths: Annotated[Array, "ages 2"]  # for an estimate at each of the two `levels`
     scatter: Annotated[Array, "members members"]  # of the members' errors at the youngest age
-    levels: tuple[float, float] = (0.0, 1.0)  # the lowest and the highest estimate in the replay
+    levels: tuple[float, float] = (0.0, 1.0)  # the lowest and the highest lab value in training
 
 
 class Belief(Record):
@@ -88,16 +88,15 @@ def _scatter(errors: Array) -> Array:
 
 def _widths(levels: tuple[float, float], errors: Array, weights: Array, y: Array) -> Array:
     """For an estimate at each of the levels. In between, the width follows a straight line."""
-    blended = errors @ weights
-    position = ((y + blended - levels[0]) / (levels[1] - levels[0])).clip(0, 1)
-    spreads = 1 + np.outer(position, _RATIOS - 1)
-    best = np.argmin(spread_costs(np.abs(blended)[:, None], spreads) * len(y) + 2 * np.abs(np.log(_RATIOS)))
-    disagreement = (np.square(errors) @ weights - blended**2) / spreads[:, best] ** 2
-    needed = np.square(blended / _NORMAL_90 / spreads[:, best])
-    level = min(0.9 * (1 + 1 / len(errors)), 1)
-    return np.sqrt(max(np.quantile(needed - disagreement, level), np.quantile(needed, level) / 4, 1e-18)) * np.array(
-        [1, _RATIOS[best]]
-    )
+    blended = (errors @ weights)[:, None]
+    position = ((y[:, None] + blended - levels[0]) / (levels[1] - levels[0])).clip(0, 1)
+    growths, disagreement = np.square(1 + position * (_RATIOS - 1)), np.square(errors) @ weights[:, None] - blended**2
+    needed, level = np.square(blended / _NORMAL_90), min(0.9 * (1 + 1 / len(errors)), 1)
+    beside, alone = np.quantile([(needed - disagreement) / growths, needed / growths], level, axis=1)
+    variances = np.maximum(beside, alone / 4) + 1e-18
+    costs = spread_costs(np.abs(blended), np.sqrt(variances * growths + disagreement.clip(0)))
+    best = np.argmin(costs * len(y) + np.abs(np.log(_RATIOS)))
+    return np.sqrt(variances[best]) * np.array([1, _RATIOS[best]])
 
 
 def measure_blend(members: Members, lab: Lab, reduced: Array, timing: Timing) -> tuple[Blend, Replay]:
@@ -112,8 +111,7 @@ def measure_blend(members: Members, lab: Lab, reduced: Array, timing: Timing) ->
     ages = [np.median(times[rows] - times[sources[rows] - 1]) for sources, rows in zip(known, scored, strict=True)]
     errors = [each[rows] for each, rows in zip(all_errors, scored, strict=True)]
     weights = [stack(_scatter(each)) for each in errors]
-    estimates = y[scored[0]] + errors[0] @ weights[0]
-    levels = float(estimates.min()), float(estimates.max() + 1e-6)
+    levels = float(y.min()), float(y.max() + 1e-6)
     widths = np.maximum.accumulate(list(map(partial(_widths, levels), errors, weights, (y[rows] for rows in scored))))
     ages = list(np.maximum.accumulate(ages) * (1 + 1e-3 * np.arange(len(ages))))
     steady = (members.drifts[:, 0] == 0) / _scatter(errors[-1]).diagonal() ** 4
