@@ -147,6 +147,14 @@ def test_a_skewed_lab_value_keeps_its_mean():
     assert np.mean(ratios) == pytest.approx(1, abs=0.04)
 
 
+def test_a_typo_counts_for_little_also_where_a_skewed_value_is_at_its_lowest():
+    plant = Plant(0)
+    plant.truth = np.maximum(plant.truth - 20, 0) ** 2
+    lab = plant.lab(noise=0) * plant.rng.lognormal(0, 0.1, len(SAMPLES))
+    typed = lab.mask(lab.index.isin(TIMES[SCORED[plant.truth[SCORED] == 0][::10]]), 9999)
+    assert plant.error(plant.online(typed)) < 1.1 * plant.error(plant.online(lab))
+
+
 def test_a_value_that_has_never_been_negative_can_become_so():
     plant = Plant(0)
     plant.truth -= plant.truth[~LATER].min() - 0.3

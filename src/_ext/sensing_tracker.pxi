@@ -153,6 +153,7 @@ cdef class Tracker(Filters):
     cdef readonly cnp.ndarray scatter
     cdef const double *log_ages
     cdef const double *widths  # (ages, 2): for an estimate at the lowest and at the highest lab value
+    cdef const double *narrowing
     cdef double lowest, highest, bend
     cdef const double *prior_scatter
     cdef double *weights  # (ages, members). The first row follows the recent errors
@@ -166,7 +167,7 @@ cdef class Tracker(Filters):
         self.excess, self.least, (self.lowest, self.highest) = belief.excess, belief.least, blend.levels
         self.bend = max(members.warps[:, 0], key=abs)
         self.log_ages = self.hold(np.log(blend.ages), self.n_ages)
-        self.widths = self.hold(blend.widths, 2 * self.n_ages)
+        self.widths, self.narrowing = self.hold(blend.widths, 2 * self.n_ages), self.hold(blend.narrowing, self.n_ages)
         self.weights, self.gains = self.hold(blend.weights.copy(), self.n_ages * n), self.zeros(n * self.n_features)
         self.prior_scatter, self.scatter = self.hold(blend.scatter, n * n), belief.scatter.copy()
         numbers_of(self.scatter, n * n)
@@ -195,14 +196,13 @@ cdef class Tracker(Filters):
         low = (1 - share) * self.widths[2 * below] + share * self.widths[2 * below + 2]
         high = (1 - share) * self.widths[2 * below + 1] + share * self.widths[2 * below + 3]
         weight = max(low + (high - low) * (mean - self.lowest) / (self.highest - self.lowest), min(low, high))
-        # What the recent results have shown says less and less as they age.
-        share = 1 - share if below == 0 else 0
+        share = (1 - share) * self.narrowing[below] + share * self.narrowing[below + 1]
         scale = max(self.scale, self.scale * share + 1 - share)
         variance[0] = scale * scale * (weight * weight + max(square - mean * mean, 0))
         return mean
 
     cdef double untaught(self, double excess, double time) noexcept:
-        """The part of a row's excess that the last result has not seen."""
+        """The part of a row's excess that the last result has not shown. What it has shown fades, as the drift does."""
         cdef double age = time - self.ring[self.newest * self.stride]
         return fabs(excess - self.excess * exp(-age / exp(self.log_ages[1]) / 4)) if self.excess else excess
 
@@ -216,10 +216,10 @@ cdef class Tracker(Filters):
         cdef double estimate = self.blend(errors, time - self.ring[oldest * self.stride], &variance)
         cdef double error = (value - estimate) / sqrt(variance + self.untaught(excess, time) ** 2)
         cdef bint missed = fabs(error) > NORMAL_90
-        # A skewed value's long tail is no surprise on the scale of the logarithm.
+        # A skewed value's long tail is less of a surprise on the scale of the logarithm, but a typo must stay one.
         cdef double rise = self.bend * (value - estimate) / max(1 + self.bend * estimate, 1e-9)
         if rise > 1e-6:
-            error *= log(1 + rise) / rise
+            error *= max(log(1 + rise) / rise, 0.25)
         if self.streak * error < 0 or fabs(error) <= BELIEVED:
             self.streak = 0
         if fabs(error) > BELIEVED:

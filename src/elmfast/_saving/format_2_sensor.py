@@ -38,7 +38,7 @@ def upgrade_fields(name: str, fields: dict[str, Any]) -> None:
         bends = fields.pop("bends")
         fields["warps"] = np.column_stack(np.broadcast_arrays(bends, 0.05, fields.pop("tops"), 1))
     if name == "Blend":
-        fields["widths"] = np.column_stack([fields["widths"]] * 2)
+        fields["widths"], fields["narrowing"] = np.column_stack([fields["widths"]] * 2), np.ones(len(fields["ages"]))
     if name == "SensorState":
         fields["monitor"] = monitor = fields["monitor"][_KEPT_ROWS]
         monitor[[4, 6]] = 0  # no leap and no contradiction is on record

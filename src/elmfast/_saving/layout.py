@@ -120,7 +120,7 @@ RECORDS: dict[str, tuple[type[Record], str]] = {
     "sensor_features": (Features, "taps periods banks"),
     "sensor_bank": (Bank, "sensors filters means metric centers"),
     "sensor_members": (Members, "ranks projection drifts wander longest warps"),
-    "sensor_blend": (Blend, "ages weights widths scatter levels"),
+    "sensor_blend": (Blend, "ages weights widths scatter narrowing levels"),
     "sensor_state": (SensorState, "clock monitor history belief results waiting until"),
     "sensor_belief": (Belief, "recent covariances scatter newest scale streak excess least"),
     "sensor_influence": (Influence, "importance gain lag gain_error weights"),

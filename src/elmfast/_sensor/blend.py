@@ -38,6 +38,7 @@ class Blend(Record):
     weights: Annotated[Array, "ages members"]
     widths: Annotated[Array, "ages 2"]  # for an estimate at each of the two `levels`
     scatter: Annotated[Array, "members members"]  # of the members' errors at the youngest age
+    narrowing: Annotated[Array, "ages"]  # how far a quiet spell among the recent results narrows the interval
     levels: tuple[float, float] = (0.0, 1.0)  # the lowest and the highest lab value in training
 
 
@@ -120,6 +121,7 @@ def measure_blend(members: Members, lab: Lab, reduced: Array, timing: Timing) ->
         np.array([*weights, (1 - _UNSEEN_SHARE) * weights[-1] + _UNSEEN_SHARE * steady / steady.sum()]),
         np.vstack([widths, _UNSEEN_WIDTH * widths[-1]]),
         _scatter(errors[0]),
+        np.eye(len(ages) + 1)[0],
         levels,
     )
     sources, scored_y = known[0, scored[0]], y[scored[0]]

@@ -47,7 +47,7 @@ def _repeats_by_rounding(y: Array) -> bool:
     """A slow value that is reported coarsely moves by one step at a time, and sometimes in successive samples."""
     changes = np.flatnonzero(np.diff(y))
     steps = np.abs(np.diff(y)[changes])
-    return bool(np.median(steps) < 2.5 * np.diff(np.unique(y)).min() and np.mean(np.diff(changes) == 1) > 0.05)
+    return bool(np.median(steps) < 2.5 * np.median(np.diff(np.unique(y))) and np.mean(np.diff(changes) == 1) > 0.05)
 
 
 def find_filling(lab: Lab, misfit: Callable[[Lab], float]) -> Filling:
