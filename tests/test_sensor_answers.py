@@ -80,6 +80,13 @@ def test_the_gain_of_a_switch_is_from_off_to_on():
     assert plant.fit().inputs_.loc["switch", "gain"] == pytest.approx(2, rel=0.1)
 
 
+def test_a_polars_sensor_may_be_called_elapsed():
+    plant = Plant(0)
+    tables = plant.sensors.rename(columns={"heat": "elapsed"}), plant.lab().rename("lab")
+    sensor = SoftSensor().fit(*(pl.from_pandas(table.rename_axis("time").reset_index()) for table in tables))
+    assert sensor.step_response().columns[:2] == ["elapsed_", "elapsed"]
+
+
 def test_the_response_in_polars_in_a_file_and_in_a_figure(tmp_path):
     plant = Plant(0)
     sensor = plant.fit(lab := plant.lab())

@@ -81,7 +81,7 @@ class Checks(Record):
 
 def _precision(X: Array) -> Array:
     """The ridge keeps twins apart, and grows where there are few rows for each sensor."""
-    n, d = X.shape
+    n, d = max(len(X), 1), X.shape[1]
     covariance = linalg.syrk(X.T, alpha=1 / n)
     np.einsum("ii->i", covariance)[:] += 1e-3 + 0.1 * d / n
     linalg.cholesky(covariance)

@@ -23,6 +23,8 @@ def frame_of(library: Library, label: Any, keys: Any, columns: dict[Any, Any]) -
         import pandas as pd
 
         return pd.DataFrame(columns, index=pd.Index(keys, name=label, tupleize_cols=False))
+    while label in columns:
+        label += "_"
     frame = nw.from_dict({label: keys, **columns}, backend=library)
     # A column of nothing but gaps would have no type.
     return frame.with_columns(nw.col(name).cast(nw.String) for name in frame.columns if name == "suspect").to_native()

@@ -124,7 +124,7 @@ def profile_of(
     column: Array, times: Array, is_level: bool, sampled: Indices, overruled: Container[str]
 ) -> Profile | None:
     """None if the sensor never moves. `overruled` names the doubts in which the lab contradicts the first guess."""
-    present = np.isfinite(column) & (column != SENTINEL)
+    present = (np.abs(column) < 1e100) & (column != SENTINEL)  # a larger number has no square
     rows = np.arange(len(column)) if present.all() else np.flatnonzero(present)
     values, read_at = (column, times) if len(rows) == len(column) else (column[rows], times[rows])
     if not len(values) or (values.min() == values.max() and not is_level):

@@ -5,6 +5,8 @@ from typing import Annotated
 
 import numpy as np
 
+from elmfast._invariants import require
+from elmfast._records import Sizes
 from elmfast._report.summary import FitSummary, Table
 from elmfast._sensor.export import Export
 from elmfast._sensor.filled import Filling
@@ -31,6 +33,10 @@ class SensorSummary(FitSummary):
     n_gaps: Annotated[Indices, "*"] | None = None
 
     __repr__ = Table.__str__
+
+    def check(self, sizes: Sizes) -> None:
+        super().check(sizes)
+        require(self.n_gaps is not None and len(self.n_gaps) == len(self.names), "the gaps are of other sensors")
 
     @property
     def gaps(self) -> dict[Hashable, int]:
