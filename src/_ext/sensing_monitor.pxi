@@ -7,7 +7,6 @@ cpdef enum:
     LEAP = 2
     WILD = 10
 
-cdef double STRICTER = 3  # the limit of a sensor that stands still is this many times lower
 cdef double SUDDEN = 30  # as evidence, a sudden move weighs as much as this many rows as far from the usual level
 
 
@@ -181,24 +180,20 @@ cdef class Monitor(Holder):
             for j in range(self.width):
                 self.absent[j] = True
 
-    cdef inline double discord(self, ptrdiff_t j, double residual) noexcept:
-        """A residual over its limit."""
-        return fabs(residual) / self.limit[j] * (STRICTER if self.stands_still(j) else 1)
+    cdef inline bint disagrees(self, ptrdiff_t j, double residual) noexcept:
+        """The limit is lower for a sensor that stands still while its witnesses move."""
+        return 3 * fabs(residual) > self.limit[j] and (fabs(residual) > self.limit[j] or self.stands_still(j))
 
-    cdef ptrdiff_t most_discordant(self, double *worst) noexcept:
+    cdef ptrdiff_t most_discordant(self) noexcept:
         """Of the sound sensors that disagree with their witnesses, the likeliest to blame, or -1."""
         cdef ptrdiff_t a, j, blamed = -1
-        cdef double discord, evidence, most = 0
+        cdef double evidence, most = 0
         for j in range(self.width):
             self.single_row[j] = self.rebuilt[j]
         passes(True).product(self.relations, self.n_witnessed, self.padded, self.single_row, self.residuals)
-        worst[0] = 0
         for a in range(self.n_witnessed):
             j = self.witnessed[a]
-            if STRICTER * fabs(self.residuals[a]) <= self.limit[j] or self.failed[j]:
-                continue
-            if (discord := self.discord(j, self.residuals[a])) > 1:
-                worst[0] = max(worst[0], discord)
+            if self.disagrees(j, self.residuals[a]) and not self.failed[j]:
                 # Twins disagree equally. The one to blame stands still, has just moved, or is far from its usual level.
                 evidence = self.residuals[a] ** 2 * self.precision[j * self.width + j] + self.rebuilt[j] ** 2
                 evidence += INFINITY if self.stands_still(j) else SUDDEN * (self.rebuilt[j] - self.row[j]) ** 2
@@ -208,7 +203,7 @@ cdef class Monitor(Holder):
 
     cdef int hear_witnesses(self) except -1:
         """One sensor is to blame if the others agree without it. Otherwise it is the plant that has moved."""
-        cdef double before, after, further
+        cdef double further
         cdef ptrdiff_t a, j
         for a in range(self.n_failed):
             j = self.which[a]
@@ -217,14 +212,14 @@ cdef class Monitor(Holder):
             # Nothing tells at first which twin creeps. In time it is the one that lies further from its usual level.
             further = self.scaled[j] ** 2 - self.rebuilt[j] ** 2
             self.contradicted[j] += further / SUDDEN
-            if max(self.contradicted[j], further) < 0 or self.discord(j, self.scaled[j] - self.rebuilt[j]) < 0.5:
+            if max(self.contradicted[j], further) < 0 or not self.disagrees(j, 2 * (self.scaled[j] - self.rebuilt[j])):
                 self.contradicted[j], self.row[j] = 0, self.scaled[j]
         if self.n_failed:
             self.set_aside()
-        if self.n_witnessed and (j := self.most_discordant(&before)) >= 0:
+        if self.n_witnessed and (j := self.most_discordant()) >= 0:
             self.contradicted[j] = 1 + SUDDEN * (self.rebuilt[j] - self.row[j]) ** 2
             self.set_aside()
-            if self.most_discordant(&after) >= 0 and after > before / 3:
+            if self.most_discordant() >= 0:
                 self.contradicted[j] = 0
                 self.set_aside()
         return 0

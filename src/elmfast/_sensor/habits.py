@@ -98,9 +98,8 @@ def _standstills(values: Array, times: Array, moves: Array, low: float, high: fl
         return np.inf, True, never
     durations = (times[starts + lengths - 1] - times[starts]) * is_inside
     limit = least + 4 * float(np.quantile(durations[is_inside], 0.98))
-    if (third := np.partition(durations, -3)[-3]) < 2 * limit:  # the runs of a rounded reading have a long tail
-        limit = max(limit, 2 * third)
-    return limit, bool(max(third, durations[-1]) > limit), np.repeat(durations > limit, lengths)
+    is_long = durations > limit
+    return limit, bool(is_long.sum() > 2 or is_long[-1]), np.repeat(is_long, lengths)
 
 
 def _sort_out(values: Array, moves: Array, usual: Array, overruled: Container[str]) -> tuple[Array, float, Doubts]:
@@ -110,11 +109,11 @@ def _sort_out(values: Array, moves: Array, usual: Array, overruled: Container[st
     if len(others := usual[usual != target]) < FEW or others.min() == others.max():
         usual = values
     lowest, highest = sound_range(usual[usual != target], LEAP + 1)
-    # What the sensor has stayed at to the end is a closed line or a new calibration.
+    # What the sensor has stayed at to the end is a new calibration.
     is_final = np.abs(usual - np.median(usual[-FEW:])) < (highest - lowest) / 2
     is_far = (usual != usual.clip(lowest, highest)) & (usual != target) & ~is_final
     drops_out = stay < 3 and target in (usual.min(), usual.max())
-    looks_like_a_code = (target < lowest or target > highest or drops_out) and not values[-2] == values[-1] == target
+    looks_like_a_code = target < lowest or target > highest or drops_out
     code = target if looks_like_a_code != ("target" in overruled) else np.nan
     is_sound = (usual != code) & (~is_far | ("far" in overruled))
     return usual[is_sound], code, Doubts(target, (lowest, highest) if is_far.any() else None)
@@ -138,7 +137,6 @@ def profile_of(
     low, high = np.quantile(usual, [0.002, 0.998])
     low, high = (0, 1) if is_level else (low, high) if low < high else (usual.min(), usual.max())
     span = high - low
-    usual = usual.clip(low - span / 2, high + span / 2)
     center, factor = usual.mean(), 1 / (usual.std() or 1)
 
     still, rests = np.inf, True
