@@ -94,7 +94,7 @@ def _standstills(values: Array, times: Array, moves: Array, low: float, high: fl
     starts = np.flatnonzero(np.append(True, moves))
     is_inside = (low < values[starts]) & (values[starts] < high)
     lengths = np.diff(starts, append=len(values))
-    if is_inside.sum() < FEW or lengths @ (is_inside & (lengths > 8)) > lengths @ is_inside / 2:
+    if is_inside.sum() < FEW or lengths @ (lengths > 8) > len(values) / 2:
         return np.inf, True, never
     durations = (times[starts + lengths - 1] - times[starts]) * is_inside
     limit = least + 4 * float(np.quantile(durations[is_inside], 0.98))
