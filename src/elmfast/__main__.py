@@ -74,7 +74,7 @@ def show_soft_sensor() -> None:
     sensor = elmfast.SoftSensor(lab_delay="2h").fit(sensors, lab)
     backtest = sensor.backtest(sensors, lab)
     print(f"\nA soft sensor on a simulated column: {len(sensors):,} rows, {len(lab)} lab values, one failing sensor")
-    print(backtest, sensor.inputs_.round({"importance": 3, "gain": 3}), sep="\n")
+    print(backtest, sensor.inputs_.round({"importance": 3, "gain": 3, "gain_error": 3}), sep="\n")
     print("Flagged rows, by suspect:", backtest.trend["suspect"].value_counts().to_dict())
 
 
