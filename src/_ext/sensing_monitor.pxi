@@ -88,7 +88,6 @@ cdef class Monitor(Holder):
         self.rebuilt, self.residuals, self.solved = self.zeros(d), self.zeros(d), self.zeros(d)
         self.cholesky, self.which = self.zeros(d * d), self.positions(np.zeros(d), d)
         self.factorise()
-        self.confine()
 
     cdef inline matrix factor_of_failed(self) noexcept:
         return matrix(<char *>self.cholesky, self.n_failed, self.n_failed, self.n_failed, 8)

@@ -184,9 +184,8 @@ class SoftSensor(Estimator):
         self._require_fitted()
         found = self.influence_
         columns = {"importance": found.importance, "gain": found.gain, "lag": found.lag.round().astype("m8[us]")}
-        return frame_of(
-            self.library_, "sensor", list(self.chain_.reader.names), columns | {"gain_error": found.gain_error}
-        )
+        columns["gain_error"] = found.gain_error
+        return frame_of(self.library_, "sensor", list(self.chain_.reader.names), columns)
 
     def step_response(self) -> Any:
         """The estimate's mean response to a lasting step of one unit: a frame by elapsed time and by sensor.
@@ -244,7 +243,7 @@ class SoftSensor(Estimator):
             export.unread = lab_columns(export, results)
             record = export.for_training()
             results = real_samples(results, find_filling(results, partial(misfit, record, settings)))
-            within = results.times[(record.times[0] <= results.times) & (results.times <= record.times[-1])]
+            within = results.during(record.times).times
             usual = within[int(_TRAINING_SHARE * len(within))] if len(within) else record.times[-1]
             begin = usual if start is None else record.reader.moment(start, "start")
             known = results.take(results.times + settings.delay <= begin)

@@ -67,12 +67,10 @@ class Backtest:
         sizes, table = np.abs(np.array(list(rows.values())) - scored.values), {}
         hits = np.full(sizes.shape, np.nan)
         hits[:2] = [(each[:, 1] <= scored.values) & (scored.values <= each[:, 2]) for each in (online, frozen)]
-        for suffix, which in (("", is_sound), ("_with_typos", is_sound | True)):
+        for suffix, which in (("", is_sound), ("_with_typos", np.ones_like(is_sound))):
             table["rmse" + suffix] = np.sqrt(np.mean(sizes[:, which] ** 2, axis=1))
-            table["mae" + suffix], table["coverage" + suffix] = (
-                sizes[:, which].mean(axis=1),
-                hits[:, which].mean(axis=1),
-            )
+            table["mae" + suffix] = sizes[:, which].mean(axis=1)
+            table["coverage" + suffix] = hits[:, which].mean(axis=1)
         self.errors, self._errors = (frame_of(each, "model", list(rows), table) for each in (library, "pandas"))
         values = np.full(len(times), np.nan)
         values[samples] = scored.values

@@ -115,6 +115,7 @@ def measure_blend(members: Members, lab: Lab, reduced: Array, timing: Timing) ->
     levels = float(y.min()), float(y.max() + 1e-6)
     widths = np.maximum.accumulate(list(map(partial(_widths, levels), errors, weights, (y[rows] for rows in scored))))
     ages = list(np.maximum.accumulate(ages) * (1 + 1e-3 * np.arange(len(ages))))
+    # Of the members without drift, the best takes nearly all.
     steady = (members.drifts[:, 0] == 0) / _scatter(errors[-1]).diagonal() ** 4
     blend = Blend(
         np.append(ages, 2 * ages[-1]),

@@ -9,7 +9,8 @@ of its variance that they leave. A sensor is contradicted if its residual is far
 other residuals are quiet once it is replaced. This is the idea known as fault identification by reconstruction.
 
 Failed sensors F take their mean given the sound ones S, which is -Λ_FF⁻¹Λ_FS·x_S, plus their last residual, which
-fades. Its covariance Λ_FF⁻¹ widens the interval.
+fades. Its covariance Λ_FF⁻¹ widens the interval. So does their share of the estimate, as the members were scored with
+those sensors in place.
 """
 
 from collections.abc import Mapping

@@ -39,9 +39,8 @@ class Groups:
         sizes = [size for bank in features.banks for size in (3 * len(bank.sensors), *[len(bank.centers)] * 2)]
         edges = np.cumsum([1 + len(self.taps) + 2 * len(features.periods), *sizes])
         columns = list(map(np.arange, edges[:-1], edges[1:]))
-        self.nodes = [
-            columns[k : k + 3] for k in range(0, len(columns), 3)
-        ]  # by bank: sigmoids, wide and narrow Gaussians
+        # For each bank: the columns of its sigmoids, its wide Gaussians and its narrow ones.
+        self.nodes = [columns[k : k + 3] for k in range(0, len(columns), 3)]
 
     def averages(self, learned: bool = True) -> Group:
         """Alike in their gains, they favour effects that fade smoothly with the lag."""

@@ -136,11 +136,11 @@ def influence_of(model: SensorModel, weights: Array, pilot: Pilot, survey: Surve
     other_gains, errors, own_errors = _second_opinion(pilot, gains)
     feedback = _feedback(pilot, timing.delay)
     gain_errors = np.sqrt(errors[-1] ** 2 + (gains - other_gains) ** 2 + feedback**2)
-    rises = np.diff(_response(weights, timing, timing.lags), axis=0, prepend=0)
-    lags = np.array([peak_lag(each, timing.lags, timing.step) for each in rises.T])
+    response = _response(weights, timing, timing.lags)
+    lags = np.array([peak_lag(each, timing.lags, timing.step) for each in np.diff(response, axis=0, prepend=0).T])
     # A lag is known if the effect has surely come some time after it.
     later = np.searchsorted(timing.lags, 2 * lags + 2 * timing.step).clip(max=len(timing.lags) - 1)
-    is_sure = np.abs(rises.cumsum(axis=0)) > np.maximum(1.5 * errors, 4 * own_errors)
+    is_sure = np.abs(response) > np.maximum(1.5 * errors, 4 * own_errors)
     is_known = is_sure[later, np.arange(len(lags))]
     lags[(~is_known | (feedback > 0)) & (len(timing.lags) > 1)] = np.nan
 

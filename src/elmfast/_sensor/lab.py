@@ -19,6 +19,10 @@ class Lab(NamedTuple):
     def take(self, which: Array | Indices | slice) -> "Lab":
         return Lab(self.times[which], self.values[which])
 
+    def during(self, row_times: Array) -> "Lab":
+        """The samples from the first of these sorted times to the last."""
+        return self.take((row_times[0] <= self.times) & (self.times <= row_times[-1]))
+
     def known_at(self, delay: float) -> Array:
         """No value helps to estimate its own sample, even without a delay."""
         return self.times + max(delay, 1)

@@ -21,7 +21,7 @@ def _agrees_in_rank(readings: Array, values: Array) -> bool:
 
 def lab_columns(export: Export, lab: Lab) -> tuple[Hashable, ...]:
     """Those that equal the results. One that may hold them in other units is only named."""
-    lab = lab.take((export.times[0] <= lab.times) & (lab.times <= export.times[-1]))
+    lab = lab.during(export.times)
     times, values = lab.take(evenly(len(lab.times), _COMPARED))
     if len(np.unique(values)) < 3:
         return ()

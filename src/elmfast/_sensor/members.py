@@ -30,9 +30,8 @@ _ROUNDS = 2  # of tuning: more fit the training samples better, but not the futu
 _SPARE_RANK = 12
 _MOST_RANK = 256
 _WANDER = 0.3  # the variance that wandering gains gather over the length of the record
-_CAUTION = (
-    1 / 3
-)  # of the tuned deviation of the gains: what a plant did in the past, it does only roughly in the future
+# What a plant did in the past, it does only roughly in the future. So some members shrink their gains' tuned deviation.
+_CAUTION = 1 / 3
 _HANDICAP = 5  # in log likelihood, for the unwarped values: the pilot was tuned to them
 _ORIGINS = 2.0 ** np.arange(-5, 3)  # of the logarithm, in deviations beyond the lab's short tail
 
@@ -72,9 +71,8 @@ def _likeliest_bend(pilot: Pilot) -> float:
     side = np.copysign(1, np.mean(y**3))
     bends = side / (_ORIGINS - np.min(side * y))
     logs = np.log1p(np.outer(y, bends))
-    costs = len(y) / 2 * np.log(pilot.unexplained(np.column_stack([y, logs / bends]))) + np.append(
-        _HANDICAP, logs.sum(axis=0)
-    )
+    unexplained = pilot.unexplained(np.column_stack([y, logs / bends]))
+    costs = len(y) / 2 * np.log(unexplained) + np.append(_HANDICAP, logs.sum(axis=0))
     return float(np.append(0, bends)[costs.argmin()])
 
 

@@ -22,7 +22,7 @@ class Survey:
 
     def __init__(self, export: Export, lab: Lab, delay: float, max_lag: float | None) -> None:
         self.export, self.lab = export, lab
-        self.within = lab.take((export.times[0] <= lab.times) & (lab.times <= export.times[-1]))
+        self.within = lab.during(export.times)
         self._require_samples(self.within)
         timing = choose_timing(export.times, self.within.times, delay, max_lag)
         self.learn(timing, {})
@@ -63,15 +63,11 @@ class Survey:
     def readings(self, column: int) -> Array:
         """One column in standard units, with NaN for gaps. It is roughly cleaned, which is enough to choose by."""
         checks, raw = self.checks, self.export.column(column)
-        values, low, high = (
-            (raw - checks.center[column]) * checks.factor[column],
-            checks.low[column],
-            checks.high[column],
-        )
+        low, high = checks.low[column], checks.high[column]
+        values = (raw - checks.center[column]) * checks.factor[column]
         within = values.clip(low, high)
-        within[(np.abs(values - within) > LEAP * (high - low)) | (raw == checks.code[column]) | (raw == SENTINEL)] = (
-            np.nan
-        )
+        is_far = np.abs(values - within) > LEAP * (high - low)
+        within[is_far | (raw == checks.code[column]) | (raw == SENTINEL)] = np.nan
         return checks.bent(column, within)
 
     def averaged(self, columns: Array, times: Array) -> Array:
