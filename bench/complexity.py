@@ -14,7 +14,8 @@ import numpy as np
 
 import elmfast
 from bench.harness import best_time, format_number, format_time, make_rows, markdown_table, traced
-from elmfast._data.rows import Block, TableRows
+from elmfast._data.blocks import Block, even_weights
+from elmfast._data.rows import Rows
 from elmfast._solvers.features import FeatureSolver
 from elmfast._stages.basis import Basis
 from elmfast._stages.core import Chain, Radial
@@ -96,7 +97,7 @@ def random_scale_solve(count):
     def solve():
         with use_threads(None):
             nodes = Radial(X, Kernel.gaussian(), center_gammas=gammas)
-            FeatureSolver(TableRows.of(Block(X, Y)), Basis(Chain(), nodes), 0.5, True).solve(None)
+            FeatureSolver(Rows.of(Block.even(X, Y)), Basis(Chain(), nodes), 0.5, True).solve(even_weights(len(X)))
 
     return solve
 

@@ -51,7 +51,7 @@ def test_backtest(race, record, n_samples, n_sensors):
     """The peer has the sensor's own lags. Only some of its refits are timed, and none of its averaging."""
     sensors, lab = make_record(30 * n_samples, n_sensors, 30)
     sensor, first = SoftSensor("10min"), n_samples // 2
-    timing = sensor.fit(sensors[: lab.index[first]], lab[:first]).chain_.timing
+    timing = sensor.fit(sensors[: lab.index[first]], lab[:first]).model_.timing
     X, y = lagged(sensors, lab.index, 1 + (timing.lags / timing.step).astype(int)), lab.to_numpy()
     some = np.arange(first + 25, n_samples, 50)[:: 1 + n_sensors // 20]
 

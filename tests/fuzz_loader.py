@@ -109,16 +109,12 @@ def use(model, X, y):
         str(getattr(model, "summary", str)())
 
 
-def outcome(path, original, X, y):
+def outcome(path, X, y):
     try:
         model = elmfast.load(path)
     except ValueError:
         return "refused"
-    try:
-        use(model, X, y)
-    except (AttributeError, KeyError) as error:
-        if not any(repr(name) in str(error) for name in json.loads(original)["fitted"].keys() - vars(model).keys()):
-            raise
+    use(model, X, y)
     return "usable"
 
 
@@ -137,7 +133,7 @@ def main(n_rounds=20_000, first_seed=0):
             header, data, X, y = files[rng.integers(len(files))]
             write_mutant(path, header, data, rng)
             try:
-                counts[outcome(path, header, X, y)] += 1
+                counts[outcome(path, X, y)] += 1
             except Exception as error:
                 place = traceback.extract_tb(error.__traceback__)[-1]
                 print(f"seed {seed}: {error!r:.150} at {Path(place.filename).name}:{place.lineno}")

@@ -12,8 +12,7 @@ from sklearn.metrics import log_loss
 import elmfast
 from elmfast._ext.evidence import SQUARES
 from elmfast._tuning.class_likelihood import ClassLikelihood, Sites
-from elmfast._tuning.likelihood import Covariance, Part
-from elmfast._tuning.squashing import Squashing
+from elmfast._tuning.likelihood import Covariance
 
 
 def loss_of(model, X, y):
@@ -28,12 +27,11 @@ def grades(n_rows, seed):
 
 def test_the_labels_likelihood_is_nearly_exact_and_has_its_own_gradient(isa):
     x, labels = np.linspace(0, 3, 7), np.array([1.0, 1, -1, 1, -1, -1, -1])[:, None]
-    absent = Part(np.empty((0, 7)), np.empty(0, int), np.empty(0))
 
     def settled(gamma, amplitude):
-        smooth = Part(x[None], np.array([SQUARES]), np.array([gamma]), np.ones(1), np.array([amplitude]))
+        smooth = [(SQUARES, gamma, x)], np.ones(1), np.array([amplitude]), False
         likelihood = ClassLikelihood(labels, np.ones(7, bool), [np.arange(7)], False, Sites.first(labels.T))
-        return [likelihood.score(Covariance(smooth, absent, absent, Squashing.none())) for _ in range(12)][-1]
+        return [likelihood.score(Covariance([smooth], amplitude)) for _ in range(12)][-1]
 
     score, covariance = settled(0.5, 3.0), 3 * np.exp(-0.5 * (x[:, None] - x) ** 2) + np.eye(7)
     exact = multivariate_normal(cov=covariance * labels * labels.T, seed=0).cdf(np.zeros(7))

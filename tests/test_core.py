@@ -21,7 +21,7 @@ from elmfast import reference
 from elmfast._ext import linalg, runtime
 from elmfast._ext.columns import all_finite, summarise
 from elmfast._ext.layers import dense_layer, evaluate, radial_layer, rescale
-from elmfast._stages.core import Dense, Expansion, Radial, Scale, Squash, chain
+from elmfast._stages.core import Clip, Dense, Expansion, Radial, Scale, Squash, chain
 from elmfast._stages.kernel import Kernel, Term
 from elmfast._threads import blas_libraries, use_threads
 
@@ -160,6 +160,18 @@ def test_column_passes_match_numpy(isa, rng):
 def test_a_value_that_is_not_finite_is_found_anywhere(bad):
     assert all_finite(np.full(67, np.finfo(np.float64).max))
     assert not any(all_finite(np.where(np.arange(67) == place, bad, 1.0)) for place in range(67))
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (1, 19), (300, 3), (70, 301), (40_000, 7)])
+def test_a_far_cell_is_clipped_anywhere_and_other_rows_are_not_copied(isa, rng, shape):
+    low, high = -1 - rng.random(shape[1]), 1 + rng.random(shape[1])
+    X, stage = rng.uniform(-1, 1, shape), Clip(low, high)
+    assert stage(X) is X
+    for place in (0, X.size - 1, *rng.integers(X.size, size=20)):
+        far = X.copy()
+        far.flat[place] = value = rng.choice([-1e300, -2.5, 2.5, 1e300])
+        assert np.array_equal(stage(far), far.clip(low, high))
+        assert far.flat[place] == value
 
 
 def test_the_core_refuses_arrays_that_it_would_overrun(rng):

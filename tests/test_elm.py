@@ -9,7 +9,8 @@ from numpy.testing import assert_allclose
 from sklearn.linear_model import Ridge
 
 from elmfast import ELMRegressor, VariableWeightedELMRegressor, reference
-from elmfast._data.rows import Block, TableRows
+from elmfast._data.blocks import Block
+from elmfast._data.rows import Rows
 from elmfast._ext.layers import Columns
 from elmfast._solvers.features import FeatureSolver
 from elmfast._solvers.statistics import measure
@@ -107,7 +108,7 @@ def test_correntropy_equals_the_reference_loop():
 def test_leave_one_out_equals_real_refits(alpha, fit_intercept):
     (X, y), weights = make_rows(40), np.arange(40.0) % 3
     model = given(8, alpha=alpha, fit_intercept=fit_intercept).fit(X, y)
-    solver = FeatureSolver(TableRows.of(Block(X, y[:, None], weights)), model.basis_, alpha, fit_intercept)
+    solver = FeatureSolver(Rows.of(Block(X, y[:, None], weights)), model.basis_, alpha, fit_intercept)
     refits = [reference_of(model, X, y, weights * (np.arange(40) != i))(X)[i] for i in range(40)]
     assert_allclose(solver.solve(weights, leave_one_out=True).left_out.residuals[:, 0], y - refits, atol=1e-8)
 

@@ -1,14 +1,11 @@
-"""Thresholds at which the target jumps, and the ranks that jump with it."""
+"""The rough term's ranks jump where the target does."""
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
 from elmfast import KernelELMRegressor
-from elmfast._diagnosis.jumps import find_jumps
-from elmfast._stages.ranks import Jump, Ranks
-
-NUMBERS = np.zeros(4, bool)
+from elmfast._stages.ranks import Ranks
 
 
 def stepped(n, seed=0):
@@ -17,18 +14,21 @@ def stepped(n, seed=0):
     return X, (X[:, 0] > 0.3) * (2 + np.tanh(X[:, 1])) - (X[:, 2] > -1) + 0.3 * X[:, 3] + rng.normal(0, 0.1, n)
 
 
-def places(X, y, is_code=NUMBERS):
-    return [(jump.column, jump.below, jump.above) for jump in find_jumps(X, y.reshape(len(y), -1), is_code)]
+def places(X, y):
+    """For each column whose line rises by over a tenth between two neighbouring knots: where."""
+    ranks = Ranks.of(X, y.reshape(len(y), -1), np.arange(X.shape[1]))
+    return {column: ranks.knots[column, knot] for column, knot in np.argwhere(np.diff(ranks.heights) > 0.1).tolist()}
 
 
-def test_thresholds_are_found_whatever_the_units_and_some_bad_values():
+def test_a_threshold_is_found_whatever_the_units_and_some_bad_values():
     X, y = stepped(3000)
     found = places(X, y)
-    assert_allclose(found, [(0, 0.3, 0.3), (2, -1, -1)], atol=0.02)
+    assert found[0] == pytest.approx(0.3, abs=0.02)
+    assert not found.keys() & {1, 3}
     assert places(X, np.exp(-y)) == found
-    assert_allclose(places(X * 1e-9, y), np.multiply(found, [1, 1e-9, 1e-9]))
+    assert places(X * 1e-9, y)[0] == pytest.approx(found[0] * 1e-9)
     y[::50] = 99999
-    assert_allclose(places(X, np.column_stack([y, X[:, 1]])), found, atol=0.02)
+    assert places(X, y)[0] == pytest.approx(0.3, abs=0.02)
 
 
 @pytest.mark.parametrize("noise", [0, 0.05, 0.5])
@@ -40,20 +40,14 @@ def test_a_continuous_response_has_none(curve, noise):
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("seed", range(20))
-def test_columns_of_few_values_and_codes(seed):
-    rng = np.random.default_rng(seed)
-    X = np.floor(rng.random((600, 4)) ** rng.choice([1, 8], 4) * rng.integers(1, 14, 4))
-    y = rng.normal(size=(4, 14))[np.arange(4), X.astype(int)].sum(axis=1)
-    jumps = find_jumps(X, y[:, None], np.arange(4) == 3)
-    assert all(jump.column < 3 and jump.above >= jump.below + 1 and 1 < jump.length <= 30 for jump in jumps)
-
-
-def test_ranks_rise_at_a_jump():
-    X = np.linspace([0, 0], [1, 1], 1001)
-    ranks = Ranks.of(X, np.arange(2)).with_jumps([Jump(1, 0.4, 0.401, 3.0)])
-    assert ranks.output_width(2) == 2
-    assert_allclose(ranks(X), np.column_stack([X[:, 0], (X[:, 1] + 3 * (X[:, 1] > 0.4005)) / 4]), atol=1e-3)
+@pytest.mark.parametrize("n_rows", [1, 2, 5, 600])
+def test_the_line_rises_from_0_to_1_also_on_few_rows_and_few_values(n_rows):
+    rng = np.random.default_rng(n_rows)
+    X = np.floor(rng.random((n_rows, 4)) ** np.array([1, 8, 1, 8]) * [1, 2, 5, 13])
+    ranks = Ranks.of(X, rng.normal(size=(4, 14))[np.arange(4), X.astype(int)].sum(axis=1)[:, None], np.arange(4))
+    assert ranks.output_width(4) == 4
+    assert (np.diff(ranks.heights) >= 0).all()
+    assert 0 <= ranks.heights.min() <= ranks.heights.max() <= 1
 
 
 def test_a_default_fit_follows_steps_and_is_rebuilt():

@@ -7,13 +7,15 @@ from scipy.stats import rankdata
 from sklearn.metrics.pairwise import laplacian_kernel, rbf_kernel
 
 from elmfast import reference
-from elmfast._ext.evidence import ABSOLUTES, MISMATCHES, PRODUCTS, SQUARES
+from elmfast._data.blocks import Block
+from elmfast._data.rows import Rows
+from elmfast._diagnosis.diagnosis import Diagnosis
 from elmfast._stages.core import Expansion, Radial, Scale, chain
 from elmfast._stages.kernel import PROFILES, Kernel, Term
 from elmfast._stages.ranks import Ranks
-from elmfast._tuning.kernel_space import Freedom, KernelSpace
-from elmfast._tuning.likelihood import Covariance, Likelihood, Part
-from elmfast._tuning.squashing import Squashing
+from elmfast._tuning.kernel_choice import KernelRequest
+from elmfast._tuning.kernel_space import KernelSpace, SampledInputs
+from elmfast._tuning.likelihood import Likelihood
 
 
 @pytest.fixture
@@ -83,40 +85,36 @@ def test_a_wavelet_adds_to_other_terms_and_a_centre_has_its_own_gamma(isa, rng):
 
 def test_ranks_follow_the_reference_and_scipy(rng):
     X = np.column_stack([rng.lognormal(size=257), rng.integers(0, 3, 257), np.ones(257)])
-    ranks, new = Ranks.of(X, np.arange(3)), 3 * rng.normal(size=(101, 3))
+    ranks, new = Ranks.of(X, np.zeros((257, 1)), np.arange(3)), 3 * rng.normal(size=(101, 3))
     assert_allclose(ranks(new), reference.ranks(new, X), atol=1e-14)
     assert_allclose(ranks(X), (rankdata(X, axis=0) - 0.5) / 257, atol=1 / 32)
 
 
 def small_space(rng, n, tied=False):
-    columns = np.vstack([rng.normal(size=n), rng.lognormal(size=n), rng.integers(0, 3, n), rng.normal(size=n)])
-    is_code, ratios = np.arange(4) == 2, np.array([1.0, 8, 20])
-    squashing = Squashing(np.array([1, 3]), np.zeros(2), np.ones(2))
-    smooth = Part(columns, np.where(is_code, MISMATCHES, SQUARES), np.full(4, 0.1), ratios, 5 / ratios, tied)
-    rough = Part(columns, np.where(is_code, MISMATCHES, ABSOLUTES), np.full(4, 0.2), ratios[:2], np.ones(2))
-    linear = Part(columns[:2], np.full(2, PRODUCTS), np.full(2, 0.3), tied=True)
-    Y = np.column_stack([np.sin(2 * columns[0]), np.log(columns[1]) + columns[2]]) + 0.1 * rng.normal(size=(n, 2))
-    return KernelSpace(Covariance(smooth, rough, linear, squashing), Freedom()), Y
+    """Two of its numbers are squashed, and one input holds codes."""
+    X = np.column_stack([rng.normal(size=n), rng.lognormal(size=n), rng.integers(0, 3, n), rng.lognormal(size=n)])
+    Y = np.column_stack([np.sin(2 * X[:, 0]), np.log(X[:, 1]) + X[:, 2]]) + 0.1 * rng.normal(size=(n, 2))
+    diagnosis = Diagnosis.of(Rows.of(Block.even(X, Y), np.array([0, 0, 3, 0])))
+    request = KernelRequest(variable_weights="none" if tied else "learned", rough="learned")
+    return KernelSpace(SampledInputs(diagnosis, request, X), np.arange(4)), X, Y
 
 
 @pytest.mark.parametrize(("tied", "fit_intercept", "n"), [(False, True, 75), (True, False, 34), (False, True, 5)])
 def test_the_gradient_matches_finite_differences(isa, rng, tied, fit_intercept, n):
-    space, Y = small_space(rng, n, tied)
-    likelihood = Likelihood(Y, np.arange(n) % 11 > 0, [np.arange(n)], fit_intercept)
-    at = rng.normal(0, 0.3, space.size)
-    costs = [
-        [likelihood.cost(space.kernel(at + sign * step)) for sign in (1, -1)] for step in 1e-5 * np.eye(space.size)
-    ]
-    assert_allclose(likelihood.score(space.kernel(at)).gradient, -np.diff(costs)[:, 0] / 2e-5, rtol=1e-5, atol=1e-6)
+    space, _, Y = small_space(rng, n, tied)
+    likelihood, size = Likelihood(Y, np.arange(n) % 11 > 0, [np.arange(n)], fit_intercept), len(space.start)
+    at = rng.normal(0, 0.3, size)
+    costs = [[likelihood.cost(space.covariance(at + sign * step)) for sign in (1, -1)] for step in 1e-5 * np.eye(size)]
+    assert_allclose(likelihood.score(space.covariance(at)).gradient, -np.diff(costs)[:, 0] / 2e-5, rtol=1e-5, atol=1e-6)
 
 
-def test_the_patches_in_float32_match_the_plain_formulas(isa, rng):
-    (space, Y), patches = small_space(rng, 330), [np.arange(0, 330, 2), np.arange(1, 330, 2)]
-    smooth, rough, linear, _ = kernel = space.start._replace(squashing=Squashing.none())
-    X, is_code, accepted = smooth.columns.T, smooth.gaps == MISMATCHES, np.arange(330) != 6
-    terms = Term("gaussian", smooth.ratios, smooth.amplitudes, smooth.metric)
-    K = plain_gram(Kernel((terms, Term("laplacian", rough.ratios, rough.amplitudes, rough.metric)), is_code), X, X)
-    K += (linear.columns.T * linear.metric) @ linear.columns + 1e7  # a free intercept
+def test_the_patches_in_float32_match_the_kernel_that_the_user_is_given(isa, rng):
+    (space, X, Y), patches = small_space(rng, 330), [np.arange(0, 330, 2), np.arange(1, 330, 2)]
+    assert len(space.knees) == 2
+    at, accepted = rng.normal(0, 0.3, len(space.start)), np.arange(330) != 6
+    kernel, choice = space.covariance(at), space.choice(at, 1.0)
+    U, links = choice.inputs.stage(X), choice.inputs.links(X)
+    K = (plain_gram(choice.kernel, U, U) + links @ links.T) / choice.alpha + 1e7  # a free intercept
     likelihood = Likelihood(Y, accepted, patches, True)
     exact, rounded = likelihood.held_out(kernel), likelihood.score(kernel).held_out
     for row in (6, 20, 33):
@@ -126,7 +124,7 @@ def test_the_patches_in_float32_match_the_plain_formulas(isa, rng):
             assert_allclose(held_out.residuals[row], Y[row] - weights @ Y[others], atol=1e-4)
             assert_allclose(held_out.deviation[row] ** 2, 1 + K[row, row] - weights @ K[others, row], rtol=1e-3)
     in_float64, in_float32 = (
-        Likelihood(Y, np.arange(330) % 2 == 0, some, True).score(space.start) for some in (patches[:1], patches)
+        Likelihood(Y, np.arange(330) % 2 == 0, some, True).score(kernel) for some in (patches[:1], patches)
     )
     for name in ("cost", "gradient", "information"):
         assert_allclose(getattr(in_float32, name), getattr(in_float64, name), atol=1e-2)

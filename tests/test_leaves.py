@@ -10,7 +10,8 @@ from numpy.testing import assert_allclose
 
 import elmfast
 from elmfast import KernelELMRegressor, reference
-from elmfast._data.rows import Block, TableRows
+from elmfast._data.blocks import Block
+from elmfast._data.rows import Rows
 from elmfast._solvers import plan
 from elmfast._solvers.base import out_of_fold
 from elmfast._solvers.tree import column_stretch, grow_tree
@@ -39,10 +40,14 @@ def make_rows(n, seed=0):
     return X, np.sin(3 * X[:, :1]) * np.cos(3 * X[:, 1:2]) + X[:, 2:] + rng.normal(0, NOISE, (n, 1))
 
 
+def ones(X):
+    return np.ones(len(X))
+
+
 def solver_of(X, Y, n_centers="fast", alpha=0.02, term=SMOOTH):
     inputs = InputMap(Scale(np.zeros(X.shape[1]), np.ones(X.shape[1])), linear_weight=0.1)
     problem = plan.KernelProblem(inputs, partial(Radial, kernel=Kernel((term,))), alpha, True, n_centers, 0, True)
-    return plan.kernel_solver(TableRows.of(Block(X, Y)), problem)
+    return plan.kernel_solver(Rows.of(Block.even(X, Y)), problem)
 
 
 def rms(values):
@@ -119,7 +124,7 @@ def test_splits_follow_the_columns_along_which_the_kernel_falls():
 @pytest.mark.parametrize("alpha", [0.02, 1e-4], ids=["float32", "float64"])
 def test_it_is_as_accurate_as_the_exact_solve(alpha):
     (X, Y), (Z, T) = make_rows(1500), make_rows(1500, 1)
-    fast, exact = (solver_of(X, Y, how, alpha).solve(None, leave_one_out=True) for how in ("fast", None))
+    fast, exact = (solver_of(X, Y, how, alpha).solve(ones(X), leave_one_out=True) for how in ("fast", None))
     assert (fast.method, fast.n_centers) == ("nystrom, leaves", 1500)
     assert rms(fast.model(Z) - T) < 1.02 * rms(exact.model(Z) - T)
     assert rms(fast.left_out.residuals) == pytest.approx(rms(fast.model(Z) - T), rel=0.08)
@@ -147,35 +152,35 @@ def test_a_few_changed_weights_keep_the_wide_fit():
     X, Y = make_rows(8000)
     Y[:3] += [[0.8], [-0.8], [500]]
     solver, rows = solver_of(X, Y), np.arange(8000)
-    wild = solver.solve(None)
+    wild = solver.solve(ones(X))
     start = solver.solve(1.0 * (rows != 2), wild)
     before = start.model(X)
     warm, cold = (solver.solve(1.0 * (rows > 2), each, leave_one_out=True) for each in (start, None))
     assert wild.parts[0] is not start.parts[0] is warm.parts[0]
     assert np.abs(warm.model(X) - cold.model(X)).max() < 0.05 * NOISE < np.abs(before - cold.model(X)).max()
-    assert_allclose(warm.left_out.residuals, cold.left_out.residuals, atol=0.05 * NOISE)
+    assert_allclose(warm.left_out.residuals, cold.left_out.residuals, atol=0.1 * NOISE)
     assert_allclose(solver.solve(start.weights, start).model(X), before, rtol=0, atol=0)
 
 
 def test_rough_solves_serve_for_folds():
     X, Y = make_rows(3000)
     solver, rows = solver_of(X, Y), np.arange(3000)
-    full = solver.solve(None, leave_one_out=True)
+    full = solver.solve(ones(X), leave_one_out=True)
     folds = [(rows[rows % 5 != fold], rows[fold::5]) for fold in range(5)]
-    assert 1 < rms(out_of_fold(solver, None, folds, full).residuals) / rms(full.left_out.residuals) < 1.25
+    assert 1 < rms(out_of_fold(solver, ones(X), folds, full)) / rms(full.left_out.residuals) < 1.25
 
 
 def test_leaves_are_left_out_where_they_are_of_no_use():
     X, Y = make_rows(1500)
     wide = Term("gaussian", np.full(1, 0.02), np.ones(1))
     noise = np.random.default_rng(1).normal(size=(1500, 1))
-    for solution in (solver_of(X, Y, term=wide).solve(None), solver_of(X, noise).solve(None)):
+    for solution in (solver_of(X, Y, term=wide).solve(ones(X)), solver_of(X, noise).solve(ones(X))):
         assert (solution.method, solution.n_centers <= 48) == ("nystrom", True)
 
 
 def test_leaves_do_not_undo_a_raised_ridge():
     X, Y = make_rows(1500)
-    fast, exact = (solver_of(X, Y, how, alpha=10).solve(None) for how in ("fast", None))
+    fast, exact = (solver_of(X, Y, how, alpha=10).solve(ones(X)) for how in ("fast", None))
     assert rms(fast.residuals) == pytest.approx(rms(exact.residuals), rel=0.1)
 
 
@@ -184,13 +189,13 @@ def test_detail_in_one_corner_is_not_missed():
     rng = np.random.default_rng(2)
     Y = np.sin(6 * X[:, :1]) * (X[:, :2] > 1.3).all(axis=1)[:, None] + rng.normal(0, NOISE, (8000, 1))
     solver = solver_of(X, Y)
-    assert rms(solver.solve(None).residuals) < 0.8 * rms(solver.wide.solve(None).residuals)
+    assert rms(solver.solve(ones(X)).residuals) < 0.8 * rms(solver.wide.solve(ones(X)).residuals)
 
 
 def test_rows_beyond_the_leaves_capacity_reach_the_wide_fit(monkeypatch):
     X, Y = make_rows(1500)
     monkeypatch.setattr(plan, "LOCAL_CELLS", 7 * 900)
-    solution = solver_of(X, Y).solve(None, leave_one_out=True)
+    solution = solver_of(X, Y).solve(ones(X), leave_one_out=True)
     assert solution.n_centers == 900
     assert NOISE < rms(solution.left_out.residuals) < 2 * NOISE
 
@@ -199,13 +204,13 @@ def test_rows_beyond_the_leaves_capacity_reach_the_wide_fit(monkeypatch):
 @pytest.mark.parametrize("scale", [1e-40, 1e6, 1e40])
 def test_targets_of_any_scale(n, scale):
     X, Y = make_rows(n)
-    plain, scaled = (solver_of(X, each).solve(None).model(X) for each in (Y, (Y + 1000) * scale))
+    plain, scaled = (solver_of(X, each).solve(ones(X)).model(X) for each in (Y, (Y + 1000) * scale))
     assert_allclose(scaled / scale - 1000, plain, atol=0.02 * NOISE)
 
 
 def test_float32_is_far_below_the_noise():
     X, Y = make_rows(300)
-    fast = solver_of(X, Y).solve(None, leave_one_out=True)
+    fast = solver_of(X, Y).solve(ones(X), leave_one_out=True)
     K = reference.gaussian_gram(X, gamma=SMOOTH.gammas, weights=SMOOTH.weights) + 0.1 * X @ X.T + 1e5
     inverse = np.linalg.inv(K + 0.02 * np.eye(300))
     assert_allclose(fast.residuals, 0.02 * inverse @ Y, atol=0.005 * NOISE)

@@ -6,8 +6,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 from elmfast import ELMRegressor
-from elmfast._data.inputs import encode_training, read_raw
-from elmfast._data.survey import Reading
+from elmfast._data.inputs import read_raw
+from elmfast._data.survey import Reading, encode_training
 
 
 def batches(n_rows, n_levels, strength=1.0):
@@ -19,7 +19,7 @@ def batches(n_rows, n_levels, strength=1.0):
 
 def effects(X, y, sample_weight=None, groups=None):
     """As the training rows are told them."""
-    raw, vocabulary, _ = read_raw(X, y, sample_weight)
+    raw, vocabulary = read_raw(X, y, sample_weight)
     return encode_training(raw, vocabulary, Reading(), groups)[0].load().X[:, -1]
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from elmfast import ELMRegressor, KernelELMRegressor
-from elmfast._data import rows, tables
+from elmfast._data import blocks, tables
 
 N_ROWS = 200_000
 MODELS = {
@@ -25,7 +25,7 @@ def data():
 @pytest.fixture(params=["memmap", "hdf5"])
 def store(request, tmp_path, monkeypatch):
     """Write an array to disk, and open it for reading."""
-    for module in (rows, tables):
+    for module in (blocks, tables):
         monkeypatch.setattr(module, "BLOCK_BYTES", 1 << 19)
     if request.param == "memmap":
         yield lambda name, array: np.save(tmp_path / name, array) or np.load(tmp_path / f"{name}.npy", mmap_mode="r")

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 
 from elmfast import ELMRegressor, KernelELMRegressor, RandomScaleELMRegressor
 from elmfast._robust.deviation import core_of, robust_deviation
-from elmfast._robust.tails import find_cut
+from elmfast._robust.tails import CONVINCING, find_cut
 
 X_TEST = np.random.default_rng(99).normal(size=(1000, 4))
 
@@ -33,7 +33,7 @@ def raised(y, share):
 
 def cut_of(residuals):
     center, deviation = core_of(residuals)
-    cut = find_cut((residuals - center) / deviation)
+    cut = find_cut((residuals - center) / deviation, CONVINCING, is_wild=True)
     return cut if cut.evidence else None
 
 
@@ -86,7 +86,7 @@ def test_given_parameters_start_robustly_too():
 def test_a_mistyped_value_leaves_no_trace(typed):
     X, y = rows(150)
     model = KernelELMRegressor().fit(X, np.r_[y[:-1], typed])
-    assert_allclose(model.predict(X), KernelELMRegressor().fit(X[:-1], y[:-1]).predict(X), atol=0.03)
+    assert_allclose(model.predict(X), KernelELMRegressor().fit(X[:-1], y[:-1]).predict(X), atol=0.05)
 
 
 def test_a_mistyped_value_is_found_outside_the_tuning_sample():

@@ -6,9 +6,9 @@ from numpy.testing import assert_allclose
 
 from elmfast import ELMRegressor, RandomScaleELMRegressor, load, save
 from elmfast._data.rows import Block
+from elmfast._solvers.ridge_path import Moments, RidgePath
 from elmfast._solvers.statistics import measure_basis
-from elmfast._tuning.ridge import RidgePath
-from elmfast._tuning.ridge_walk import Ridges
+from elmfast._tuning.ridge_walk import by_gcv, walk_ridge
 
 FITTED = "n_hidden alpha input_scale variable_weights input_transform target_transform direct_links picked_nodes"
 
@@ -72,17 +72,11 @@ def test_cholesky_factors_score_a_ridge_as_the_spectrum_does(fit_intercept):
     X, y = stepped(200)
     basis = ELMRegressor(30, alpha=1.0, input_scale=2.0, random_state=0).fit(X, y).basis_
     statistics = measure_basis(basis, Block(X, np.c_[y, y**2], 1.0 + np.arange(200) % 3))
-    path, ridges = RidgePath(statistics, 2, fit_intercept), Ridges(basis, statistics, 2, fit_intercept)
-    assert_allclose([ridges.generalised_errors(alpha) for alpha in path.alphas[:24]], path.generalised_errors()[:24])
-    best = path.best(path.generalised_errors())
-    for guess in (best.alpha / 100, best.alpha * 100):
-        assert abs(ridges.walk(ridges.generalised_errors, guess).error - best.error) < 0.02
-
-
-def test_the_scale_reaches_a_fast_sine():
-    x, new = np.linspace(0, 1, 300)[:, None], np.random.default_rng(0).random((500, 1))
-    model = ELMRegressor(random_state=0).fit(x, np.sin(40 * np.pi * x[:, 0]))
-    assert rmse(model, new, np.sin(40 * np.pi * new[:, 0])) < 0.05
+    moments = Moments(statistics, 2, fit_intercept)
+    best, cost = RidgePath(moments).best_alpha(), by_gcv(moments)
+    assert cost(best) - min(map(cost, moments.alphas[:30])) <= 0.01
+    for guess in (best / 100, best * 100):
+        assert abs(walk_ridge(moments, cost, guess).cost - cost(best)) < 0.02
 
 
 def test_tuned_random_scales_take_few_centres_and_can_be_rebuilt():

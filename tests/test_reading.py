@@ -29,8 +29,8 @@ ROWS = np.arange(len(FRAME))
 
 def read(training, later=None):
     """The numbers of one column, by the vocabulary that the training cells give."""
-    vocabulary = read_raw(pd.DataFrame({"a": training}), np.zeros(len(training)), None).vocabulary
-    return vocabulary.read(Cells(pd.DataFrame({"a": training if later is None else later}), "X")).read(slice(None))
+    vocabulary = read_raw(pd.DataFrame({"a": training}), np.zeros(len(training)), None)[1]
+    return vocabulary.read(Cells(pd.DataFrame({"a": training if later is None else later}), "X"))[:]
 
 
 def seconds(times):

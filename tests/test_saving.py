@@ -283,11 +283,12 @@ def test_files_of_other_kinds(path):
         ("[3, 12]", "[12, 3]", "shape"),
         ("[3, 12]", "[3000000000, 12000000000]", "more bytes"),
         ("[3, 12]", "[-3, -12]", "not the shape"),
-        ('"n_features_in_": 3', '"n_features_in_": 4', "4 columns"),
+        ('"n_features_in": 3', '"n_features_in": 4', "has 4 inputs"),
         ('"sigmoid", "dtype"', '"decay", "dtype"', "Dense.activation"),
-        ('"loss_"', '"__class__"', "fitted attribute"),
-        ('"loss_"', '"predict"', "fitted attribute"),
-        ('"model_"', '"other_"', "no fitted model"),
+        ('"fitted": {"fitted_"', '"fitted": {"__class__": 1, "fitted_"', "fitted attribute"),
+        ('"fitted": {"fitted_"', '"fitted": {"predict": 1, "fitted_"', "fitted attribute"),
+        ('"fitted_"', '"other_"', "no fitted model"),
+        ('"ELMRegressor"', '"ELMClassifier"', "damaged"),
         ('"n_threads": null', '"n_threads": -1', "n_threads"),
         ('"output": null', '"output": ' + "[" * 100_000, "damaged"),
     ],
@@ -345,7 +346,7 @@ def test_shared_stages_cannot_stand_for_endless_work(path):
         stage = {"record": ["chain", {"stages": {"tuple": [stage, {"same": number}]}}]}
     data = np.empty(0, np.uint8)
     header = {"format": 3, "estimator": "ELMRegressor", "output": None, "parameters": {}}
-    rewrite(path, header | {"fitted": {"n_features_in_": 1, "model_": stage}}, data)
+    rewrite(path, header | {"fitted": {"fitted_": stage}}, data)
     with pytest.raises(ValueError, match="too often"):
         load(path)
 

@@ -19,12 +19,12 @@ from sklearn.base import clone
 
 import elmfast
 from elmfast import ELMRegressor, KernelELMRegressor
-from elmfast._data import rows as blocks
-from elmfast._data import tables
-from elmfast._data.encoded import EncodedTable
+from elmfast._data import blocks, tables
+from elmfast._data.cells import Cells
+from elmfast._data.encoded import apply_to_cells
 from elmfast._data.few_rows import few_usual_rows
-from elmfast._data.inputs import encode_training, read_raw
-from elmfast._data.survey import Reading
+from elmfast._data.inputs import read_raw
+from elmfast._data.survey import Reading, encode_training
 
 GRADES = {"dry": 0.0, "lean": 3.0, "rich": -2.0, None: 1.0}
 
@@ -45,13 +45,13 @@ NEW, Y_NEW = plant(200, seed=1)
 
 
 def read(frame, sample_weight=None):
-    raw, vocabulary, _ = read_raw(frame, np.zeros(len(frame)), sample_weight)
+    raw, vocabulary = read_raw(frame, np.zeros(len(frame)), sample_weight)
     return encode_training(raw, vocabulary, Reading(keeps_codes=True))
 
 
 def encoded(frame, later=None, sample_weight=None):
     schema = read(frame, sample_weight)[1]
-    return EncodedTable.of(frame if later is None else later, schema).read(slice(None))
+    return apply_to_cells(np.asarray, schema, False, Cells(frame if later is None else later, "X"))
 
 
 @cache
@@ -84,7 +84,9 @@ def test_every_kind_of_frame_gives_the_same_rows(n_rows):
 @pytest.mark.parametrize("convert", [pd.DataFrame, pl.from_pandas, pa.table])
 def test_the_short_way_gives_the_same_rows_or_none(convert):
     schema, names = fitted(ELMRegressor).schema_, list(X)
-    assert_array_equal(few_usual_rows(convert(NEW), names, schema), EncodedTable.of(NEW, schema).read(slice(None)))
+    assert_array_equal(
+        few_usual_rows(convert(NEW), names, schema), apply_to_cells(np.asarray, schema, False, Cells(NEW, "X"))
+    )
     changes = {"flow": np.nan}, {"heat": np.inf}, {"grade": "new"}, {"flow": "1,5"}, {"flow": NEW["at"]}, {"at": 1.0}
     for frame in (NEW[names[::-1]], *(NEW.assign(**change) for change in changes)):
         assert few_usual_rows(convert(frame[:1]), names, schema) is None

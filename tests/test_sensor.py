@@ -34,7 +34,7 @@ def test_the_estimate_equals_the_reference(isa):
     kept = (np.random.default_rng(0).random(len(SENSORS)) < 0.8) & (SENSORS.index.day != 5)
     sensors, lab = SENSORS[kept], LAB[(LAB.index.day != 5) & (LAB.index + DELAY <= START)].iloc[::2]
     sensor = fit(sensors, lab)
-    model, members, blend = sensor.chain_, sensor.chain_.members, sensor.chain_.blend
+    model, members, blend = sensor.model_, sensor.model_.members, sensor.model_.blend
     result = sensor.predict(sensors, at=FUTURE.index[16::3] + pd.Timedelta("77s"))
     assert result["in_domain"].all()
     assert not len(sensor.summary().rejected_rows)

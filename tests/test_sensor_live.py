@@ -52,7 +52,8 @@ def test_a_restart_carries_on_exactly(through, tmp_path):
 
 def test_a_model_whose_parts_do_not_fit_is_refused(tmp_path):
     sensor = fitted()
-    sensor.chain_ = replace(sensor.chain_, features=replace(sensor.chain_.features, taps=np.array([10**6])))
+    features = replace(sensor.model_.features, taps=np.array([10**6]))
+    sensor.fitted_ = replace(sensor.fitted_, model=replace(sensor.model_, features=features))
     with pytest.raises(ValueError, match="positions"):
         elmfast.save(sensor, tmp_path / "sensor.npz")
 
@@ -135,7 +136,7 @@ def test_a_sensor_that_is_left_out_is_a_gap():
 
 def test_a_failed_sensor_takes_its_mean_given_the_others():
     sensor, row = fitted(), ROWS.iloc[0]
-    checks, failed = sensor.chain_.checks, row.index.isin(["tray 12", "steam"])
+    checks, failed = sensor.model_.checks, row.index.isin(["tray 12", "steam"])
     x = reference.reconstruct((row.to_numpy() - checks.center) * checks.factor, failed, np.linalg.inv(checks.precision))
     later = START + pd.Timedelta("30D")  # no last residual lingers
     found = sensor.step(later, row[~failed])

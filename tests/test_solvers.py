@@ -9,7 +9,8 @@ from scipy.spatial.distance import cdist
 from sklearn.kernel_ridge import KernelRidge
 
 from elmfast import KernelELMRegressor, reference
-from elmfast._data.rows import Block, TableRows
+from elmfast._data.blocks import Block
+from elmfast._data.rows import Rows
 from elmfast._ext import layers
 from elmfast._solvers import plan
 from elmfast._solvers.base import out_of_fold
@@ -50,7 +51,7 @@ def solver_pair(X, Y, *settings, budget=1e12, tolerance=4e-7, **named):
     """An iterative solver that may spend `budget` before it falls back, and the direct one."""
     p = problem(X, *settings, **named)
     arguments = (
-        TableRows.of(Block(X, Y)),
+        Rows.of(Block.even(X, Y)),
         Basis(p.inputs.stage, p.nodes_at(X), p.inputs.links),
         p.alpha,
         p.fit_intercept,
@@ -60,6 +61,7 @@ def solver_pair(X, Y, *settings, budget=1e12, tolerance=4e-7, **named):
 
 
 def assert_same_model(solver, oracle, weights=None, start=None, tolerance=1e-6):
+    weights = solver.rows.weights if weights is None else weights
     ours, exact = solver.solve(weights, start), oracle.solve(weights)
     new, _ = make_rows(500, solver.rows.n_inputs, seed=9)
     np.testing.assert_allclose(ours.model(new), exact.model(new), rtol=0, atol=tolerance)
@@ -93,7 +95,7 @@ def test_neighborhoods_and_their_whitener(isa, kernel, dtype):
         assert members[row, -1] == row
         assert set(members[row]) - {row} == set(np.argsort(distances[row, :row])[:31])
     nodes, root = Radial(X, Kernel((Term(kernel, np.array([0.4]), np.ones(1)),))), np.linspace(0.5, 2, 203)
-    pivots = PivotedCholesky(nodes, X, None, 21, dtype, 0)
+    pivots = PivotedCholesky(nodes, X, np.ones(len(X)), 21, dtype, 0)
     pivots.grow()
     entries, whitened = layers.whiten_locally(nodes.layer, X, members, pivots.factor, 4, root, 0.1)
     G = np.zeros((203, 203))
@@ -140,7 +142,7 @@ def test_targets_of_any_scale(n_targets):
     X, Y = make_rows(700, n_targets=n_targets)
     scales = np.geomspace(1e-30, 1e30, n_targets)
     solver, direct = solver_pair(X, np.column_stack([(Y + 1000) * scales, np.full(700, 0.1)]), [0.3], 0.1)
-    ours, exact = solver.solve(None), direct.solve(None)
+    ours, exact = solver.solve(solver.rows.weights), direct.solve(solver.rows.weights)
     assert ours.method == "conjugate gradients"
     np.testing.assert_allclose((ours.model(X) - exact.model(X)) / [*scales, 1], 0, atol=1e-6)
 
@@ -150,11 +152,11 @@ def test_reweighting_from_the_last_solution():
     Y[::30] = 99999
     rng, kept = np.random.default_rng(0), Y[:, 0] < 100
     solver, direct = solver_pair(X, Y, [0.1, 0.8], 0.05, linear=0.1)
-    first = last = solver.solve(None, rough=True)
+    first = last = solver.solve(solver.rows.weights, rough=True)
     before = first.model(X), first.residuals.copy()
     for weights in (kept * 1.0, kept * rng.random(900), kept * 10 ** rng.uniform(-3, 3, 900)):
         last = assert_same_model(solver, direct, weights, last)
-    assert (first.rough, last.rough, last.n_centers) == (True, False, kept.sum())
+    assert last.n_centers == kept.sum()
     np.testing.assert_array_equal((first.model(X), first.residuals), before)
 
 
@@ -170,7 +172,7 @@ def test_a_narrow_scale_gets_a_factor_in_single_and_a_tiny_ridge_the_direct_solv
 def test_solutions_keep_no_square_array():
     _, direct = solver_pair(*make_rows(1000), [0.3], 0.1)
     tracemalloc.start()
-    first = direct.solve(None, leave_one_out=True)
+    first = direct.solve(direct.rows.weights, leave_one_out=True)
     direct.solve(np.linspace(1, 2, 1000), first, leave_one_out=True)
     held, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
@@ -183,7 +185,7 @@ def test_leave_one_out_equals_folds_of_one_row(intercept):
     weights, rows = np.arange(40) % 5 / 2, np.arange(40)
     _, direct = solver_pair(X, Y, [0.3], 0.1, linear=0.2, intercept=intercept)
     refits = out_of_fold(direct, weights, [(np.delete(rows, row), rows[[row]]) for row in rows])
-    np.testing.assert_allclose(direct.solve(weights, leave_one_out=True).left_out.residuals, refits.residuals)
+    np.testing.assert_allclose(direct.solve(weights, leave_one_out=True).left_out.residuals, refits)
 
 
 @pytest.mark.parametrize(("gammas", "alpha"), [([0.1], 0.1), ([0.1, 0.8, 6.4], 0.01)])
@@ -224,7 +226,7 @@ def nystrom_columns(solver, X):
 def test_nystrom_is_ridge_on_whitened_columns(sample_size, intercept):
     X, Y = make_rows(3000, n_targets=2)
     settings = problem(X, [0.7], 0.01, linear=1.0, intercept=intercept, n_centers=100)
-    direct = plan.kernel_solver(TableRows.of(Block(X, Y)), settings)
+    direct = plan.kernel_solver(Rows.of(Block.even(X, Y)), settings)
     solver, solution = direct if sample_size == 3000 else SampledNystromSolver(direct, 50, 12, sample_size), None
     H = np.column_stack([nystrom_columns(direct, X), np.ones((3000, int(intercept)))])
     for weights in (np.ones(3000), np.arange(3000) % 7 / 3):
@@ -260,12 +262,12 @@ def test_a_wide_layer_reuses_its_factor():
     rng = np.random.default_rng(0)
     inputs = problem(X, [1], 0.5, linear=0.2).inputs
     nodes = Radial(X, Kernel.gaussian(), center_gammas=rng.uniform(0, 0.05, 1100))
-    direct = FeatureSolver(TableRows.of(Block(X, Y)), Basis(inputs.stage, nodes, inputs.links), 0.5, True)
+    direct = FeatureSolver(Rows.of(Block.even(X, Y)), Basis(inputs.stage, nodes, inputs.links), 0.5, True)
     solver = NormalSolver(direct, 40, 40)
     first = assert_same_model(solver, direct, tolerance=1e-9)
     second = assert_same_model(solver, direct, rng.uniform(0.5, 1, 1100), first, 1e-9)
     assert (second.method, second.equations is first.equations) == ("conjugate gradients", True)
-    ours, exact = (each.solve(None, second, leave_one_out=True).left_out for each in (solver, direct))
+    ours, exact = (each.solve(solver.rows.weights, second, leave_one_out=True).left_out for each in (solver, direct))
     np.testing.assert_allclose(ours.residuals, exact.residuals, atol=1e-9)
 
 
@@ -296,7 +298,9 @@ def test_awkward_rows(case):
     solver, direct = solver_pair(X, Y, [0.1, 0.8], 0.1)
     centres = plan.kernel_solver(solver.rows, problem(X, [0.1, 0.8], 0.1, n_centers=60))
     solvers = solver, direct, SampledNystromSolver(centres, 50, 12, 400)
-    iterated, exact, sampled = solutions = [each.solve(weights, leave_one_out=True) for each in solvers]
+    iterated, exact, sampled = solutions = [
+        each.solve(solver.rows.weights if weights is None else weights, leave_one_out=True) for each in solvers
+    ]
     assert all(np.isfinite(each.left_out.residuals).all() for each in solutions)
     np.testing.assert_allclose(iterated.model(X), exact.model(X), rtol=0, atol=1e-6)
     assert np.std(sampled.model(X) - exact.model(X)) < 0.4

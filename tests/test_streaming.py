@@ -93,7 +93,7 @@ def test_a_first_batch_of_one_row_ends_as_good_as_a_batch_fit():
     streamed, batch = feed(clone(model), X * units + 500, y), model.fit(X * units + 500, y)
     errors = [np.std(each.predict(NEW * units + 500) - truth(NEW)) for each in (streamed, batch)]
     assert errors[0] < 1.2 * errors[1] < 0.05
-    assert streamed.held_rows_ is None
+    assert streamed.fitted_.held_rows is None
     assert streamed.get_params() == batch.get_params()
 
 

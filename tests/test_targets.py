@@ -9,7 +9,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 
 from elmfast import ELMRegressor, KernelELMRegressor, load, save, to_onnx
-from elmfast._data.rows import Block, TableRows
+from elmfast._data.blocks import Block
+from elmfast._data.rows import Rows
 from elmfast._targets.grouping import group_targets
 
 N_ROWS = 200
@@ -41,7 +42,7 @@ def mixed(kind):
 
 
 def groups_of(Y):
-    return [group.tolist() for group in group_targets(TableRows.of(Block(X, Y)), True)]
+    return [group.tolist() for group in group_targets(Rows.of(Block.even(X, Y)), True)]
 
 
 @pytest.mark.parametrize("kind", [ELMRegressor, KernelELMRegressor])

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from sklearn.kernel_ridge import KernelRidge
-from sklearn.linear_model import RidgeCV
+from sklearn.linear_model import Ridge, RidgeCV
 from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, TimeSeriesSplit
 
 from elmfast import (
@@ -16,10 +16,7 @@ from elmfast import (
 )
 from elmfast._data.rows import Block
 from elmfast._diagnosis.order import is_time_ordered
-from elmfast._solvers.statistics import measure_basis
-from elmfast._stages.basis import Basis
-from elmfast._stages.core import Chain, Dense
-from elmfast._tuning.ridge import RidgePath
+from elmfast._solvers.ridge_path import held_out_ridges
 
 TUNED = [
     KernelELMRegressor,
@@ -58,14 +55,16 @@ def plant_record(seed, n=1500):
     return X, X @ [1, -0.5, 0.3, 0, 0] + 0.5 * drifting(rng, n, 1, 0.97)[:, 0]
 
 
-def test_the_ridge_path_equals_scikit_learns_leave_one_out():
+@pytest.mark.parametrize("n_columns", [21, 90])
+def test_the_ridge_path_equals_scikit_learns_leave_one_out_and_folds(n_columns):
     X, y = rows(60)
-    rng = np.random.default_rng(2)
-    basis = Basis(Chain(), Dense(rng.normal(size=(4, 21)), rng.normal(size=21), "tanh"))
-    block, alphas = Block(X, y[:, None]), np.array([1e-3, 0.1, 10])
-    errors = RidgePath(measure_basis(basis, block), 1, True).squared_errors(basis, block, alphas, leave_out=True)
-    oracle = RidgeCV(alphas, store_cv_results=True).fit(basis.columns(X), y)
-    assert_allclose(errors[:, 0], oracle.cv_results_.sum(axis=0), rtol=1e-8)
+    H, alphas = np.tanh(X @ np.random.default_rng(2).normal(size=(4, n_columns))), np.array([1e-3, 0.1, 10])
+    block = Block.even(H, y[:, None])
+    oracle = RidgeCV(alphas, store_cv_results=True).fit(H, y)
+    assert_allclose(held_out_ridges(block, alphas / 60)[:, :, 0] ** 2, oracle.cv_results_, rtol=1e-6, atol=1e-12)
+    train, test = np.arange(40), np.arange(40, 60)
+    residuals = held_out_ridges(block, alphas / 40, [(train, test)])[test, 1, 0]
+    assert_allclose(residuals, y[test] - Ridge(alphas[1]).fit(H[train], y[train]).predict(H[test]), atol=1e-8)
 
 
 @pytest.mark.parametrize("Model", TUNED)

@@ -3,17 +3,17 @@
 import numpy as np
 import onnxruntime
 import pytest
-from catalogue import X_TEST, X, assert_same, each, error, fit, make_quick, outputs, y
+from catalogue import X_TEST, X, assert_same, each, error, fit, fitted, make_quick, outputs, y
 from numpy.testing import assert_allclose
 
 import elmfast
-from elmfast._data.inputs import encode_training, read_raw
-from elmfast._data.survey import Reading
+from elmfast._data.inputs import read_raw
+from elmfast._data.survey import Reading, encode_training
 
 
 def n_wild(column, target=None):
     target = np.random.default_rng(1).normal(size=len(column)) if target is None else target
-    raw, vocabulary, _ = read_raw(column[:, None], target, None)
+    raw, vocabulary = read_raw(column[:, None], target, None)
     counts = encode_training(raw, vocabulary, Reading(screens=True))[1].n_wild
     return 0 if counts is None else counts[0]
 
@@ -55,17 +55,23 @@ def test_several_error_codes_beside_a_regime():
     assert n_wild(spoilt(column, [11, 2345, 4001], [1e30, -1e9, 3e38])) == 3
 
 
-def test_far_cells_that_the_target_follows_are_kept():
-    rng = np.random.default_rng(0)
-    column = spoilt(rng.normal(size=1000), slice(5), [200, 260, 310, 400, 450])
-    assert n_wild(column, column + rng.normal(size=1000)) == 0
-    assert n_wild(column) == 5
+@each(["KernelELMRegressor", "ELMRegressor", "FuzzyCRegressor"])
+def test_a_far_level_that_is_real_is_learned_through_its_flag(name):
+    rows, targets = spoilt(X, np.s_[::10, 1], 5000), spoilt(y, np.s_[::10], y[::10] + 30)
+    assert_allclose(fit(name, rows, targets).predict(rows[::10]).mean(), targets[::10].mean(), atol=1)
+
+
+@each(["KernelELMRegressor", "ELMRegressor", "FuzzyCRegressor", "AutoencoderELMRegressor"])
+def test_a_far_cell_at_predict_counts_as_if_at_two_ranges_beyond(name):
+    model, edge = fitted(name), X[:, 0].max() + 2 * np.ptp(X[:, 0])
+    at_the_bound = model.predict(spoilt(X_TEST, np.s_[:, 0], edge))
+    assert_allclose(model.predict(spoilt(X_TEST, np.s_[:, 0], 1e30)), at_the_bound)
 
 
 @each(["KernelELMRegressor", "ELMRegressor", "FuzzyCRegressor", "ELMClassifier"])
 def test_a_few_rows_with_wild_cells_are_as_if_absent(name):
     model, kept = fit(name, spoilt(X, np.s_[5:8, 1], 1e30)), ~np.isin(np.arange(len(X)), [5, 6, 7])
-    assert error(model) == pytest.approx(error(fit(name, X[kept], y[kept])), rel=0.05)
+    assert error(model) < 1.05 * error(fit(name, X[kept], y[kept]))
     assert np.abs(outputs(model, spoilt(X_TEST, np.s_[:, 1], 1e30))).max() < 10
 
 

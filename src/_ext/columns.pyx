@@ -25,6 +25,7 @@ cdef extern from "scans.h" nogil:
 
     ctypedef struct elm_scans:
         int all_finite(const double *, ptrdiff_t) noexcept nogil
+        int all_within(const double *, const double *, const double *, ptrdiff_t) noexcept nogil
         void summarise(const double *, ptrdiff_t, ptrdiff_t, const double *, elm_summary) noexcept nogil
 
     const elm_scans *scans_tables[3][2]
@@ -37,22 +38,47 @@ cdef enum:
 
 cdef struct scan:
     const double *values
-    ptrdiff_t size
-    bint finite
+    ptrdiff_t size, period
+    const double *lows  # NULL asks for finite values
+    const double *highs
+    bint passes
 
 
 cdef void scan_block(void *context, ptrdiff_t index, int _worker) noexcept nogil:
     cdef scan *s = <scan *>context
-    cdef ptrdiff_t start = index * BLOCK_VALUES
-    if not scans_tables[runtime.isa][0].all_finite(s.values + start, min(BLOCK_VALUES, s.size - start)):
-        s.finite = False
+    cdef const elm_scans *scans = scans_tables[runtime.isa][0]
+    cdef ptrdiff_t block = round_up(BLOCK_VALUES, s.period), start = index * block, stop = min(start + block, s.size)
+    while start < stop:
+        if not (scans.all_within(s.values + start, s.lows, s.highs, min(s.period, stop - start)) if s.lows
+                else scans.all_finite(s.values + start, stop - start)):
+            s.passes = False
+        start += s.period
+
+
+cdef bint passes(cnp.ndarray values, ptrdiff_t period, const double *lows, const double *highs) except -1:
+    cdef ptrdiff_t size = cnp.PyArray_SIZE(values)
+    cdef scan s = scan(vector_of(values, size), size, period, lows, highs, True)
+    run(scan_block, &s, count_blocks(size, round_up(BLOCK_VALUES, period)), threads_for(3.0 * size))
+    return s.passes
 
 
 def all_finite(cnp.ndarray values not None):
-    cdef ptrdiff_t size = cnp.PyArray_SIZE(values)
-    cdef scan s = scan(vector_of(values, size), size, True)
-    run(scan_block, &s, count_blocks(size, BLOCK_VALUES), threads_for(3.0 * size))
-    return s.finite
+    return passes(values, BLOCK_VALUES, NULL, NULL)
+
+
+def clip(cnp.ndarray X not None, cnp.ndarray lows not None, cnp.ndarray highs not None):
+    cdef matrix x = doubles_of(X), limits = doubles_of(lows, x.columns)
+    cdef ptrdiff_t period = limits.rows * limits.columns, i, j
+    cdef const double *low = vector_of(lows, period)
+    cdef const double *high = vector_of(highs, period)
+    if not period or (cnp.PyArray_IS_C_CONTIGUOUS(X) and passes(X, period, low, high)):
+        return X
+    cdef cnp.ndarray clipped = new_matrix(x.rows, x.columns)
+    cdef double *out = <double *>cnp.PyArray_DATA(clipped)
+    for i in range(x.rows):
+        for j in range(x.columns):
+            out[i * x.columns + j] = min(max((<double *>x.data)[i * x.stride + j], low[j]), high[j])
+    return clipped
 
 
 cdef struct summary:

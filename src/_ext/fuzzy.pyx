@@ -400,17 +400,3 @@ def mix(cnp.ndarray scores not None, cnp.ndarray outputs not None):
     m.out = doubles_of(out)
     run(mix_rows, &m, count_blocks(m.out.rows, MIXED_ROWS), threads_for(100.0 * m.out.rows * m.outputs.columns))
     return out
-
-
-def clip(cnp.ndarray X not None, cnp.ndarray low not None, cnp.ndarray high not None):
-    cdef matrix x = doubles_of(X)
-    cdef const double *lows = vector_of(low, x.columns)
-    cdef const double *highs = vector_of(high, x.columns)
-    cdef cnp.ndarray clipped = new_matrix(x.rows, x.columns)
-    cdef double *out = <double *>cnp.PyArray_DATA(clipped)
-    cdef ptrdiff_t i, j
-    with nogil:
-        for i in range(x.rows):
-            for j in range(x.columns):
-                out[i * x.columns + j] = min(max((<double *>x.data)[i * x.stride + j], lows[j]), highs[j])
-    return clipped

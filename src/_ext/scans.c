@@ -19,6 +19,12 @@ static int all_finite(const double *values, ptrdiff_t count) {
     return !(carries >> 63);
 }
 
+static int all_within(const double *values, const double *lows, const double *highs, ptrdiff_t count) {
+    uint64_t outside = 0;
+    for (ptrdiff_t i = 0; i < count; i++) outside |= (values[i] < lows[i]) | (values[i] > highs[i]);
+    return !outside;
+}
+
 static void summarise(const double *x, ptrdiff_t rows, ptrdiff_t stride, const double *weights, elm_summary to) {
     const double *end = x + (rows - 1) * stride + to.columns;
     const double starts[] = {0, 0, __builtin_inf(), -__builtin_inf()};
@@ -40,7 +46,7 @@ static void summarise(const double *x, ptrdiff_t rows, ptrdiff_t stride, const d
         }
 }
 
-const elm_scans TABLE(scans) = {.all_finite = all_finite, .summarise = summarise};
+const elm_scans TABLE(scans) = {.all_finite = all_finite, .all_within = all_within, .summarise = summarise};
 
 #else
 const elm_scans TABLE(scans) = {0};

@@ -17,6 +17,7 @@ typedef struct {
 
 typedef struct {
     int (*all_finite)(const double *values, ptrdiff_t count);
+    int (*all_within)(const double *values, const double *lows, const double *highs, ptrdiff_t count);
     /* Over the rows of positive weight. NULL weights are ones. */
     void (*summarise)(const double *x, ptrdiff_t rows, ptrdiff_t stride, const double *weights, elm_summary to);
 } elm_scans;

@@ -4,49 +4,28 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from elmfast import datasets, plot, reference
-    from elmfast._config import show_config
-    from elmfast._estimators.autoencoder import StackedAutoencoder
-    from elmfast._estimators.autoencoder_elm import AutoencoderELMRegressor
-    from elmfast._estimators.cascaded_fuzzy import CascadedFuzzyCRegressor
-    from elmfast._estimators.coarse_to_fine import CoarseToFineELMRegressor
-    from elmfast._estimators.elm import ELMRegressor
-    from elmfast._estimators.elm_classifier import ELMClassifier
-    from elmfast._estimators.fuzzy import FuzzyCRegressor
-    from elmfast._estimators.kernel import KernelELMRegressor
-    from elmfast._estimators.kernel_classifier import KernelELMClassifier
-    from elmfast._estimators.random_scale import RandomScaleELMRegressor
-    from elmfast._estimators.soft_sensor import SoftSensor
-    from elmfast._estimators.variable_weighted import VariableWeightedELMRegressor
-    from elmfast._functions import correntropy_weights, gaussian_gram
-    from elmfast._onnx import to_onnx
-    from elmfast._pinv import pinv_solve
-    from elmfast._saving import load, save
-
-__all__ = [
-    "AutoencoderELMRegressor",
-    "CascadedFuzzyCRegressor",
-    "CoarseToFineELMRegressor",
-    "ELMClassifier",
-    "ELMRegressor",
-    "FuzzyCRegressor",
-    "KernelELMClassifier",
-    "KernelELMRegressor",
-    "RandomScaleELMRegressor",
-    "SoftSensor",
-    "StackedAutoencoder",
-    "VariableWeightedELMRegressor",
-    "correntropy_weights",
-    "datasets",
-    "gaussian_gram",
-    "load",
-    "pinv_solve",
-    "plot",
-    "reference",
-    "save",
-    "show_config",
-    "to_onnx",
-]
+    from elmfast import datasets as datasets
+    from elmfast import plot as plot
+    from elmfast import reference as reference
+    from elmfast._config import show_config as show_config
+    from elmfast._estimators.autoencoder import StackedAutoencoder as StackedAutoencoder
+    from elmfast._estimators.autoencoder_elm import AutoencoderELMRegressor as AutoencoderELMRegressor
+    from elmfast._estimators.cascaded_fuzzy import CascadedFuzzyCRegressor as CascadedFuzzyCRegressor
+    from elmfast._estimators.coarse_to_fine import CoarseToFineELMRegressor as CoarseToFineELMRegressor
+    from elmfast._estimators.elm import ELMRegressor as ELMRegressor
+    from elmfast._estimators.elm_classifier import ELMClassifier as ELMClassifier
+    from elmfast._estimators.fuzzy import FuzzyCRegressor as FuzzyCRegressor
+    from elmfast._estimators.kernel import KernelELMRegressor as KernelELMRegressor
+    from elmfast._estimators.kernel_classifier import KernelELMClassifier as KernelELMClassifier
+    from elmfast._estimators.random_scale import RandomScaleELMRegressor as RandomScaleELMRegressor
+    from elmfast._estimators.soft_sensor import SoftSensor as SoftSensor
+    from elmfast._estimators.variable_weighted import VariableWeightedELMRegressor as VariableWeightedELMRegressor
+    from elmfast._functions import correntropy_weights as correntropy_weights
+    from elmfast._functions import gaussian_gram as gaussian_gram
+    from elmfast._onnx import to_onnx as to_onnx
+    from elmfast._pinv import pinv_solve as pinv_solve
+    from elmfast._saving import load as load
+    from elmfast._saving import save as save
 
 # scikit-learn needs these, and they refuse to load once the main thread has ended, as it may have by our first use.
 import_module("concurrent.futures.process")
@@ -75,6 +54,7 @@ _HOMES = {
     "to_onnx": "_onnx",
 }
 _MODULES = ("datasets", "plot", "reference")
+__all__ = sorted([*_HOMES, *_MODULES])
 
 
 def __getattr__(name: str) -> Any:

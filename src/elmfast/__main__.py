@@ -14,18 +14,19 @@ from sklearn.preprocessing import StandardScaler
 
 import elmfast
 from elmfast import reference
+from elmfast._robust.correntropy import REJECTED
 from elmfast._types import Array
 from elmfast.datasets import add_outliers, make_plant
 
 Predict = Callable[[Array], Array]
 
 
-class Trial:
+class Comparison:
     """One table's split, and a printed line for each model tried on it."""
 
     def __init__(self, title: str, X: Array, y: Array, outliers: float = 0.0) -> None:
         X = StandardScaler().fit_transform(X)  # for the reference and ridge: elmfast would scale by itself
-        self.X, self.X_test, y, self.y_test = train_test_split(X, y, test_size=0.25, random_state=0)
+        self.X, self.X_test, y, self.y_test = train_test_split(X, y, random_state=0)
         self.y, self.is_outlier = add_outliers(y, outliers, random_state=0)
         print(f"\n{title}: {len(y):,} training rows, {X.shape[1]} inputs, {outliers:.0%} outliers")
         print(f"  {'':<46}{'test RMSE':>10}{'fit + predict':>16}")
@@ -51,7 +52,7 @@ class Trial:
         self.run_estimator("KernelELMRegressor()", default)
         self.run_estimator("RandomScaleELMRegressor()", elmfast.RandomScaleELMRegressor(random_state=0))
         if self.is_outlier.any():
-            doubted = default.robust_weights_ < 0.1
+            doubted = default.robust_weights_ < REJECTED
             found, wrong = (doubted & self.is_outlier).sum(), (doubted & ~self.is_outlier).sum()
             print(f"  robust_weights_ < 0.1 marks {found} of {self.is_outlier.sum()} outliers, and {wrong} good rows")
 
@@ -74,7 +75,7 @@ def show_soft_sensor() -> None:
     sensor = elmfast.SoftSensor(lab_delay="2h").fit(sensors, lab)
     backtest = sensor.backtest(sensors, lab)
     print(f"\nA soft sensor on a simulated column: {len(sensors):,} rows, {len(lab)} lab values, one failing sensor")
-    print(backtest, sensor.inputs_.round({"importance": 3, "gain": 3, "gain_error": 3}), sep="\n")
+    print(backtest, sensor.inputs_.to_string(float_format="{:.3f}".format), sep="\n")
     print("Flagged rows, by suspect:", backtest.trend["suspect"].value_counts().to_dict())
 
 
@@ -86,9 +87,9 @@ def main() -> None:
         ("Diabetes", load_diabetes(return_X_y=True), 0.0),
         ("Friedman's function", make_friedman1(1600, 8, noise=0.5, random_state=0), 0.2),
     ):
-        trial = Trial(title, X, y, outliers)
-        trial.compare_defaults()
-        trial.compare_with_reference()
+        comparison = Comparison(title, X, y, outliers)
+        comparison.compare_defaults()
+        comparison.compare_with_reference()
 
 
 if __name__ == "__main__":

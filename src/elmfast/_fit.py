@@ -1,153 +1,149 @@
-"""One fit, from top to bottom. Every model that ends in a solve goes through `fit`."""
+"""One fit, from top to bottom. Every model that ends in a solve goes through `fit`, and differs only in its family."""
 
-from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from elmfast._choices import ScoreChoices
+from elmfast._data.blocks import ENOUGH_ROWS, thinned
 from elmfast._data.rows import Rows
 from elmfast._diagnosis.diagnose import diagnose
 from elmfast._diagnosis.diagnosis import Diagnosis
 from elmfast._diagnosis.folds import Holdout
 from elmfast._families.base import Design, Family
-from elmfast._report.calibrate import calibrated, domain_of
-from elmfast._report.check import Check, check_on_held_out_rows
+from elmfast._fitted import Fit
+from elmfast._report.check import Check, calibrate_intervals, domain_of
 from elmfast._report.summary import summarise
-from elmfast._robust.correntropy import Loss, Reweighted, solve_half_quadratic, solve_judged
-from elmfast._solvers.base import Solution, Solver, out_of_fold
-from elmfast._stages.core import Stage
+from elmfast._robust.correntropy import REJECTED, Loss, Solved, solve_under
+from elmfast._robust.judge import Verdict
+from elmfast._solvers.base import Solution
 from elmfast._stages.warp import Warp, unwarped
-from elmfast._tuning.choose_kernel import choose_kernel
-from elmfast._tuning.pilot import Pilot
-from elmfast._tuning.warp import choose_warp, keeping_the_mean
+from elmfast._tuning.warp import keeping_the_mean
 from elmfast._types import Array
+from elmfast._uncertainty.probabilities import fit_slope, less_flattering
+from elmfast._uncertainty.score_map import mapped
 
-_FELT = 0.01  # a share of the target's variance
+_OUTWEIGHS = 0.01  # a share of a target's sum of squares
 _CLEARLY_WORSE = 1.02  # a ratio of held-out errors
 
 
-class Fit(NamedTuple):
-    solution: Solution  # of the warped target, if there is a warp
-    attributes: dict[str, Any]  # the estimator's fitted attributes
+class Task(NamedTuple):
+    """What the user asks for, besides the family's own parameters."""
+
+    loss: Loss
+    holdout: Holdout
+    calibrates: bool
+    of_classes: bool = False  # whether the targets are classes, as ±1
+    score_map: Array | Literal[True] | None = None  # from the classes' scores to their logits. True fits one
 
 
 class _Candidate(NamedTuple):
-    diagnosis: Diagnosis  # with the verdict on its rows
+    diagnosis: Diagnosis  # with the last word on its rows
     family: Family
     design: Design
-    solved: Reweighted
+    solved: Solved
     warp: Warp | None
-
-    @property
-    def model(self) -> Stage:
-        return unwarped(self.solved.solution.model, self.warp)
+    check: Check | None
 
 
-def fit(rows: Rows, family: Family, loss: Loss, holdout: Holdout, calibrate: bool) -> Fit:
-    family = family if rows.origins is None else family.for_encoded(rows.origins)
+def fit(rows: Rows, family: Family, task: Task) -> tuple[Fit, Solution]:
+    """The rows have been read. The solution is of the warped target, if there is a warp."""
+    family, loss = family if rows.origins is None else family.for_encoded(rows.origins), task.loss
 
-    # 1. Which rows count, and which must be held out together.
-    hold_out = calibrate or loss.judges or family.tunes
-    diagnosis = diagnose(rows, holdout, family.standardize, family.needs_distinct_rows, hold_out, family.tunes)
+    if loss.warp and rows.n_targets > 1:
+        raise ValueError(f"A given target_transform is for one target, and y has {rows.n_targets}.")
 
-    # 2. Find the bad lab values, settle the open choices, and solve.
-    best = _choose_and_solve(diagnosis, family, loss, calibrate)
+    # Diagnose: which rows count, and which must be held out together.
+    holds_out = task.calibrates or loss.judges or family.tunes
+    diagnosis = Diagnosis.of(rows, family.standardize, task.of_classes)
+    diagnosis = diagnose(diagnosis, task.holdout, family.needs_distinct_rows, holds_out, family.tunes)
 
-    # 3. The model must not lose to a linear one on held-out rows.
-    check = _check(best, loss) if calibrate else None
-    if check and check.error > _CLEARLY_WORSE * check.linear_error:
-        best, check = _floored(best, check, family, loss)
+    # Judge: find the bad lab values before they can steer any choice.
+    verdict = family.judge(diagnosis.warped(loss.warp), loss)
 
-    # 4. The same rows calibrate the intervals or the probabilities, and tell how good the model is.
-    diagnosis, solution = best.diagnosis, best.solved.solution
-    attributes = best.design.attributes | family.describe(solution)
-    attributes |= {"model_": best.model, "domain_": domain_of(diagnosis)}
-    if not loss.of_classes:
-        attributes |= _loss_attributes(best, loss, rows.n_rows)
-        attributes["model_"] = best.family.restrained(best.model, diagnosis)
-    if check:
-        attributes |= calibrated(diagnosis, check, best.model, attributes["domain_"])
-    attributes["summary_"] = summarise(diagnosis, check, best.model) if check or diagnosis.findings else None
-    return Fit(solution, attributes)
+    # Tune, solve and check. A model that loses to a linear one on held-out rows gives way to it.
+    best = _candidate(diagnosis, verdict, family, task)
+    if (check := best.check) and check.error > _CLEARLY_WORSE * check.linear_error:
+        best = _or_linear(best, check, task)
+    return _report(best, task, rows.n_rows), best.solved.solution
 
 
-def _choose_and_solve(diagnosis: Diagnosis, family: Family, loss: Loss, calibrate: bool) -> _Candidate:
-    # A kernel, tuned on a sample, learns which inputs matter, finds the bad lab values and tries a warp.
-    pilot, warp = None, None if loss.warp is True else loss.warp
-    if request := family.pilot_request(diagnosis.rows.n_inputs):
-        pilot = choose_kernel(diagnosis.warped(warp), request, loss.is_robust and diagnosis.robust is None)
-        diagnosis = diagnosis if pilot.robust is None else diagnosis.judged(pilot.robust)
-        if loss.warp is True:
-            pilot, warp = choose_warp(diagnosis, request, pilot)
-
-    warped = diagnosis.warped(warp)
-    design = family.design(warped, pilot.kernel if pilot else None, calibrate or loss.judges)
-    solved = design.solved or _solve(design.solver, warped, pilot, loss, calibrate)
-    missed = (
-        diagnosis.robust is None and solved.weights is not None and _have_steered(diagnosis, pilot, solved.weights == 0)
+def _steering(diagnosis: Diagnosis, verdict: Verdict[Any], loss: Loss) -> Array:
+    """The rows to tune on. A value that outweighs many others has no say while it may yet prove to be a typo."""
+    if verdict.is_final or not (loss.judges and verdict.n_rounds):
+        return verdict.kept
+    squares = (
+        np.square((Y := diagnosis.rows.targets()) - np.median(thinned(Y, ENOUGH_ROWS), axis=0)) * verdict.kept[:, None]
     )
-    diagnosis = diagnosis.judged(solved.weights)
-    if missed and family.tunes and not design.solved:  # bad values have steered the choices: make them again
-        del design, solved
-        return _choose_and_solve(diagnosis, family, loss, calibrate)
-    if warp is not None:
+    share = max(_OUTWEIGHS, 100 / len(Y))
+    return verdict.kept & (squares <= share * squares.sum(axis=0)).all(axis=1)
+
+
+def _candidate(diagnosis: Diagnosis, verdict: Verdict[Any], family: Family, task: Task) -> _Candidate:
+    loss = task.loss
+    steered = diagnosis.judged(_steering(diagnosis, verdict, loss)).warped(loss.warp)
+    design = family.tune(steered, verdict.witness, loss, task.calibrates or loss.judges)
+
+    solved = solve_under(loss, design.solver, verdict, diagnosis.in_time, task.calibrates and not diagnosis.folds)
+    if solved.trust is not None:
+        diagnosis = diagnosis.judged(solved.trust >= REJECTED * solved.trust.max())
+    if warp := design.warp or loss.warp:
         warp = keeping_the_mean(warp, diagnosis, solved.solution.model)
+
+    check = _check(diagnosis, design, solved.solution, warp).with_score_map(task.score_map) if task.calibrates else None
+    return _Candidate(diagnosis, family, design, solved, warp, check)
+
+
+def _check(diagnosis: Diagnosis, design: Design, solution: Solution, warp: Warp | None) -> Check:
+    check = Check.of(diagnosis, design.solver.held_out_residuals(solution, diagnosis.folds))
+    _, Y, weights = check.block
+    if design.optimism:
+        return check._replace(residuals=less_flattering(Y, check.residuals, weights, design.optimism))
+    return check._replace(residuals=warp.residuals(Y, check.residuals)) if warp else check
+
+
+def _or_linear(best: _Candidate, check: Check, task: Task) -> _Candidate:
+    """The same family with parameters that make it linear, on the same rows, if that really does better."""
+    if task.loss.warp or (family := best.family.as_linear(check.linear_alpha)) is None:
+        return best
+    diagnosis = best.diagnosis.noting("A linear model did better, and took its place.")
+    linear = _candidate(
+        diagnosis,
+        Verdict(diagnosis.kept, None, best.solved.n_iter),
+        family,
+        task._replace(loss=Loss(max_iter=task.loss.max_iter)),
+    )
+    return linear if linear.check and linear.check.error < check.error else best
+
+
+def _report(candidate: _Candidate, task: Task, n_rows: int) -> Fit:
+    """The held-out rows calibrate the intervals or the probabilities, and tell how good the model is."""
+    diagnosis, family, design, (trust, n_iter, solution), warp, check = candidate
+    model, domain, calibration, scores = unwarped(solution.model, warp), domain_of(diagnosis), None, None
+    if warp:
         diagnosis = diagnosis.noting("The target is skewed, so it is fitted on a logarithmic scale, keeping its mean.")
-    return _Candidate(diagnosis, family, design, solved, warp)
-
-
-def _have_steered(diagnosis: Diagnosis, pilot: Pilot | None, bad: Array) -> bool:
-    """A few mild bad values that the pilot never saw have not, and a large table is dear to fit twice."""
-    if not bad.any() or pilot is None or pilot.tested is None or bad[pilot.tested.indices].any():
-        return bool(bad.any())
-    usual = pilot.tested.block.Y
-    squares = np.square(diagnosis.rows.take(np.flatnonzero(bad)).Y - usual.mean(axis=0)).sum(axis=0)
-    return bool((squares > _FELT * diagnosis.n_counted * usual.var(axis=0)).any())
-
-
-def _solve(solver: Solver, diagnosis: Diagnosis, pilot: Pilot | None, loss: Loss, calibrate: bool) -> Reweighted:
-    robust, leave_one_out = diagnosis.robust, calibrate and not diagnosis.folds
-    if loss.bandwidth is not None and (loss.name == "correntropy" or (loss.name == "auto" and robust is not None)):
-        return solve_half_quadratic(solver, loss, leave_one_out)
-    if loss.judges and not (pilot and pilot.judged_all):
-        stiff = pilot is None and robust is None and loss.name == "correntropy"
-        if robust is None and pilot and pilot.n_rounds:
-            robust = np.ones(solver.rows.n_rows)  # the pilot found none, so bad values are too rare to blur the fit
-        return solve_judged(solver, robust, diagnosis.in_time, loss.max_iter, stiff)
-    n_rounds = min(pilot.n_rounds or 1, loss.max_iter) if pilot and robust is not None else 1
-    return Reweighted(robust, n_rounds, solver.solve(diagnosis.weights, leave_one_out=leave_one_out))
-
-
-def _check(candidate: _Candidate, loss: Loss) -> Check:
-    diagnosis, _, design, (_, _, solution), warp = candidate
-    held_out = solution.left_out
-    if held_out is None or diagnosis.folds:
-        held_out = out_of_fold(design.solver, solution.weights, diagnosis.folds or (), solution)
-    if design.honest_residuals:
-        held_out = design.honest_residuals(held_out)
-    check = check_on_held_out_rows(diagnosis, held_out, loss.of_classes).with_score_map(loss.score_map)
-    return check if warp is None else check._replace(residuals=warp.residuals(check.block.Y, check.residuals))
-
-
-def _floored(best: _Candidate, check: Check, family: Family, loss: Loss) -> tuple[_Candidate, Check]:
-    linear_family = family.as_linear(check.linear_alpha)
-    if linear_family is None or isinstance(loss.warp, Warp):
-        return best, check
-    findings = best.diagnosis.findings[: -1 if best.warp else None]
-    diagnosis = replace(best.diagnosis, findings=findings).noting("A linear model did better, and took its place.")
-    linear = _choose_and_solve(diagnosis, linear_family, Loss("squared"), True)
-    linear_check = _check(linear, loss)
-    return (linear, linear_check) if linear_check.error < check.error else (best, check)
-
-
-def _loss_attributes(candidate: _Candidate, loss: Loss, n_rows: int) -> dict[str, Any]:
-    diagnosis, _, _, solved, warp = candidate
-    weights = None if solved.weights is None else diagnosis.in_users_rows(solved.weights)
-    return {
-        "loss_": "squared" if weights is None and loss.name != "correntropy" else "correntropy",
-        "n_iter_": solved.n_iter,
-        "n_samples_fit_": n_rows,
-        "row_weights_": weights,
-        "calibration_": None,
-        "target_transform_": warp and np.array([warp.origin, warp.unit, warp.top, warp.gain]),
-    }
+    summary = summarise(diagnosis, check, model) if check or diagnosis.findings else None
+    if check and check.score_map is not None:
+        model, slope = mapped(model, check.score_map)
+        scores = ScoreChoices(slope, check.score_map)
+    elif check and task.of_classes:
+        scores = ScoreChoices(fit_slope(check.block.Y, check.residuals, check.block.weights)[0])
+    else:
+        calibration = check and calibrate_intervals(diagnosis, check, model, domain)
+        model = family.restrained(model, diagnosis)
+    return Fit(
+        np.arange(diagnosis.rows.n_targets),
+        model,
+        domain,
+        design.choices(solution),
+        design.alpha,
+        solution.basis,
+        "squared" if trust is None else "correntropy",
+        n_iter,
+        n_rows,
+        None if trust is None else diagnosis.in_users_rows(trust),
+        warp,
+        calibration,
+        scores,
+        summary,
+    )

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from elmfast._data.tables import read_whole
+from elmfast._data.cells import as_frame, column_names
+from elmfast._data.tables import Table, is_plain
 from elmfast._memory import require_memory
-from elmfast._robust.correntropy import gaussian_weights
+from elmfast._robust.correntropy import DEVIATIONS_PER_BANDWIDTH, gaussian_weights
 from elmfast._robust.deviation import robust_deviation
 from elmfast._stages.kernel import Kernel
 from elmfast._threads import use_threads
@@ -47,13 +48,13 @@ def gaussian_gram(X: Any, Z: Any = None, *, gamma: Any, weights: Any = None) -> 
     amplitudes = np.array([1 / len(gammas)] * len(gammas)) if weights is None else _per_scale(weights, "weights")
     if len(amplitudes) != len(gammas):
         raise ValueError(f"weights must have one value for each of the {len(gammas)} scales in gamma; got {weights!r}.")
-    rows, labels = read_whole(X, "X")
-    centers, center_labels = (rows, labels) if Z is None or Z is X else read_whole(Z, "Z")
+    rows = X if is_plain(X) else Table(X, "X", False)[:]
+    centers = rows if Z is None or Z is X else Z if is_plain(Z) else Table(Z, "Z", False)[:]
     if rows.shape[1] != centers.shape[1]:
         raise ValueError(f"X has {rows.shape[1]} columns and Z has {centers.shape[1]}.")
-    if labels is not None and center_labels is not None and list(labels) != list(center_labels):
+    if centers is not rows and (names := column_names(as_frame(X))) and column_names(as_frame(Z)) not in (None, names):
         raise ValueError("X and Z must have the same column names, in the same order.")
-    require_memory(8 * len(rows) * len(centers), "Pass X in blocks of rows")
+    require_memory(len(rows) * len(centers), "Pass X in blocks of rows")
     with use_threads(None):
         gram = Kernel.gaussian(gammas, amplitudes).gram(rows, centers)
     if centers is rows:
@@ -78,6 +79,9 @@ def correntropy_weights(residuals: Any, bandwidth: float | str = "auto") -> Arra
     automatic = isinstance(bandwidth, str) and bandwidth == "auto"
     if not (automatic or (isinstance(bandwidth, float | Real) and 0 < float(bandwidth) < np.inf)):
         raise ValueError(f"bandwidth must be 'auto' or a positive number; got {bandwidth!r}.")
-    values = read_whole(residuals, "residuals", allow_1d=True)[0]
+    column = residuals[:, None] if type(residuals) is np.ndarray and residuals.ndim == 1 else residuals
+    values = column if is_plain(column) else Table(residuals, "residuals")[:]
     sizes = values[:, 0] if values.shape[1] == 1 else np.linalg.norm(values, axis=1)
-    return gaussian_weights(sizes, 3 * robust_deviation(sizes) if automatic else float(bandwidth))
+    return gaussian_weights(
+        sizes, DEVIATIONS_PER_BANDWIDTH * robust_deviation(sizes) if automatic else float(bandwidth)
+    )

@@ -7,13 +7,18 @@ use fixes. "inputs" and "outputs" are the model's, and are handed down to the re
     Annotated[Array, "rows?", np.bool_]  any values of that type; a name that ends in "?" may be 0
     Annotated[Array, "* inputs+1"]       any length, and a sum of known lengths
     Annotated[int, "rows"]               the length itself
+    Annotated[tuple[Term, ...], "terms"] a tuple of that length
     Annotated[Stage, "inputs nodes"]     a stage that maps so many columns to so many, as a matrix would
     Annotated[Schema, "columns inputs"]  a record whose "inputs" and "outputs" are these lengths
 
-Whatever a shape cannot say goes in the record's `check` method.
+An annotation may end with an interval that holds every value. Its ends are numbers or lengths.
+
+    Annotated[float, "(0, 1]"]
+    Annotated[Indices, "outputs", "[0, inputs)"]
+
+Whatever those cannot say goes in the record's `check` method.
 """
 
-from collections.abc import Mapping
 from functools import cache
 from numbers import Integral, Real
 from types import UnionType
@@ -34,44 +39,44 @@ def require(holds: Any, fault: str) -> None:
 
 
 @cache
-def _annotations(kind: type) -> dict[str, Any]:
+def _annotations(kind: Any) -> dict[str, Any]:
     return get_type_hints(kind, include_extras=True)
 
 
 @cache
-def _options(annotation: Any, axes: str | None = None, dtype: Any = None) -> list[tuple[Any, ...]]:
-    """For each member of a union: its class, its arguments, the names of its axes, and the type of its entries."""
+def _options(annotation: Any, axes: str = "", dtype: Any = None, interval: str = "") -> list[tuple[Any, ...]]:
+    """For each member of a union: its class and its arguments, its axes, the type of its entries, and their range."""
     origin, arguments = get_origin(annotation), get_args(annotation)
     if origin is Annotated:
-        return _options(*arguments)
+        return _options(*arguments[:-1], interval=last) if "," in str(last := arguments[-1]) else _options(*arguments)
     if origin in (Union, UnionType):
-        return [option for member in arguments for option in _options(member, axes, dtype)]
+        return [option for member in arguments for option in _options(member, axes, dtype, interval)]
     kind = _CLASSES.get(annotation, origin or annotation)
-    return [(kind, arguments, axes and axes.split(), np.integer if annotation == Indices else dtype)]
+    return [(kind, arguments, axes.split(), np.integer if annotation == Indices else dtype, interval)]
+
+
+def _value_of(terms: str, sizes: Sizes) -> float:
+    return sum(sizes[term] if term in sizes else float(term) for term in terms.split("+"))
 
 
 def _match(what: str, shape: tuple[int, ...], axes: list[str], sizes: Sizes) -> None:
     require(len(shape) == len(axes), f"{what} has shape {shape}, not ({', '.join(axes)})")
     for axis, length in zip(axes, shape, strict=True):
-        if axis == "*":
-            continue
-        if "+" in axis or axis.isdigit():
-            wanted = sum(int(term) if term.isdigit() else sizes[term] for term in axis.split("+"))
-        else:
-            wanted = sizes.setdefault(axis.rstrip("?"), length)
-        require(length == wanted, f"{what} has shape {shape}, but the model has {wanted} {axis}")
-        require(length > 0 or (length == 0 and axis.endswith("?")), f"{what} has no {axis}")
+        if axis != "*":
+            is_known = "+" in axis or axis.isdigit()
+            wanted = _value_of(axis, sizes) if is_known else sizes.setdefault(axis.rstrip("?"), length)
+            require(length == wanted, f"{what} has shape {shape}, but the model has {wanted:.0f} {axis}")
+            require(length > 0 or (length == 0 and axis.endswith("?")), f"{what} has no {axis}")
 
 
-def _check_array(what: str, array: Array, axes: list[str], dtype: Any, sizes: Sizes) -> None:
-    if not np.issubdtype(array.dtype, dtype or np.float64):
-        raise ValueError(f"{what} has the wrong type, {array.dtype}")
-    _match(what, array.shape, axes, sizes)
-    require(dtype or all_finite(array.ravel("K")), f"{what} holds NaN or infinity")
+def _check_range(what: str, value: Any, interval: str, sizes: Sizes) -> None:
+    low, high = (_value_of(end, sizes) for end in interval[1:-1].split(", "))
+    above, below = value >= low if "[" in interval else value > low, value <= high if "]" in interval else value < high
+    require(np.all(above & below), f"{what} is not in {interval}")
 
 
 def _check_value(what: str, value: Any, annotation: Any, sizes: Sizes) -> None:
-    for kind, arguments, axes, dtype in _options(annotation):  # noqa: B007
+    for kind, arguments, axes, dtype, interval in _options(annotation):  # noqa: B007
         if (np.isscalar(value) and value in arguments) if kind is Literal else isinstance(value, kind):
             break
     else:
@@ -79,6 +84,7 @@ def _check_value(what: str, value: Any, annotation: Any, sizes: Sizes) -> None:
     if isinstance(value, tuple):
         each = arguments if arguments and ... not in arguments else (arguments[:1] or (Any,)) * len(value)
         require(len(each) == len(value), f"{what} has {len(value)} entries, not {len(each)}")
+        _match(what, (len(value),), axes or ["*"], sizes)
         for item, item_annotation in zip(value, each, strict=True):
             _check_value(what, item, item_annotation, sizes)
     elif hasattr(value, "output_width"):  # a stage
@@ -90,19 +96,19 @@ def _check_value(what: str, value: Any, annotation: Any, sizes: Sizes) -> None:
         for role in roles.keys() & found.keys() if axes else ():
             _match(what, (found[role],), [roles[role]], sizes)
     elif axes and isinstance(value, np.ndarray):
-        _check_array(what, value, axes, dtype, sizes)
+        require(np.issubdtype(value.dtype, dtype or np.float64), f"{what} has the wrong type, {value.dtype.name}")
+        _match(what, value.shape, axes, sizes)
+        require(dtype or all_finite(value.ravel("K")), f"{what} holds NaN or infinity")
     elif axes and isinstance(value, int):
         _match(what, (value,), axes, sizes)
-
-
-def check_attributes(owner: type, values: Mapping[str, Any], sizes: Sizes) -> None:
-    """In the order of the class's annotations. Adds the lengths that it finds to `sizes`."""
-    annotations = _annotations(owner)
-    for name in [name for name in annotations if name in values] + [name for name in values if name not in annotations]:
-        _check_value(f"{owner.__name__}.{name}", values[name], annotations.get(name, Any), sizes)
+    if interval:
+        _check_range(what, value, interval, sizes)
 
 
 def check_record(record: Record, sizes: Sizes) -> Sizes:
-    check_attributes(type(record), record.__getstate__(), sizes)
+    """In the order of its fields. Adds the lengths that it finds to `sizes`."""
+    kind: Any = type(record)
+    for name, value in record.__getstate__().items():
+        _check_value(f"{kind.__name__}.{name}", value, _annotations(kind)[name], sizes)
     record.check(sizes)
     return sizes

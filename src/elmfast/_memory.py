@@ -3,6 +3,8 @@
 import os
 from pathlib import Path
 
+from elmfast._numbers import FLOAT_BYTES
+
 _NEVER_REFUSED_BYTES = 1 << 26
 
 
@@ -31,8 +33,12 @@ def fits_in_memory(n_bytes: float) -> bool:
     return n_bytes <= _NEVER_REFUSED_BYTES or n_bytes <= 0.9 * memory_limit()
 
 
-def require_memory(n_bytes: float, remedy: str) -> None:
-    if not fits_in_memory(n_bytes):
+def require_memory(n_floats: float, remedy: str) -> None:
+    if not fits_in_memory(n_bytes := FLOAT_BYTES * n_floats):
         raise MemoryError(
-            f"This fit needs {n_bytes / 1e9:,.1f} GB, and the process may use {memory_limit() / 1e9:,.1f} GB. {remedy}."
+            f"This fit needs {gigabytes(n_bytes)}, and the process may use {gigabytes(memory_limit())}. {remedy}."
         )
+
+
+def gigabytes(n_bytes: float) -> str:
+    return f"{n_bytes / 1e9:,.1f} GB"

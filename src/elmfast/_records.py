@@ -1,7 +1,7 @@
 """The one kind of object that a fitted model holds besides arrays, numbers, strings and tuples."""
 
 from dataclasses import Field, dataclass, fields
-from typing import Any, ClassVar, TypeAlias, dataclass_transform
+from typing import Any, ClassVar, Self, TypeAlias, dataclass_transform
 
 import numpy as np
 
@@ -30,9 +30,21 @@ class Record:
     def check(self, sizes: Sizes) -> None:
         """Raise ValueError for a fault that the annotations, which have been checked, cannot express."""
 
+    def shown(self, name: str) -> Any:
+        """What an estimator that holds this record shows under this name, with an underscore added."""
+        return getattr(self, name)
+
+    def but(self, **changes: Any) -> Self:
+        """As `dataclasses.replace`, in a third of its time, which matters to a stream of single rows."""
+        other, state = object.__new__(type(self)), vars(self) | changes
+        for cached in state.keys() - self.__dataclass_fields__.keys():
+            del state[cached]
+        object.__setattr__(other, "__dict__", state)
+        return other
+
     def __getstate__(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         # Dask unpickles arrays where they lie in its messages, and compiled code needs them aligned.
-        self.__dict__.update({name: _aligned(value) for name, value in state.items()})
+        vars(self).update({name: _aligned(value) for name, value in state.items()})

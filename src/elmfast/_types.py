@@ -9,6 +9,8 @@ Array: TypeAlias = NDArray[Any]
 Indices: TypeAlias = NDArray[np.intp]
 Seed: TypeAlias = int | np.random.RandomState | np.random.Generator | None
 
+NO_INDICES: Indices = np.empty(0, np.intp)
+
 
 def is_auto(value: Any) -> bool:
     return isinstance(value, str) and value == "auto"
@@ -22,3 +24,8 @@ def is_array(value: Any) -> bool:
 def given(value: Any) -> Any:
     """None for "auto"."""
     return None if is_auto(value) else value
+
+
+def value_for(value: Any, targets: Indices) -> Any:
+    """A parameter's value for a group of targets. A dict holds one for each target's number."""
+    return value[targets.item(0)] if type(value) is dict else value

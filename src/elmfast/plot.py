@@ -9,7 +9,7 @@ from elmfast._axes import AS_TEXT, label_times, new_axes
 from elmfast._data.cells import Cells
 from elmfast._data.pairing import in_one_order
 from elmfast._data.tables import Table
-from elmfast._report.summary import REJECTED
+from elmfast._robust.correntropy import REJECTED
 from elmfast._sensor.influence import Influence
 from elmfast._sensor.times import describe_duration, unit_for
 from elmfast._types import Array
@@ -29,6 +29,8 @@ __all__ = [
     "training_curves",
 ]
 
+_TOP = 20  # bars
+
 
 def _needed(model: Any, name: str) -> Any:
     check_is_fitted(model)
@@ -38,12 +40,12 @@ def _needed(model: Any, name: str) -> Any:
 
 
 def _target_column(y: Any, target: int, n_rows: int | None = None) -> Array:
-    table = Table(y, "y", allow_1d=True)
+    table = Table(y, "y")
     if n_rows not in (None, table.shape[0]):
         raise ValueError(f"y must have one row for each of the {n_rows} rows; got {table.shape[0]}.")
     if target not in range(table.shape[1]):
         raise ValueError(f"target must be a column number of y, below {table.shape[1]}; got {target!r}.")
-    return table.read(slice(None))[:, target]
+    return table[:][:, target]
 
 
 def _name(values: Any, otherwise: str) -> str:
@@ -100,7 +102,7 @@ def rejected_rows(model: Any, y: Any, *, x: Any = None, target: int = 0, ax: "Ax
     """
     rejected = _needed(model, "robust_weights_") < REJECTED
     measured, positions, ax = _target_column(y, target, len(rejected)), _positions(x, len(rejected)), new_axes(ax)
-    ax.plot(positions[~rejected], measured[~rejected], ".", color="C0", alpha=0.6, label=f"kept ({np.sum(~rejected)})")
+    ax.plot(positions[~rejected], measured[~rejected], ".", color="C0", label=f"kept ({np.sum(~rejected)})")
     ax.plot(positions[rejected], measured[rejected], "x", color="C3", label=f"rejected ({rejected.sum()})")
     _label_positions(ax, x)
     ax.set_ylabel(_name(y, "target"), **AS_TEXT)
@@ -122,7 +124,7 @@ def _ranking(values: Array, names: list[str], top: int, label: str, ax: "Axes | 
     return ax
 
 
-def importances(model: Any, *, top: int = 20, ax: "Axes | None" = None) -> "Axes":
+def importances(model: Any, *, top: int = _TOP, ax: "Axes | None" = None) -> "Axes":
     """The `top` inputs that the predictions depend on most, by `feature_importances_`."""
     return _ranking(_needed(model, "feature_importances_"), _input_names(model), top, "importance", ax)
 
@@ -136,10 +138,10 @@ def _describe_gain(found: Influence, sensor: int) -> str:
     )
 
 
-def sensor_inputs(sensor: Any, *, top: int = 20, ax: "Axes | None" = None) -> "Axes":
+def sensor_inputs(sensor: Any, *, top: int = _TOP, ax: "Axes | None" = None) -> "Axes":
     """A `SoftSensor`'s `top` sensors. Each bar points the way that the sensor moves the estimate, and gives its lag."""
     found = _needed(sensor, "influence_")
-    ax = _ranking(found.importance, list(map(str, sensor.chain_.reader.names)), top, "importance", ax)
+    ax = _ranking(found.importance, list(map(str, sensor.model_.reader.names)), top, "importance", ax)
     shown = _largest(found.importance, top)[::-1]
     for bar, gain, k in zip(ax.patches[-len(shown) :], found.gain[shown], shown, strict=True):
         color, side = ("C3", "left") if gain < 0 else ("C0" if gain > 0 else "C7", "right")
@@ -157,7 +159,7 @@ def step_responses(sensor: Any, *, top: int = 6, ax: "Axes | None" = None) -> "A
     Each step is one deviation of its sensor, so that the curves compare. A bar shows the gain's standard error, and a
     curve is dotted if the record cannot tell its gain.
     """
-    found, model = _needed(sensor, "influence_"), sensor.chain_
+    found, model = _needed(sensor, "influence_"), sensor.model_
     shown = [k for k in _largest(found.importance, top) if np.nan_to_num(found.gain[k])]
     (elapsed, responses), ax = found.response(model.timing), new_axes(ax, figsize=(8, 4))
     unit, length = unit_for(elapsed[-1])
@@ -178,7 +180,7 @@ def step_responses(sensor: Any, *, top: int = 6, ax: "Axes | None" = None) -> "A
     return ax
 
 
-def input_weights(model: Any, *, top: int = 20, ax: "Axes | None" = None) -> "Axes":
+def input_weights(model: Any, *, top: int = _TOP, ax: "Axes | None" = None) -> "Axes":
     """The `top` largest of `variable_weights_`: how sharply the model bends along each input, not its importance.
 
     Those of the paper's autoencoder weigh its codes, not its inputs.
@@ -199,7 +201,7 @@ def regimes(model: Any, X: Any, y: Any, *, feature: int | str = 0, target: int =
         raise ValueError(f"feature must be the name of an input, or a number below {len(names)}; got {feature!r}.")
     column = names.index(feature) if isinstance(feature, str) else feature
     x, measured, ax = (
-        model.schema_.vocabulary.read(Cells(X, "X")).read(slice(None))[:, column],
+        model.schema_.vocabulary.read(Cells(X, "X"))[:][:, column],
         _target_column(y, target),
         new_axes(ax),
     )
@@ -243,7 +245,7 @@ def training_curves(model: Any, *, ax: "Axes | None" = None) -> "Axes":
         curves |= {"fine-tuning": model.loss_curve_, "fine-tuning, held-back rows": model.validation_loss_curve_}
     curves, ax = {label: curve for label, curve in curves.items() if len(curve)}, new_axes(ax)
     for label, curve in curves.items():
-        ax.plot(np.arange(1, len(curve) + 1), curve, label=label, marker="." if len(curve) < 30 else None)
+        ax.plot(np.arange(1, len(curve) + 1), curve, ".-", label=label, markersize=2)
     positive = all(curve.min() > 0 for curve in curves.values())
     ax.set(xlabel=unit, ylabel=quantity, yscale="log" if positive and len(curves) > 1 else "linear")
     ax.locator_params("x", integer=True)

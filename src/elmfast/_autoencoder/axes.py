@@ -8,6 +8,7 @@ of the nodes and on the side of the inputs. Here the scatter comes from the last
 import numpy as np
 
 from elmfast._ext.training import Trainer
+from elmfast._numbers import EPSILON, LOOSE_TIE
 from elmfast._types import Array
 
 _WIDEST = 200  # a wider side costs more to turn than it gains
@@ -25,11 +26,11 @@ class Axes:
             return None
         slopes = gradients.reshape(-1, size)
         scatter = slopes.T @ slopes
-        scatter /= scatter.trace() + 1e-30
+        scatter /= scatter.trace() + EPSILON**2
         if key in self.known:  # one step of the power method is enough to follow them
             earlier, old = self.known[key]
             scatter += _MEMORY * earlier
-            axes = np.linalg.qr(scatter @ old + 1e-6 * old)[0]
+            axes = np.linalg.qr(scatter @ old + LOOSE_TIE * old)[0]
             turn = old.T @ axes
         else:
             turn = axes = np.linalg.eigh(scatter)[1][:, ::-1].copy()

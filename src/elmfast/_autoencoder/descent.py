@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from elmfast._ext.training import Trainer
+from elmfast._numbers import SEEDS
 from elmfast._progress import progress
 from elmfast._types import Array, Indices
 
@@ -35,7 +36,7 @@ class Descent(NamedTuple):
         for epoch in progress(range(self.epochs), label):
             rate = self.rate * (1 + cos(pi * epoch / self.epochs)) / 2 if self.anneals else self.rate
             decay = self.decay + self.decay_per_loss * min(training[-1], 0.5) if training else self.decay
-            seed = int(rng.integers(2**63)) if self.dropout else 0
+            seed = int(rng.integers(SEEDS)) if self.dropout else 0
             training.append(trainer.epoch(rng.permutation(rows), rate, decay, self.dropout, seed))
             self._check(training[-1], label, epoch)
             if len(held_back):

@@ -7,7 +7,7 @@ The trial members each leave a fold out. Their errors there choose the blend: sh
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from itertools import pairwise
-from math import ceil, log2, sqrt
+from math import log2, sqrt
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,58 +15,45 @@ from scipy.optimize import nnls
 
 from elmfast._autoencoder.inputs import embed, rounded
 from elmfast._autoencoder.member import RECIPES, Lesson, Member, Recipe, Shape
-from elmfast._data.rows import Block, evenly
+from elmfast._choices import Choices, EnsembleChoices, InputChoices, TrainingChoices
+from elmfast._data.blocks import N_FOLDS, Block, thinned
 from elmfast._data.summary import Summary
+from elmfast._diagnosis.folds import random_folds
 from elmfast._ext.runtime import parallel_map
 from elmfast._memory import require_memory
+from elmfast._numbers import SEEDS
 from elmfast._progress import progress
 from elmfast._solvers.base import Folds
 from elmfast._stages.core import Dense, Scale, Stage, Sum, chain
 from elmfast._stages.members import Ensemble
 from elmfast._types import Array, Indices
 
-_MOST_FOLDS = 5
 _ENOUGH_RESIDUALS = 2000
-_MOST_RESIDUALS = 4000
 _LARGE = 8000  # rows. From here on a fit is held to a gradient booster's time, and predicts in float32
 _LEAST_SHARE = 0.05  # a recipe with less is not worth its time in `predict`
 
 
-class Plan(NamedTuple):
+class EnsemblePlan(NamedTuple):
     n_members: int | None  # that learn from all the rows
     sizes: tuple[int, ...] | None
     seed: int
 
 
-class Blend(NamedTuple):
+class Blended(NamedTuple):
     model: Stage
     members: Ensemble
     residuals: Array  # NaN where no fold tests the row
-    shares: Array  # of RECIPES
-    input_scales: Array
-    curves: tuple[Array, Array]  # the trial members' loss in each round, on their own rows and on the held-out ones
-
-
-def _random_folds(y: Array, rng: np.random.Generator) -> Folds:
-    """As few as give enough residuals. The rows are dealt out in the order of y, so each fold spans its range."""
-    n_rows = len(y)
-    n_parts = min(max(_MOST_FOLDS, min(n_rows // _ENOUGH_RESIDUALS, 25)), n_rows)
-    count = min(max(round(_ENOUGH_RESIDUALS * n_parts / n_rows), 1), n_parts)
-    deals = rng.permuted(np.tile(np.arange(n_parts), (ceil(n_rows / n_parts), 1)), axis=1).ravel()
-    parts = deals[np.argsort(np.argsort(y, kind="stable"))]
-    tests = [np.flatnonzero(parts == part) for part in range(count) if n_parts > 1]
-    tests = [test[evenly(len(test), _MOST_RESIDUALS)] for test in tests]
-    return [(np.delete(np.arange(n_rows), test), test) for test in tests]
+    choices: tuple[Choices, ...]
 
 
 def _merged(folds: Folds) -> Folds:
     """Neighbouring folds are held out together, when there are too many to train for each."""
     merged = []
-    for part in np.array_split(np.arange(len(folds)), min(len(folds), _MOST_FOLDS)):
+    for part in np.array_split(np.arange(len(folds)), min(len(folds), N_FOLDS)):
         trains, tests = zip(*(folds[k] for k in part), strict=True)
         train, test = reduce(np.intersect1d, trains), reduce(np.union1d, tests)
         train, test = (train, test) if 2 * len(train) >= len(trains[0]) else (trains[0], tests[0])
-        merged.append((train, test[evenly(len(test), _MOST_RESIDUALS)]))
+        merged.append((train, thinned(test, 2 * _ENOUGH_RESIDUALS)))
     return merged
 
 
@@ -80,9 +67,9 @@ def _shape(n_rows: int, redundancy: float, n_members: int, sizes: tuple[int, ...
     return Shape(sizes or (width, width), batch_rows, steps)
 
 
-def _blend(residuals: Array, weights: Array | None) -> Array:
+def _blend(residuals: Array, weights: Array) -> Array:
     """From (rows, targets, candidates). A slight ridge spreads the shares where the rows cannot tell them apart."""
-    residuals = residuals if weights is None else residuals * np.sqrt(weights)[:, None, None]
+    residuals = residuals * np.sqrt(weights)[:, None, None]
     errors = residuals[np.isfinite(residuals[:, 0, 0])].reshape(-1, residuals.shape[2])
     n_rows, n_recipes = errors.shape
     errors = errors / (np.linalg.norm(errors, axis=0).min() or 1)
@@ -125,7 +112,7 @@ class _Training:
     def _aim(self, line: Dense, rows: Indices) -> _Aim:
         X, Y, weights = self.block
         rest = Y - chain(self.line.scale, line)(X)
-        summary = Summary.of(rest[rows], None if weights is None else weights[rows])
+        summary = Summary.of(rest[rows], weights[rows])
         scaled = rounded((rest - summary.mean) * summary.inverse_deviation, 12)
         return _Aim(Dense(line.weights, line.bias + summary.mean), summary.deviation * summary.varies, scaled)
 
@@ -133,14 +120,13 @@ class _Training:
         line = self.line.fit(rows)
         aims = self._aim(Dense(0 * line.weights, 0 * line.bias), rows), self._aim(line, rows)
         started = []
-        for recipe, seed in zip(recipes, self.rng.integers(2**62, size=len(recipes)), strict=True):
+        for recipe, seed in zip(recipes, self.rng.integers(SEEDS, size=len(recipes)), strict=True):
             aim = aims[recipe.on_line]
             started.append(_Trained(Member(self.lesson, recipe, self.shape, aim.scaled, rows, seed), aim, tested))
         return started
 
     def _mean_square(self, errors: Array, rows: Indices) -> float:
-        weights = self.lesson.weights
-        return float(np.average(np.square(errors).mean(axis=1), weights=None if weights is None else weights[rows]))
+        return float(np.average(np.square(errors).mean(axis=1), weights=self.lesson.weights[rows]))
 
     def try_out(self, trials: list[_Trained]) -> tuple[Array, Array]:
         """Train them in step, since a recipe's noise comes from all its folds. Gives (rounds, recipes) errors."""
@@ -188,7 +174,7 @@ class _Training:
         layers = []
         for (member, aim, _), part in zip(kept, parts, strict=True):
             *hidden, last = (np.vstack(layer) for layer in member.trainer.layers())
-            layers.append([*hidden, last[:, : len(unit)] * (part * aim.spread / np.where(unit, unit, 1))])
+            layers.append([*hidden, last * (part * aim.spread / np.where(unit, unit, 1))])
             weights, bias = weights + part * aim.line.weights, bias + part * aim.line.bias
         tables = np.array([member.trainer.table for member, _, _ in kept], np.float64)
         dtype: Any = "float32" if len(self.block.X) >= _LARGE else "float64"
@@ -205,11 +191,9 @@ def _allot(shares: Array, count: int) -> list[Recipe]:
 
 
 def _lesson(block: Block, levels: Array, redundancy: float) -> Lesson:
-    inputs, weights = embed(block.X, levels, Summary.of(block.X).varies), block.weights
-    if weights is not None:
-        weights = np.maximum(rounded(weights / weights.mean(), 16), 2**-16)
-        redundancy *= float(np.square(weights).mean())
-    return Lesson(inputs, rounded(inputs.positions(block.X), 8), weights, redundancy)
+    inputs = embed(block.X, levels, Summary.of(block.X).varies)
+    weights = np.maximum(rounded(block.weights / block.weights.mean(), 16), 2**-16)
+    return Lesson(inputs, rounded(inputs.positions(block.X), 8), weights, redundancy * np.square(weights).mean())
 
 
 def _require_room(lesson: Lesson, shape: Shape, n_targets: int, n_members: int) -> None:
@@ -217,17 +201,17 @@ def _require_room(lesson: Lesson, shape: Shape, n_targets: int, n_members: int) 
     base = lesson.inputs.base
     widths = lesson.positions.shape[1] * base.shape[1], *shape.sizes, n_targets
     n_weights = base.size + sum(a * b for a, b in pairwise(widths))
-    require_memory(72 * n_weights * n_members, "Lower hidden_layer_sizes or n_members")
+    require_memory(9 * n_weights * n_members, "Lower hidden_layer_sizes or n_members")
 
 
 def train_ensemble(
-    block: Block, levels: Array, folds: Folds | None, line: Line, plan: Plan, redundancy: float
-) -> Blend:
+    block: Block, levels: Array, folds: Folds, line: Line, plan: EnsemblePlan, redundancy: float
+) -> Blended:
     """Every row of the block counts. Without `folds` the rows are independent."""
     rng, everything = np.random.default_rng(plan.seed), np.arange(len(block.X))
     # On a large table of independent rows a trial member misses so few that it can stay.
     trials_stay = not folds and len(everything) >= _LARGE
-    folds = (_merged(folds) if folds else _random_folds(block.Y[:, 0], rng)) or [(everything, everything)]
+    folds = _merged(folds) if folds else random_folds(everything, _ENOUGH_RESIDUALS, plan.seed)
     n_finals = plan.n_members or (8 if len(everything) < _LARGE else 2 if trials_stay else 4)
     n_members = len(folds) * len(RECIPES) + n_finals
     lesson, shape = _lesson(block, levels, redundancy), _shape(len(everything), redundancy, n_members, plan.sizes)
@@ -247,5 +231,10 @@ def train_ensemble(
     scales[lesson.inputs.positions.columns] = np.mean([final.member.scales for final in kept], axis=0)
     kept += [trial for trial in trials if shares[trial.kind] and (trials_stay or trial.kind not in finished)]
     best = shares[:-1].argmax()
-    curves = own_errors[:, best] / 2, noise[1:, best] / 2
-    return Blend(*training.assemble(kept, shares), residuals @ shares, shares, scales, curves)
+    names = *(recipe.name for recipe in RECIPES), "linear"
+    choices = (
+        InputChoices(scales),
+        TrainingChoices(shape.sizes, (), own_errors[:, best] / 2, noise[1:, best] / 2),
+        EnsembleChoices(tuple(zip(names, shares.tolist(), strict=True)), plan.seed),
+    )
+    return Blended(*training.assemble(kept, shares), residuals @ shares, choices)

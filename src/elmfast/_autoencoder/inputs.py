@@ -10,13 +10,12 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtri
 
-from elmfast._data.rows import evenly
-from elmfast._stages.ranks import Ranks
+from elmfast._data.blocks import MANY_ROWS, thinned
+from elmfast._numbers import TIE
+from elmfast._stages.ranks import Ranks, mid_ranks
 from elmfast._types import Array, Indices
 
-_SORTED_ROWS = 20_000
 _TAIL = 0.002  # of the rows: a knot this near each end keeps a long tail from stretching the last piece
-_TIE = 1e-9  # of a column's range
 _MARGIN = 2.0  # deviations beyond the training range, over which the codes carry on along their trend
 _PLAIN = 3.0  # deviations. Further out the standardised value grows as a logarithm
 
@@ -26,7 +25,7 @@ def rounded(values: Array, bits: int) -> Array:
     return np.floor(values * 2**bits + 0.5001) / 2**bits
 
 
-class Inputs(NamedTuple):
+class Embedded(NamedTuple):
     positions: Ranks
     starts: Indices  # each input's first row in the table, and then the count of rows
     is_number: Array
@@ -35,13 +34,13 @@ class Inputs(NamedTuple):
 
 def _number(values: Array, n_knots: int) -> tuple[Array, Array]:
     """The knots, and their two first codes. `values` ascend."""
-    tie = _TIE * (values[-1] - values[0])
+    tie = TIE * (values[-1] - values[0])
     knots = values[np.diff(values, prepend=-np.inf) > tie]
     if len(knots) > n_knots:
         shares = np.sort([_TAIL, 1 - _TAIL, *np.linspace(0, 1, n_knots)])
         knots = values[np.round(shares * (len(values) - 1)).astype(np.intp)]
         knots = knots[np.diff(knots, prepend=-np.inf) > tie]
-    ranks = (values.searchsorted(knots - tie) + values.searchsorted(knots + tie, "right")) / (2 * len(values))
+    ranks = mid_ranks(values, knots)
     scores = ndtri(np.pad(ranks, 1, "edge").clip(_TAIL, 1 - _TAIL)) * (len(knots) > 2)
 
     edge = len(values) // 100
@@ -53,13 +52,13 @@ def _number(values: Array, n_knots: int) -> tuple[Array, Array]:
     return knots, np.column_stack([plain + np.sign(scaled) * np.log1p(np.abs(scaled - plain)), scores])
 
 
-def embed(X: Array, levels: Array, varies: Array) -> Inputs:
+def embed(X: Array, levels: Array, varies: Array) -> Embedded:
     """A stuck column is left out. A wide table gets fewer codes for each input, since they set the cost."""
     columns = np.flatnonzero(varies) if varies.any() else np.zeros(1, np.intp)
     n_codes = 4 if len(columns) <= 32 else 2 if len(columns) <= 96 else 1
     n_knots = int(np.clip(np.sqrt(len(X)) / 1.4, 12, 128))
     # The extremes join the sample, or a rare flag could look stuck.
-    sample = X if len(X) <= _SORTED_ROWS else np.vstack([X[evenly(len(X), _SORTED_ROWS)], X.min(0), X.max(0)])
+    sample = X if len(X) <= MANY_ROWS else np.vstack([thinned(X, MANY_ROWS), X.min(0), X.max(0)])
     knots, heights, codes = [], [], []
     for column in columns:
         if levels[column]:  # an unknown level is -1, and takes the first row
@@ -72,4 +71,4 @@ def embed(X: Array, levels: Array, varies: Array) -> Inputs:
     longest = max(map(len, knots))
     padded = (np.array([each[np.minimum(range(longest), len(each) - 1)] for each in part]) for part in (knots, heights))
     base = np.pad(rounded(np.vstack(codes), 12), ((0, 0), (0, 2)))[:, :n_codes]
-    return Inputs(Ranks(columns, *padded), np.cumsum([0, *map(len, codes)]), levels[columns] == 0, base)
+    return Embedded(Ranks(columns, *padded), np.cumsum([0, *map(len, codes)]), levels[columns] == 0, base)

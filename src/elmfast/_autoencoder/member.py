@@ -12,8 +12,10 @@ from typing import NamedTuple
 import numpy as np
 
 from elmfast._autoencoder.axes import Axes
-from elmfast._autoencoder.inputs import Inputs
+from elmfast._autoencoder.inputs import Embedded
+from elmfast._data.blocks import unless_even
 from elmfast._ext.training import Members, Trainer
+from elmfast._numbers import SEEDS
 from elmfast._types import Array, Indices
 
 
@@ -27,7 +29,6 @@ class Recipe(NamedTuple):
     bend_prior: float  # likewise
     first_bends: float  # their random size at the start
     scale_prior: float
-    reconstruction: float = 0.0  # the weight of rebuilding the inputs from the top code, beside the regression
     on_line: bool = False  # whether it learns what a linear model leaves
 
 
@@ -36,7 +37,7 @@ RECIPES = (
     Recipe("balanced", 0.03, 1.2, 0.03, 0.3, 2.5, 0.2, 0.4, 1.1),
     Recipe("smooth", 0.05, 0.4, 0.1, 0.0, 0.6, 5.0, 0.4, 0.6, on_line=True),
     Recipe("cautious", 0.025, 2.5, 0.1, 0.2, 0.7, 1.0, 1.0, 3.0, on_line=True),
-    Recipe("rough", 0.05, 0.5, 0.02, 0.0, 1.6, 0.2, 1.2, 1.2, reconstruction=0.1),
+    Recipe("rough", 0.05, 0.5, 0.02, 0.0, 1.6, 0.2, 1.2, 1.2),
 )
 _WARM_UP, _COOL_DOWN = 0.05, 0.8  # shares of the steps, over which the rate rises from 0 and falls to 0
 _OUTPUT_RATE, _CATEGORY_RATE = 0.2, 3.0
@@ -58,9 +59,9 @@ class Shape(NamedTuple):
 class Lesson(NamedTuple):
     """What all members learn from."""
 
-    inputs: Inputs
+    inputs: Embedded
     positions: Array
-    weights: Array | None
+    weights: Array
     redundancy: float  # how many rows it takes to say something new
 
 
@@ -79,22 +80,20 @@ class Member:
         n_inputs, n_targets, lengths = len(is_number), targets.shape[1], np.diff(starts)
 
         terms = [((targets, np.zeros(n_targets), np.ones(n_targets)), 1 / n_targets, False)]
-        if recipe.reconstruction:  # positions are spread about evenly, so this standardises them
-            terms.append(((positions, (lengths - 1) / 2, sqrt(12) / lengths), recipe.reconstruction / n_inputs, False))
-        sizes = [n_inputs * base.shape[1], *shape.sizes, n_targets + n_inputs * bool(recipe.reconstruction)]
+        sizes = [n_inputs * base.shape[1], *shape.sizes, n_targets]
 
         def by_knot(of_numbers: Array | float, of_categories: Array | float) -> Array:
             return np.repeat(np.where(is_number, of_numbers, of_categories), lengths)[:, None]
 
         # A number's steps add up to a random walk, whose size must not depend on the count of knots.
-        unit = by_knot(lengths**-0.5, 1.0)
+        unit = by_knot(1 / np.sqrt(lengths), 1.0)
         steps = self.rng.standard_normal(base.shape) * unit * by_knot(recipe.first_bends, 0.3)
         self.trainer = trainer = Trainer(
             _first_layers(sizes, n_inputs, self.rng),
             "silu",
             (positions, np.zeros(n_inputs), np.ones(n_inputs)),
             terms,
-            lesson.weights,
+            unless_even(lesson.weights),
             shape.batch_rows,
             True,
             (starts, is_number, base, steps, np.ones(n_inputs)),
@@ -127,7 +126,7 @@ class Member:
         epochs = self.rng.permuted(np.tile(self.rows, (n_epochs, 1)), axis=1)
         order, self.queue = np.split(np.append(self.queue, epochs), [count])
         decay = recipe.prior * noise * self.lesson.redundancy / len(self.rows) / self.targets.shape[1]
-        rate, seed = self._rate(start), int(self.rng.integers(2**62))
+        rate, seed = self._rate(start), int(self.rng.integers(SEEDS))
         loss = self.trainer.epoch(
             order, rate, decay, recipe.dropout * noise, seed, self._rate(stop) - rate, recipe.shrink
         )
@@ -136,4 +135,4 @@ class Member:
         return loss
 
     def predict(self, rows: Indices) -> Array:
-        return Members([self.trainer])(self.lesson.positions[rows])[:, : self.targets.shape[1]]
+        return Members([self.trainer])(self.lesson.positions[rows])

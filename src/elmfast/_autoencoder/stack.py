@@ -1,13 +1,14 @@
 """Train a stack of encoders: each one alone on the joint loss, then all together through a temporary linear head."""
 
 from math import ceil, log2, sqrt
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from elmfast._autoencoder.descent import Curves, Descent
-from elmfast._data.rows import Block, stack_rows
-from elmfast._data.summary import Summary
+from elmfast._choices import TrainingChoices
+from elmfast._data.blocks import Block, stack_rows, unless_even
+from elmfast._data.summary import Summary, require_squarable
 from elmfast._ext.training import Trainer
 from elmfast._memory import require_memory
 from elmfast._stages.core import Chain, Dense, Scale
@@ -18,7 +19,7 @@ _Columns = tuple[Array, Array, Array]
 _Layer = tuple[Array, Array]
 
 
-class _Habits(NamedTuple):
+class _Manner(NamedTuple):
     """What suits an activation. A sigmoid is a tanh of twice the width and half the height: its weights are larger."""
 
     input_gain: float  # of the initial weights, on standardised inputs
@@ -27,11 +28,11 @@ class _Habits(NamedTuple):
     precision: float  # of the prior on the weights, for the automatic decay
 
 
-_HABITS = {
-    "sigmoid": _Habits(2.0, 4.0, 0.5, 2.0),
-    "tanh": _Habits(1.0, 1.0, 0.0, 15.0),
-    "sine": _Habits(1.0, 1.0, 0.0, 15.0),
-    "relu": _Habits(1.0, 1.0, 0.0, 30.0),
+_MANNERS = {
+    "sigmoid": _Manner(2.0, 4.0, 0.5, 2.0),
+    "tanh": _Manner(1.0, 1.0, 0.0, 15.0),
+    "sine": _Manner(1.0, 1.0, 0.0, 15.0),
+    "relu": _Manner(1.0, 1.0, 0.0, 30.0),
 }
 _PEAK_RATES = {"adam": 0.01, "sgd": 0.1}
 
@@ -41,7 +42,7 @@ class StackPlan(NamedTuple):
 
     hidden_layer_sizes: tuple[int, ...] | None
     supervision: float
-    activation: str
+    activation: Any
     reconstruction_loss: str | None
     pretrain_epochs: int | None
     pretrain_batch_size: int | None
@@ -56,9 +57,7 @@ class StackPlan(NamedTuple):
 
 class Stack(NamedTuple):
     encoder: Chain  # a Scale, then a Dense for each layer
-    sizes: tuple[int, ...]
-    pretraining: tuple[Curves, ...]
-    finetuning: Curves
+    choices: TrainingChoices
 
 
 def layer_sizes(n_rows: int, n_targets: int) -> tuple[int, int]:
@@ -85,30 +84,21 @@ def _read_as(values: Array, scale: Scale) -> _Columns:
     return values, scale.shift, scale.factor
 
 
-def _summary(values: Array, weights: Array | None, name: str) -> Summary:
-    summary = Summary.of(values, weights)
-    if not np.isfinite(summary.squares).all():
-        raise ValueError(f"{name}, column {np.argmin(np.isfinite(summary.squares))}, holds values too large to square.")
-    return summary
-
-
-class _Training:
+class _StackTraining:
     """The table is read where it lies and scaled a tile at a time. Besides it, only one layer's codes are held."""
 
     def __init__(
         self, plan: StackPlan, block: Block, held_back: Indices, rng: np.random.Generator, redundancy: float
     ) -> None:
-        self.plan, self.rng, self.habits, self.held_back = plan, rng, _HABITS[plan.activation], held_back
-        counts = np.ones(len(block.X), bool) if block.weights is None else block.weights > 0
+        self.plan, self.rng, self.manner, self.held_back = plan, rng, _MANNERS[plan.activation], held_back
+        counts = block.weights > 0
         counts[held_back] = False
-        self.rows, self.weights = np.flatnonzero(counts), block.weights
-        self.effective_rows = len(self.rows) / redundancy
-        if block.weights is not None:
-            self.weights = block.weights / block.weights[self.rows].mean()
-            self.effective_rows /= np.square(self.weights[self.rows]).mean()
+        self.rows, self.weights = np.flatnonzero(counts), block.weights / block.weights[counts].mean()
+        self.effective_rows = len(self.rows) / redundancy / np.square(self.weights[counts]).mean()
 
         self.X, self.Y = block.X, block.Y
-        self.x_summary, self.y_summary = _summary(self.X, self.weights, "X"), _summary(self.Y, self.weights, "y")
+        self.x_summary = require_squarable(Summary.of(self.X, self.weights), "X")
+        self.y_summary = require_squarable(Summary.of(self.Y, self.weights), "y")
         self.scale = standard_scale(self.x_summary)
         # A stuck column is left out, so that it changes neither the random draws nor the loss.
         self.used = self.scale.factor != 0 if self.scale.factor.any() else np.arange(self.X.shape[1]) == 0
@@ -130,7 +120,7 @@ class _Training:
         n_epochs = plan.finetune_epochs if last else plan.pretrain_epochs
         # With the noise taken from the running loss, this decay is a Gaussian prior on the weights. Each encoder's
         # shrinkage compounds the others', so they share one precision out.
-        precision = self.habits.precision / max(len(layers) - 1, 2)
+        precision = self.manner.precision / max(len(layers) - 1, 2)
         prior = 2 * precision / (self.effective_rows * self.Y.shape[1]) if last else 0.0
         descent = Descent(
             epochs=epochs(n_rows, batch_rows, 1 if last else 0.1) if n_epochs is None else n_epochs,
@@ -141,7 +131,9 @@ class _Training:
             dropout=plan.dropout,
             patience=plan.n_iter_no_change,
         )
-        trainer = Trainer(layers, plan.activation, inputs, terms, self.weights, batch_rows, plan.optimizer == "adam")
+        trainer = Trainer(
+            layers, plan.activation, inputs, terms, unless_even(self.weights), batch_rows, plan.optimizer == "adam"
+        )
         curves = descent.run(trainer, self.rows, self.held_back, self.rng, label)
         return trainer.layers()[:-1], curves
 
@@ -156,11 +148,11 @@ class _Training:
         return codes, np.zeros(widths[-1]), np.ones(widths[-1])
 
     def pretrain(self, below: list[_Layer], n_nodes: int) -> tuple[_Layer, Curves]:
-        plan, habits = self.plan, self.habits
+        plan, manner = self.plan, self.manner
         if below:
-            encoder = self._draw(len(below[-1][1]), n_nodes, habits.code_gain, habits.center)
+            encoder = self._draw(len(below[-1][1]), n_nodes, manner.code_gain, manner.center)
         else:
-            encoder = self._draw(self.X.shape[1], n_nodes, habits.input_gain, 0.0)
+            encoder = self._draw(self.X.shape[1], n_nodes, manner.input_gain, 0.0)
         if plan.pretrain_epochs == 0:
             return encoder, Curves(np.empty(0), np.empty(0))
         inputs = self._codes(below) if below else self.inputs
@@ -172,7 +164,7 @@ class _Training:
         if plan.supervision > 0:
             terms.append((_read_as(self.Y, _unit_range(self.y_summary)), plan.supervision, True))
         # The decoder and the regression head, side by side.
-        outputs = self._draw(n_nodes, sum(values.shape[1] for (values, _, _), _, _ in terms), 1.0, habits.center)
+        outputs = self._draw(n_nodes, sum(values.shape[1] for (values, _, _), _, _ in terms), 1.0, manner.center)
         label = f"pre-training layer {len(below) + 1}"
         (encoder,), curves = self._descend([encoder, outputs], inputs, terms, label, last=False)
         return encoder, curves
@@ -181,7 +173,7 @@ class _Training:
         n_targets = self.Y.shape[1]
         if self.plan.finetune_epochs == 0 or n_targets == 0:
             return layers, Curves(np.empty(0), np.empty(0))
-        head = self._draw(len(layers[-1][1]), n_targets, 1.0, self.habits.center)
+        head = self._draw(len(layers[-1][1]), n_targets, 1.0, self.manner.center)
         term = (_read_as(self.Y, standard_scale(self.y_summary)), 1 / n_targets, False)
         return self._descend([*layers, head], self.inputs, [term], "fine-tuning", last=True)
 
@@ -198,17 +190,17 @@ def train_stack(
 
     `redundancy` is how many rows it takes to say something new, as in a record that is sampled faster than it moves.
     """
-    training = _Training(plan, block, held_back, rng, redundancy)
+    training = _StackTraining(plan, block, held_back, rng, redundancy)
     (n_rows, n_inputs), n_targets = block.X.shape, block.Y.shape[1]
     sizes = plan.hidden_layer_sizes or layer_sizes(len(training.rows), n_targets)
     n_weights = sum(a * b for a, b in zip((n_inputs, *sizes), (*sizes, n_targets), strict=True))
     # Each weight has copies, two moments and up to 16 shards' gradients.
-    require_memory(8 * (24 * n_weights + n_rows * max(sizes)), "Lower hidden_layer_sizes")
+    require_memory(24 * n_weights + n_rows * max(sizes), "Lower hidden_layer_sizes")
     layers: list[_Layer] = []
     pretraining = []
     for n_nodes in sizes:
         layer, curves = training.pretrain(layers, n_nodes)
         layers.append(layer)
-        pretraining.append(curves)
+        pretraining.append(curves.training)
     layers, finetuning = training.finetune(layers)
-    return Stack(training.encoder(layers), sizes, tuple(pretraining), finetuning)
+    return Stack(training.encoder(layers), TrainingChoices(sizes, tuple(pretraining), *finetuning))

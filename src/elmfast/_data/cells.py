@@ -1,7 +1,7 @@
 """The user's table, whatever holds it: an array, a frame, a sparse matrix or a file. It is never changed."""
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -14,9 +14,15 @@ from elmfast._ext.columns import side_by_side
 from elmfast._types import Array, Indices
 
 
+@cache
+def _is_collection(kind: Any) -> bool:
+    """xarray has the graph method too."""
+    return hasattr(kind, "__dask_graph__") and hasattr(kind, "to_delayed")
+
+
 def is_dask(data: Any) -> bool:
-    """Asked of the type, as a frame is slow to say that it lacks an attribute. xarray has the graph method too."""
-    return hasattr(type(data), "__dask_graph__") and hasattr(type(data), "to_delayed")
+    """Asked of the type, as a frame is slow to say that it lacks an attribute."""
+    return _is_collection(data.__class__)
 
 
 def in_memory(data: Any) -> Any:
@@ -54,7 +60,7 @@ def column_names(frame: Any) -> list[Any] | None:
     return [str(name) if isinstance(name, tuple) else name for name in frame.columns]
 
 
-def describe_column(table: str, labels: list[Any] | None, column: int) -> str:
+def describe_column(labels: list[Any] | None, column: int, table: str = "X") -> str:
     return f"{table}, column {column if labels is None else labels[column]!r}"
 
 
@@ -130,7 +136,7 @@ class Cells:
 
     def describe(self, column: int) -> str:
         is_alone = self.labels is None and self.name != "X" and self.shape[1] == 1
-        return self.name if is_alone else describe_column(self.name, self.labels, column)
+        return self.name if is_alone else describe_column(self.labels, column, self.name)
 
     def place(self, row: int, column: int) -> str:
         return f"{self.describe(column)}, first at row {self.first_row + row}"

@@ -16,14 +16,15 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve
 
-from elmfast._data.rows import Block, Rows
+from elmfast._data.blocks import MOST_TARGETS, N_FOLDS, Block
+from elmfast._data.rows import Rows
 from elmfast._data.summary import Summary
+from elmfast._numbers import LOOSE_TIE, ROUNDING, TRACE
 from elmfast._types import Array, Indices
 
-_FOLDS = 5
 _SWEEPS = 10
-_MOST_EFFECTS = 4  # more targets are reduced to so many principal components
-_CLIPPED_AT = 3.0  # times the middle two thirds of a target's values, so that a bad lab value cannot carry its level
+# A bad lab value must not carry its level. So a target is clipped at a multiple of its range without the two tails.
+_CLIPPED_AT, _TAIL = 3.0, 1 / 6
 
 
 class Effects(NamedTuple):
@@ -47,9 +48,9 @@ class _Category(NamedTuple):
         explained, n_seen = (np.square(sums) / np.where(counts, counts, 1)).sum(axis=0), np.count_nonzero(counts)
         total = np.einsum("i,ij,ij->j", self.weights, residuals, residuals)
         n_free = np.count_nonzero(self.weights) - n_seen
-        within = np.maximum(total - explained, 1e-6 * total) / n_free if n_free else total
+        within = np.maximum(total - explained, LOOSE_TIE * total) / n_free if n_free else total
         between = (explained - n_seen * within) / weight
-        return np.divide(within, between, out=np.full(len(total), np.inf), where=between > 1e-12)
+        return np.divide(within, between, out=np.full(len(total), np.inf), where=between > ROUNDING)
 
     def effects(self, residuals: Array, shrinkage: Array) -> Array:
         counts, sums = self.sums(residuals)
@@ -74,13 +75,13 @@ def _tamed(low: Array, high: Array, mean: Array, axes: Array, Y: Array) -> Array
 
 def _target_map(Y: Array, weights: Array) -> Callable[[Array], Array]:
     """To a few targets without wild values, each of mean 0 and deviation 1."""
-    lower, upper = np.quantile(Y, [1 / 6, 5 / 6], axis=0)
+    lower, upper = np.quantile(Y, [_TAIL, 1 - _TAIL], axis=0)
     margin = np.where(upper > lower, _CLIPPED_AT * (upper - lower), np.inf)
     summary = Summary.of(clipped := Y.clip(lower - margin, upper + margin), weights)
     axes = np.diag(summary.inverse_deviation)
-    if Y.shape[1] > _MOST_EFFECTS:
+    if Y.shape[1] > MOST_TARGETS:
         scaled = (clipped - summary.mean) * summary.inverse_deviation * np.sqrt(weights)[:, None]
-        axes = axes @ np.linalg.svd(scaled, full_matrices=False)[2][:_MOST_EFFECTS].T
+        axes = axes @ np.linalg.svd(scaled, full_matrices=False)[2][:MOST_TARGETS].T
     return partial(_tamed, lower - margin, upper + margin, summary.mean, axes)
 
 
@@ -92,13 +93,13 @@ class _LinearPart(NamedTuple):
     @classmethod
     def of(cls, sample: Block, columns: Indices, levels: Array) -> "_LinearPart":
         """Fitted in turn with the effects, so that neither takes the other's share."""
-        weights = np.ones(len(sample.X)) if sample.weights is None else sample.weights
+        weights = sample.weights
         targets, summary = _target_map(sample.Y, weights), Summary.of(sample.X, weights)
         factor = summary.inverse_deviation
         factor[columns] = 0
         Z, Y = (sample.X - summary.mean) * factor, targets(sample.Y)
         weighted = Z.T * weights
-        root = cho_factor(weighted @ Z + 1e-3 * weights.sum() * np.eye(len(factor)))
+        root = cho_factor(weighted @ Z + TRACE * weights.sum() * np.eye(len(factor)))
         categories, effects = _categories(sample.X[:, columns], levels, weights), np.zeros((len(columns), *Y.shape))
         for _ in range(_SWEEPS):
             slopes = cho_solve(root, weighted @ (Y - effects.sum(axis=0)))
@@ -121,14 +122,14 @@ def _deal(codes: Array, keys: Array, residuals: Array) -> Indices:
     if (same_levels != same_inputs).any() and copies.sum() >= 0.9 * same_inputs.sum():
         turns = np.cumsum(np.append(0, ~same_inputs))  # rows that were entered twice stay together
     else:  # the inputs do not tell the rows apart, and the table may be sorted by target
-        turns = np.random.default_rng(0).integers(_FOLDS, size=len(order))
-    return turns[np.argsort(order)] % _FOLDS
+        turns = np.random.default_rng(0).integers(N_FOLDS, size=len(order))
+    return turns[np.argsort(order)] % N_FOLDS
 
 
 def level_effects(rows: Rows, sample: Block, columns: Indices, levels: Array, groups: Indices | None) -> Effects:
     """`columns` of the rows hold codes, of so many `levels`. Rows of one group share a fold."""
     table = rows.map_rows(partial(_LinearPart.of(sample, columns, levels).describe, columns))
-    weights = np.ones(rows.n_rows) if rows.weights is None else rows.weights
+    weights = rows.weights
     codes, residuals, keys = table[:, : len(columns)], table[:, len(columns) : -1], table[:, -1]
     categories, effects = _categories(codes, levels, weights), np.zeros((len(columns), *residuals.shape))
     for _ in range(_SWEEPS if len(columns) > 1 else 0):
@@ -140,7 +141,7 @@ def level_effects(rows: Rows, sample: Block, columns: Indices, levels: Array, gr
         left = residuals - total + own
         shrinkage = category.shrinkage(left)
         of_levels.append(category.effects(left, shrinkage))
-        for held_out in np.arange(_FOLDS)[:, None] == folds % _FOLDS:
+        for held_out in np.arange(N_FOLDS)[:, None] == folds % N_FOLDS:
             others = category._replace(weights=weights * ~held_out)
             told[held_out] = others.effects(left, shrinkage)[category.codes[held_out]]
     return Effects(of_levels, np.hstack(list(of_rows)))

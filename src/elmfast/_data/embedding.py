@@ -4,6 +4,7 @@ A small category is one-hot. A large one gets a fixed point for each level, whic
 schema also each level's effect on the target (see `effects`). Either way a row costs one look-up.
 """
 
+from collections.abc import Callable
 from functools import cached_property
 from itertools import count, islice
 from typing import Annotated
@@ -12,7 +13,7 @@ import numpy as np
 
 from elmfast._ext.columns import Recoder
 from elmfast._records import Record
-from elmfast._types import Array, Indices
+from elmfast._types import NO_INDICES, Array, Indices
 
 EXACT_LEVELS = 32  # up to so many are one-hot
 _CODE_WIDTH = 8
@@ -72,20 +73,6 @@ class Embedding(Record):
     def by_column(self) -> dict[int, Array]:
         return dict(zip(self.columns.tolist(), self.tables, strict=True))
 
-    @cached_property
-    def _recoders(self) -> dict[int, Recoder]:
-        return {}
-
-    def __call__(self, X: Array) -> Array:
-        """For finite rows that hold codes."""
-        if (width := X.shape[1]) not in self._recoders:
-            levels, limit = np.zeros(width, np.intp), np.full(width, np.inf)
-            levels[self.columns] = [len(table) - 1 for table in self.tables]
-            self._recoders[width] = Recoder(
-                np.full(width, np.nan), -limit, limit, self.columns[:0], levels, self.by_column
-            )
-        return self._recoders[width](np.ascontiguousarray(X))[0]
-
     def with_effects(self, columns: Indices, effects: list[Array]) -> tuple["Embedding", Indices]:
         """With more numbers at the end of these categories' tables. Also gives their places among the appended."""
         added = dict(zip(columns, effects, strict=True))
@@ -99,3 +86,12 @@ class Embedding(Record):
         """With a point of its own for each new level, so that a stream can learn it."""
         known, columns = self.by_column, np.flatnonzero(levels)
         return Embedding(columns, tuple(_grown(known.get(k, np.zeros((1, 1))), levels[k]) for k in columns.tolist()))
+
+
+def with_fixed_points(levels: Array, stage: Callable[[Array], Array]) -> Callable[[Array], Array]:
+    """The stage, whose outputs hold codes of so many levels, followed by the fixed embedding of those codes."""
+    if not levels.any():
+        return stage
+    limit = np.full(len(levels), np.inf)
+    recoder = Recoder(limit * np.nan, -limit, limit, NO_INDICES, levels, Embedding.fixed(levels).by_column)
+    return lambda X: recoder(stage(X))[0]

@@ -2,52 +2,42 @@
 
 import warnings
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from elmfast._data.blocks import stack_rows
 from elmfast._data.cells import Cells
-from elmfast._data.rows import stack_rows
 from elmfast._data.schema import Schema
-from elmfast._data.tables import Numbers, Table
+from elmfast._data.tables import Numbers
+from elmfast._ext.columns import all_finite
 from elmfast._types import Array, Indices
 
 
-class RawTable(Table):
-    """With its gaps still NaN, for choosing the schema."""
-
-    def __init__(self, numbers: Numbers) -> None:
-        self._open(numbers)
-
-    def _finish(self, block: Array, which: slice | Indices) -> Array:
-        return block
-
-
-class Told(NamedTuple):
-    """What the training rows hold in some encoded columns, in the place of the schema's values. See `effects`."""
+class HeldOutEffects(NamedTuple):
+    """What the training rows hold in the columns of the levels' effects, in the place of the schema's values."""
 
     columns: Indices
     values: Array  # (rows, columns)
 
 
-class EncodedTable(Table):
-    def __init__(self, numbers: Numbers, schema: Schema, warns: bool = True, told: Told | None = None) -> None:
+class EncodedTable:
+    def __init__(
+        self, numbers: Numbers, schema: Schema, warns: bool = True, held_out: HeldOutEffects | None = None
+    ) -> None:
         """`warns`: of a gap in a column that had none in training, once."""
-        self.schema, self._warns, self._told = schema, warns, told
-        self._open(numbers, schema.n_encoded)
+        self.numbers, self.schema, self._warns, self._held_out = numbers, schema, warns, held_out
+        self.shape = numbers.shape[0], schema.n_encoded
 
-    @classmethod
-    def of(cls, data: Any, schema: Schema, name: str = "X") -> "EncodedTable":
-        return cls(schema.vocabulary.read(Cells(data, name), warns=True), schema)
-
-    def _finish(self, block: Array, which: slice | Indices) -> Array:
-        if self.schema.is_plain and self._is_finite(block, which):
+    def __getitem__(self, which: slice | Indices) -> Array:
+        block = self.numbers[which]
+        if self.schema.is_plain and all_finite(block):
             return block
         rows, _, is_readable = self.schema.recoder(block)
         if not is_readable:
             self._check_gaps(block, which)
-        if self._told is not None:
-            rows[:, self._told.columns] = self._told.values[which]
+        if self._held_out:
+            rows[:, self._held_out.columns] = self._held_out.values[which]
         return rows
 
     def _check_gaps(self, block: Array, which: slice | Indices) -> None:
@@ -58,14 +48,12 @@ class EncodedTable(Table):
             self._warns, place = False, self.numbers.first(new_gaps, which)
             warnings.warn(f"A gap (NaN) in {place}, where training had none: a typical value stands in.", stacklevel=2)
 
-    def _read_with_unseen(self, which: slice) -> tuple[Array, Array | None]:
-        block = self.numbers.read(which)
-        return self._finish(block, which), self.schema.unseen(block)
 
-    def apply(self, function: Callable[..., Array], with_unseen: bool = False) -> Array:
-        """Stack `function(rows)` over the blocks, or `function(rows, unseen)`: see `Schema.unseen`."""
-        if with_unseen:
-            return stack_rows(lambda which: function(*self._read_with_unseen(which)), *self.shape)
-        if self._whole is not None:
-            return function(self._whole)
-        return stack_rows(lambda which: function(self.read(which)), *self.shape)
+def apply_to_cells(function: Callable[..., Array], schema: Schema, with_unseen: bool, cells: Cells) -> Array:
+    """Stack `function(rows)` over the encoded blocks, or `function(rows, unseen)`: see `Schema.unseen`."""
+    table = EncodedTable(numbers := schema.vocabulary.read(cells, warns=True), schema)
+
+    def of_block(which: slice) -> Array:
+        return function(table[which], schema.unseen(numbers[which])) if with_unseen else function(table[which])
+
+    return stack_rows(of_block, *table.shape)

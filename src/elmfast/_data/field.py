@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from math import isnan, nan
-from typing import Any, Literal, TypeAlias
+from typing import Annotated, Any, Literal, TypeAlias
 
 import numpy as np
 
@@ -65,13 +65,13 @@ class Field(Record):
     The kind "gap" is a column in which training saw no value, so the models take no notice of it.
     """
 
-    column: int
+    column: Annotated[int, "[0, inputs)"]
     kind: Literal["number", "duration", "time", "time with a zone", "category", "word", "gap"] = "number"
     labels: tuple[str, ...] = ()  # the levels in the order of their codes, or the words that stood among the values
     notation: str = ""  # of dates that are text: see `dates`
 
     def check(self, sizes: Sizes) -> None:
-        require(0 <= self.column < sizes["inputs"] and self.notation in ("", *NOTATIONS), "a column's field is unsound")
+        require(self.notation in ("", *NOTATIONS), "a column's dates are in no known notation")
         require(self.labels or not self.has_levels, "a category has no levels")
 
     @classmethod

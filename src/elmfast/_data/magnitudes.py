@@ -2,32 +2,29 @@
 
 import numpy as np
 
-from elmfast._data.rows import Block, Rows
+from elmfast._data.rows import Rows
+from elmfast._numbers import TINY_ROOT
 from elmfast._types import Array
 
-_MOST_SQUARABLE, _MOST_IN_FLOAT32 = 1e150, 1e30
+_LEAST_IN_FLOAT32 = 1e-30
 
 
-def _beyond(sizes: Array, most: float) -> Array:
-    return (sizes > most) | ((sizes > 0) & (sizes < 1 / most))
+def _beyond(sizes: Array, least: float) -> Array:
+    return (sizes > 1 / least) | ((sizes > 0) & (sizes < least))
 
 
 def require_visible_ranges(ranges: Array) -> None:
     """A column whose deviation underflows would be taken for a stuck one."""
-    if np.count_nonzero(faint := (ranges > 0) & (ranges < 1 / _MOST_SQUARABLE)):
+    if np.count_nonzero(faint := (ranges > 0) & (ranges < TINY_ROOT)):
         raise ValueError(f"X, column {faint.argmax()}, holds values too small to square: use another unit.")
 
 
 def require_squarable_targets(sample: Array) -> None:
     """Judged by the median, as a few huge values are bad lab values."""
-    if _beyond(np.median(np.abs(sample), axis=0), _MOST_SQUARABLE).any():
+    if _beyond(np.median(np.abs(sample), axis=0), TINY_ROOT).any():
         raise ValueError("y holds values too large or too small to square: use another unit.")
 
 
-def _largest_targets(block: Block) -> Array:
-    return np.abs(block.Y).max(axis=0)
-
-
 def require_float32_targets(rows: Rows) -> None:
-    if _beyond(rows.map_merge(_largest_targets, np.maximum), _MOST_IN_FLOAT32).any():
+    if _beyond(np.abs(rows.targets()).max(axis=0), _LEAST_IN_FLOAT32).any():
         raise ValueError("y holds values too large or too small for dtype=float32: use another unit, or float64.")

@@ -25,16 +25,10 @@ from elmfast._types import Array, Indices
 class Schema(Record):
     vocabulary: Vocabulary
     fills: Annotated[Array, "fields", np.float64]  # what stands in for a gap; NaN refuses one
-    flagged: Annotated[Indices, "flags?"]  # the columns that have a flag
+    flagged: Annotated[Indices, "flags?", "[0, fields)"]  # the columns that have a flag
     embedding: Embedding | None = None  # None leaves the categories as codes
     fences: Annotated[Array, "2 fields", np.float64] | None = None  # a cell beyond them is wild
     n_wild: Annotated[Indices, "fields"] | None = None  # in training
-    leaves_out_wild: bool = False  # whether their rows were left out of training
-
-    @classmethod
-    def of_numbers(cls, fills: Array) -> "Schema":
-        """For a table that held numbers alone, with no gaps."""
-        return cls(Vocabulary(len(fills)), fills, np.empty(0, np.intp))
 
     @property
     def n_fields(self) -> int:
@@ -53,7 +47,7 @@ class Schema(Record):
 
     @cached_property
     def n_encoded(self) -> int:
-        return len(self.origins)
+        return len(self._fields)
 
     @cached_property
     def levels(self) -> Array:
@@ -73,7 +67,6 @@ class Schema(Record):
         require(sizes["inputs"] <= self.n_fields == len(self.vocabulary.origins), "Schema.fills is of other columns")
         levels = self.vocabulary.levels
         require(not np.isinf(self.fills).any() and (self.fills >= UNKNOWN)[levels > 0].all(), "Schema.fills is unsound")
-        require(set(self.flagged.tolist()) <= set(range(self.n_fields)), "Schema.flagged is unsound")
         require(self.embedding is None or self.embedding.fits(levels), "Schema.embedding is of other levels")
         sizes["outputs"] = self.n_encoded
 
@@ -93,16 +86,16 @@ class Schema(Record):
     def findings(self, names: list[str] | None) -> tuple[str, ...]:
         """For a fit's summary."""
         counts = () if self.n_wild is None else self.n_wild.tolist()
-        outcome = "their rows were left out" if self.leaves_out_wild else "were read as gaps"
+
         of_words = tuple(
-            f"{describe_column('X', names, field.column)}: words such as {field.labels[0]!r} stand among its values. "
+            f"{describe_column(names, field.column)}: words such as {field.labels[0]!r} stand among its values. "
             "They are read as gaps, which the model can tell from the other rows."
             for field in self.vocabulary.special
             if field.labels and not field.has_levels
         )
         return of_words + tuple(
-            f"{describe_column('X', names, column)}: {count:,} of its cells lie far beyond all the others, "
-            f"and {outcome}."
+            f"{describe_column(names, column)}: {count:,} of its cells lie far beyond all the others, "
+            "and are read as gaps."
             for column, count in enumerate(counts)
             if count
         )

@@ -1,14 +1,14 @@
 """How each of the user's columns is read. With that, a row of any cells is a row of numbers."""
 
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from itertools import count
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 
-from elmfast._data.cells import Cells, SideBySide
+from elmfast._data.cells import Cells, SideBySide, describe_column
 from elmfast._data.columns import CATEGORY, Column
 from elmfast._data.field import UNKNOWN, Field, Sighting, labels_in
 from elmfast._data.tables import Numbers
@@ -35,10 +35,11 @@ class Vocabulary(Record):
         return cls(sum(field.kind != WORD for field in fields), special)
 
     @classmethod
-    def of(cls, sightings: Sequence[Sighting], names: Iterable[str]) -> "Vocabulary":
+    def of(cls, sightings: Sequence[Sighting], labels: list[Any] | None) -> "Vocabulary":
         """A gap's flag tells one word from the numbers. To tell it from other words and blanks takes a second field."""
         fields, of_words = [], []
-        for column, (seen, name) in enumerate(zip(sightings, names, strict=True)):
+        for column, seen in enumerate(sightings):
+            name = describe_column(labels, column)
             fields.append(field := Field.of(column, seen).with_notation(seen, name))
             if not field.has_levels and len(field.labels) + bool(labels_in(seen, EMPTY)) > 1:
                 of_words.append(Field(column, "word", (GAP_LABEL, *field.labels)))

@@ -10,8 +10,9 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 
-from elmfast._data.rows import evenly
+from elmfast._data.blocks import thinned
 from elmfast._ext.layers import distance_layer
+from elmfast._numbers import TIE
 from elmfast._types import Array, Indices
 
 _MOST_COPIES = 16
@@ -27,13 +28,13 @@ def _radius_by_value(U: Array, y: Array) -> float | None:
     later = np.flatnonzero(is_rare & (first[labels] != np.arange(len(U))))
     if len(later) < max(_MOST_COPIES, is_rare.sum() / 4):
         return None
-    radius = 3 * np.median(np.linalg.norm(U[later] - U[first[labels[later]]], axis=1)) + 1e-9
+    radius = 3 * np.median(np.linalg.norm(U[later] - U[first[labels[later]]], axis=1)) + TIE
     return float(radius) if radius < 0.15 * np.sqrt(U.shape[1]) else None
 
 
 def _radius_by_gap(U: Array) -> float | None:
     """The distance within which rows are copies, if most rows have some."""
-    asked = U[evenly(len(U), _ASKED_ROWS)]
+    asked = thinned(U, _ASKED_ROWS)
     squares = np.partition(-distance_layer(U).columns(asked), _MOST_COPIES, axis=1)[:, : _MOST_COPIES + 1]
     distances = np.sqrt(np.sort(squares, axis=1)[:, 1:].clip(min=1e-10))
     # On a line, chance alone often puts one neighbour much nearer than the next.
@@ -49,7 +50,7 @@ def copy_groups(U: Array, y: Array) -> Indices | None:
     if len(U) <= _MOST_COPIES or not U.shape[1]:
         return None
     if U.shape[1] > _DIMENSIONS:
-        U = U @ np.random.default_rng(0).normal(0, U.shape[1] ** -0.5, (U.shape[1], _DIMENSIONS))
+        U = U @ np.random.default_rng(0).normal(0, 1 / np.sqrt(U.shape[1]), (U.shape[1], _DIMENSIONS))
     if (radius := _radius_by_value(U, y) or _radius_by_gap(np.ascontiguousarray(U))) is None:
         return None
     distances, neighbors = KDTree(U).query(U, _MOST_COPIES, distance_upper_bound=radius)

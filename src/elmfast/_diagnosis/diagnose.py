@@ -1,19 +1,15 @@
 """Examine the rows: merge repeats, find the real samples of a filled lab column, and choose honest folds."""
 
 from dataclasses import replace
-from operator import attrgetter
 
 import numpy as np
 
-from elmfast._data.rows import Rows, TableRows
-from elmfast._data.summary import summarise_inputs
+from elmfast._data.rows import Rows
 from elmfast._diagnosis.copies import copy_groups
-from elmfast._diagnosis.diagnosis import Diagnosis, loadable_rows, middle_of
+from elmfast._diagnosis.diagnosis import Diagnosis, loadable_rows
 from elmfast._diagnosis.filling import corners, holds_values, run_starts, sampled_ends, with_hidden_samples
 from elmfast._diagnosis.folds import Holdout, as_listed, by_group, time_blocks
-from elmfast._diagnosis.order import FEWEST_IN_A_RECORD, is_time_ordered
 from elmfast._diagnosis.repeats import find_distinct, merge_repeats
-from elmfast._robust.correntropy import combined
 from elmfast._stages.codes import standardised
 from elmfast._stages.inputs import standard_scale
 from elmfast._types import Indices
@@ -29,29 +25,29 @@ def _merged(diagnosis: Diagnosis) -> Diagnosis:
         return diagnosis
     finding = f"{n_copies:,} rows repeat others exactly. Each counts as more weight on its twin."
     return diagnosis.noting(
-        finding, rows=TableRows.of(merge_repeats(block, distinct), rows.levels), of_row=distinct.of_row
+        finding,
+        rows=Rows.of(merge_repeats(block, distinct), rows.levels),
+        of_row=distinct.of_row,
+        kept=diagnosis.kept[distinct.first],
     )
 
 
 def _only_samples(diagnosis: Diagnosis, samples: Indices, how: str) -> Diagnosis:
-    rows, unused = diagnosis.rows, np.ones(diagnosis.rows.n_rows, bool)
-    unused[samples] = False
-    unused = ~with_hidden_samples(~unused, rows.map_rows(attrgetter("Y"))[:, 0])
-    finding = (
-        f"The lab column is filled {how} between {np.sum(~unused):,} samples. Only the samples' own rows are used."
-    )
-    return diagnosis.noting(finding, rows=rows.with_weights(combined(rows.weights, 1.0 - unused)), unused=unused)
+    rows = diagnosis.rows
+    used = with_hidden_samples(np.isin(np.arange(rows.n_rows), samples), rows.targets()[:, 0])
+    finding = f"The lab column is filled {how} between {used.sum():,} samples. Only the samples' own rows are used."
+    return diagnosis.noting(finding, rows=rows.with_weights(rows.weights * used), unused=~used)
 
 
 def _unfilled(diagnosis: Diagnosis, may_drop: bool) -> Diagnosis:
     rows, counted = diagnosis.rows, diagnosis.counted
-    glimpse = middle_of(rows, counted).Y
+    glimpse = diagnosis.middle(counted).Y
     if may_drop and rows.n_targets == 1 and corners(glimpse[:, 0]) is not None:
-        is_corner = corners(rows.map_rows(attrgetter("Y"))[counted, 0])
+        is_corner = corners(rows.targets()[counted, 0])
         return diagnosis if is_corner is None else _only_samples(diagnosis, counted[is_corner], "by straight lines")
     if not holds_values(glimpse):
         return diagnosis
-    runs = np.cumsum(run_starts(rows.map_rows(attrgetter("Y")))) - 1
+    runs = np.cumsum(run_starts(rows.targets())) - 1
     _, starts, lengths = np.unique(runs[counted], return_index=True, return_counts=True)
     firsts, lasts = counted[starts], counted[starts + lengths - 1]
     if may_drop and (samples := sampled_ends(rows, standard_scale(diagnosis.summary), firsts, lasts)) is not None:
@@ -79,12 +75,7 @@ def _with_copies(diagnosis: Diagnosis) -> Diagnosis:
 def _with_folds(diagnosis: Diagnosis, holdout: Holdout) -> Diagnosis:
     if diagnosis.groups is None and holdout.splits is None:
         diagnosis = _with_copies(diagnosis)
-    rows = diagnosis.representatives
-    if diagnosis.groups is not None:  # a group's rows are alike whether or not the groups follow each other in time
-        firsts = np.sort(rows[np.unique(diagnosis.groups[rows], return_index=True)[1]])
-        rows = firsts if len(firsts) >= FEWEST_IN_A_RECORD else rows
-    X, Y, _ = middle_of(diagnosis.rows, rows)
-    if holdout.tests_blocks and is_time_ordered(X[:, diagnosis.summary.varies], Y):
+    if holdout.tests_blocks and diagnosis.follows_time:
         finding = "Neighbouring rows are alike, so the table is read as a record in time, and fitted for its future."
         diagnosis = diagnosis.noting(finding, kind="record", scheme=time_blocks(diagnosis.rows.n_rows))
     elif diagnosis.groups is not None:
@@ -94,15 +85,14 @@ def _with_folds(diagnosis: Diagnosis, holdout: Holdout) -> Diagnosis:
     return diagnosis if holdout.groups is None else replace(diagnosis, scheme=by_group(holdout.groups))
 
 
-def diagnose(rows: Rows, holdout: Holdout, standardize: bool, merge: bool, hold_out: bool, tune: bool) -> Diagnosis:
+def diagnose(diagnosis: Diagnosis, holdout: Holdout, merge: bool, hold_out: bool, tune: bool) -> Diagnosis:
     """Look only as far as the fit needs: it may `merge` repeats, `hold_out` rows, and `tune` its parameters."""
-    summary = summarise_inputs(rows)
-    diagnosis = Diagnosis(rows, summary, standard_scale(summary, standardize))
+    weights = diagnosis.rows.weights
     if merge or hold_out:
         diagnosis = _merged(diagnosis)
     if not hold_out:
         return diagnosis
-    holdout = holdout.after_merging(diagnosis.of_row, rows.weights)
+    holdout = holdout.after_merging(diagnosis.of_row, weights)
     diagnosis = (
         _unfilled(diagnosis, may_drop=tune) if holdout.groups is None else replace(diagnosis, groups=holdout.groups)
     )

@@ -6,13 +6,17 @@ it clearly better. If neither does, the value may belong to the whole run, as a 
 
 import numpy as np
 
-from elmfast._data.rows import Rows, evenly
+from elmfast._data.blocks import GLIMPSE_ROWS, Block, evenly, thinned
+from elmfast._data.rows import Rows
+from elmfast._numbers import LOOSE_TIE, TINY
+from elmfast._solvers.factor import add_to_diagonal
+from elmfast._solvers.ridge_path import LINEAR_ALPHAS, held_out_ridges
 from elmfast._stages.core import Scale
 from elmfast._stages.kernel import Kernel
 from elmfast._types import Array, Indices
 
-_PROBED_RUNS = 256
-_FEWEST_SAMPLES = 8
+FEWEST_SAMPLES = 8
+_GAMMAS = 0.25, 1  # of the rough kernel model. The wider scale has the larger weight
 _INFORMATIVE = 0.8  # a mean error on standardised ranks; a guess has 0.87
 
 
@@ -27,7 +31,7 @@ def holds_values(Y: Array) -> bool:
     others = Y[:, 0] != levels[counts.argmax()]
     heads = Y[run_starts(Y) & others, 0]
     steps = np.diff(heads)
-    if not _FEWEST_SAMPLES <= len(heads) <= 0.7 * others.sum() or (steps >= 0).all() or (steps <= 0).all():
+    if not FEWEST_SAMPLES <= len(heads) <= 0.7 * others.sum() or (steps >= 0).all() or (steps <= 0).all():
         return False
     # A target with a few levels repeats by chance, or because it really has not changed.
     shares = np.unique(heads, return_counts=True)[1] / len(heads)
@@ -48,24 +52,22 @@ def with_hidden_samples(is_sample: Array, y: Array) -> Array:
 
 def _resolution(y: Array) -> float:
     """The last decimal place that the values were written with, or 0."""
-    some = y[evenly(len(y), 64)]
+    some = thinned(y, GLIMPSE_ROWS)
     return next((10.0**-places for places in range(8) if (np.round(some, places) == some).all()), 0.0)
 
 
 def corners(y: Array) -> Array | None:
     """Where a target that runs along straight lines bends. None if it does not, or bends row after row as on a grid."""
-    if len(y) < 2 * _FEWEST_SAMPLES:
+    if len(y) < 2 * FEWEST_SAMPLES:
         return None
     bends, slopes = np.abs(np.diff(y, 2)), np.abs(np.diff(y))
-    rounding = 2.5 * _resolution(y) + 1e-6 * (np.abs(y[2:]) + np.abs(y[:-2])) / 2
+    rounding = 2.5 * _resolution(y) + LOOSE_TIE * (np.abs(y[2:]) + np.abs(y[:-2])) / 2
     is_corner = np.concatenate([[True], bends > rounding, [True]])
     count, adjacent = is_corner.sum(), np.count_nonzero(is_corner[1:] & is_corner[:-1])
     # A smooth curve that was rounded also looks straight in places, but its few bends are no sharper than rounding.
-    sharp = count > 2 and np.median((bends / rounding.clip(min=1e-300))[is_corner[1:-1]]) > 3
+    sharp = count > 2 and np.median((bends / rounding.clip(min=TINY))[is_corner[1:-1]]) > 3
     sloped = np.mean(slopes > 0) > 0.5 or np.count_nonzero(slopes) > 0.9 * np.count_nonzero(y)
-    return (
-        is_corner if _FEWEST_SAMPLES <= count <= 0.55 * len(y) and adjacent < count / 4 and sharp and sloped else None
-    )
+    return is_corner if FEWEST_SAMPLES <= count <= 0.55 * len(y) and adjacent < count / 4 and sharp and sloped else None
 
 
 def _error_sizes(rows: Rows, scale: Scale, which: Indices) -> Array:
@@ -73,17 +75,16 @@ def _error_sizes(rows: Rows, scale: Scale, which: Indices) -> Array:
     X, Y, _ = rows.take(which)
     U, ranks = scale(X), np.argsort(np.argsort(Y, axis=0), axis=0).astype(float)
     U, ranks = U / np.sqrt(U.var(axis=0).sum() or 1), (ranks - ranks.mean(axis=0)) / ranks.std(axis=0)
-    values, vectors = np.linalg.eigh(Kernel.gaussian((0.25, 1), (1, 0.25)).gram(U) + U @ U.T)
-    candidates = []
-    for alpha in np.logspace(-3, 2, 11):
-        scaled = vectors / (values + alpha)
-        candidates.append(np.abs(scaled @ (vectors.T @ ranks)).mean(axis=1) / np.einsum("ij,ij->i", scaled, vectors))
-    return min(candidates, key=np.sum)
+    columns = np.hstack(
+        [np.linalg.cholesky(add_to_diagonal(Kernel.gaussian(_GAMMAS, _GAMMAS[::-1]).gram(U), LOOSE_TIE)), U]
+    )
+    sizes = np.abs(held_out_ridges(Block.even(columns, ranks), LINEAR_ALPHAS)).mean(axis=2)
+    return min(sizes.T, key=np.sum)
 
 
 def sampled_ends(rows: Rows, scale: Scale, firsts: Indices, lasts: Indices) -> Indices | None:
     """The first or the last row of each run, whichever was sampled. None if that cannot be told."""
-    some = evenly(len(firsts), _PROBED_RUNS)
+    some = evenly(len(firsts), GLIMPSE_ROWS)
     first, last = (_error_sizes(rows, scale, ends[some]) for ends in (firsts, lasts))
     gain = last - first
     if min(first.mean(), last.mean()) > _INFORMATIVE or abs(gain.mean()) <= 2 * gain.std() / np.sqrt(len(gain)):

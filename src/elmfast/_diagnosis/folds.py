@@ -1,16 +1,17 @@
 """Which rows to hold out together. A scheme turns any ascending subset of the rows into folds."""
 
 from collections.abc import Callable
+from math import ceil
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from elmfast._data.blocks import N_FOLDS
 from elmfast._solvers.base import Folds
 from elmfast._types import Array, Indices
 
 Scheme = Callable[[Indices], Folds]  # the folds hold positions in the subset
 
-N_FOLDS = 5
 _FEW_GROUPS = 200
 _GAP = 0.02  # of the record, left out on each side of a held-out block
 
@@ -26,11 +27,11 @@ class Holdout(NamedTuple):
         """Shuffled folds declare that the rows' order means nothing."""
         return all(np.all(np.diff(test) == 1) for _, test in self.splits or ())
 
-    def after_merging(self, of_row: Indices | None, weights: Array | None) -> "Holdout":
+    def after_merging(self, of_row: Indices | None, weights: Array) -> "Holdout":
         """By the positions of the distinct rows. A copy of weight 0 has no say in where its twin belongs."""
         if of_row is None:
             return self
-        counts = np.ones(len(of_row), bool) if weights is None else weights > 0
+        counts = weights > 0
         if self.splits is not None:
             return Holdout([(of_row[train[counts[train]]], of_row[test[counts[test]]]) for train, test in self.splits])
         if self.groups is None:
@@ -38,6 +39,16 @@ class Holdout(NamedTuple):
         groups = np.zeros(of_row.max() + 1, np.intp)
         groups[of_row[counts]] = self.groups[counts]
         return Holdout(groups=groups)
+
+
+def random_folds(rows: Indices, enough: int, seed: int) -> Folds:
+    """For a model of independent rows that has no formula to leave one out: as few folds as test `enough` of them.
+
+    Each fold tests a fifth of the rows, or less if that is more than enough. A single row is tested on itself.
+    """
+    parts = np.array_split(np.random.default_rng(seed).permutation(rows), max(N_FOLDS, len(rows) // enough))
+    tests = [np.sort(part) for part in parts[: ceil(enough / len(parts[0]))] if len(part)]
+    return [(np.setdiff1d(rows, test, True) if len(rows) > 1 else rows, test) for test in tests]
 
 
 def _usable(masks: list[tuple[Array, Array]]) -> Folds:
@@ -50,7 +61,9 @@ def _usable(masks: list[tuple[Array, Array]]) -> Folds:
 
 def time_blocks(n_rows: int) -> Scheme:
     def split(rows: Indices) -> Folds:
-        distances = [np.abs((rows + 0.5) / n_rows - (fold + 0.5) / N_FOLDS) - 0.5 / N_FOLDS for fold in range(N_FOLDS)]
+        distances = [
+            np.abs((2 * rows + 1) / n_rows - (2 * fold + 1) / N_FOLDS) / 2 - 1 / N_FOLDS / 2 for fold in range(N_FOLDS)
+        ]
         return _usable([(distance > _GAP, distance <= 0) for distance in distances])
 
     return split

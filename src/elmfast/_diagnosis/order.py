@@ -7,11 +7,11 @@ trend, and never return to a setting: the future of such a table is not what its
 
 import numpy as np
 
-from elmfast._data.rows import evenly
+from elmfast._data.blocks import MOST_COLUMNS, thinned
+from elmfast._numbers import TINY
 from elmfast._types import Array
 
 FEWEST_IN_A_RECORD = 40  # rows
-_MOST_COLUMNS = 64
 _LEAST_WANDERING = 0.02  # the share of an input's variance that its trend must leave
 
 
@@ -37,7 +37,7 @@ def _persists(columns: Array) -> Array:
 def _without_trend(X: Array, keys: Array) -> Array:
     """Less a polynomial in the row's position and in each of the first sort keys."""
     drivers = np.column_stack([np.arange(len(X)), keys[:, :3]])
-    drivers = (drivers - drivers.mean(axis=0)) / np.ptp(drivers, axis=0).clip(min=1e-300)
+    drivers = (drivers - drivers.mean(axis=0)) / np.ptp(drivers, axis=0).clip(min=TINY)
     powers = np.polynomial.polynomial.polyvander(drivers, 4).reshape(len(X), -1)
     return X - powers @ np.linalg.lstsq(powers, X)[0]
 
@@ -45,7 +45,7 @@ def _without_trend(X: Array, keys: Array) -> Array:
 def is_time_ordered(X: Array, Y: Array) -> bool:
     if len(X) < FEWEST_IN_A_RECORD:
         return False
-    X, Y = (part[:, evenly(part.shape[1], _MOST_COLUMNS)] for part in (X, Y))
+    X, Y = (thinned(part.T, MOST_COLUMNS).T for part in (X, Y))
     if not (persistent_targets := _persists(Y)).any():
         return False
     keys, sorted_targets = np.split(_sort_keys(np.hstack([X, Y])), [X.shape[1]])

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from elmfast._data.rows import Block
+from elmfast._data.blocks import Block
 from elmfast._stages.core import Dense, Scale
 from elmfast._types import Indices
 
@@ -34,5 +34,5 @@ def find_distinct(block: Block, scale: Scale) -> Distinct:
 
 def merge_repeats(block: Block, distinct: Distinct) -> Block:
     """Each distinct row once, with the summed weight."""
-    weights = np.bincount(distinct.of_row, block.weights).astype(np.float64)
+    weights = np.bincount(distinct.of_row, block.weights)
     return Block(block.X[distinct.first], block.Y[distinct.first], weights)

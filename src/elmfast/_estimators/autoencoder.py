@@ -1,6 +1,7 @@
 """The stacked autoencoder as a transformer, and what it shares with the regressor built on it."""
 
 from collections.abc import Sequence
+from dataclasses import field
 from numbers import Integral
 from typing import Any, ClassVar, Self
 
@@ -10,26 +11,25 @@ from sklearn.utils import Tags
 
 from elmfast._autoencoder.stack import StackPlan, train_stack
 from elmfast._data.cells import Cells
-from elmfast._data.rows import Block, evenly
-from elmfast._data.summary import Summary
-from elmfast._estimators.base import Estimator
+from elmfast._diagnosis.diagnosis import Diagnosis
+from elmfast._estimators.base import with_parameters
 from elmfast._estimators.parameters import (
     AUTO,
     FLAG,
     NON_NEGATIVE,
     POSITIVE,
     Rule,
-    generator_from,
     number,
     one_of,
+    seed_from,
     whole_number,
 )
+from elmfast._estimators.table_model import TableModel
 from elmfast._ext.training import ACTIVATIONS
-from elmfast._families.autoencoder import held_back, stack_attributes
-from elmfast._invariants import require
-from elmfast._records import Sizes
-from elmfast._types import Array, Seed, given
-from elmfast._uncertainty.intervals import Domain, landmark_count
+from elmfast._families.autoencoder import held_back
+from elmfast._fitted import Fit
+from elmfast._report.check import domain_of
+from elmfast._types import Array, given
 
 
 def _are_sizes(value: Any) -> bool:
@@ -37,7 +37,8 @@ def _are_sizes(value: Any) -> bool:
     return listed and len(value) > 0 and all(whole_number(1).accepts(size) for size in value)
 
 
-class StackModel(Estimator):
+@with_parameters
+class StackModel(TableModel):
     """An estimator with the stack's parameters."""
 
     _takes_dask = False
@@ -59,11 +60,21 @@ class StackModel(Estimator):
         "weight_decay": AUTO | NON_NEGATIVE,
     }
 
-    supervision: float
-    finetune_epochs: int | str
-    early_stopping: bool
-    validation_fraction: float
-    random_state: Seed
+    hidden_layer_sizes: Sequence[int] | int | str = field(default="auto", kw_only=False)
+    supervision: float = 0.5
+    activation: str = "sigmoid"
+    reconstruction_loss: str = "auto"
+    pretrain_epochs: int | str = "auto"
+    pretrain_batch_size: int | str = "auto"
+    finetune_epochs: int | str = "auto"
+    finetune_batch_size: int | str = "auto"
+    optimizer: str = "adam"
+    learning_rate: float | str = "auto"
+    weight_decay: float | str = "auto"
+    dropout: float = 0.0
+    early_stopping: bool = False
+    validation_fraction: float = 0.1
+    n_iter_no_change: int = 20
 
     def _plan(self) -> StackPlan:
         plan = StackPlan._make(given(getattr(self, name)) for name in StackPlan._fields)
@@ -145,30 +156,6 @@ class StackedAutoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Stac
         The inputs' names, when X was a frame.
     """
 
-    def __init__(
-        self,
-        hidden_layer_sizes: Sequence[int] | int | str = "auto",
-        *,
-        supervision: float = 0.5,
-        activation: str = "sigmoid",
-        reconstruction_loss: str = "auto",
-        pretrain_epochs: int | str = "auto",
-        pretrain_batch_size: int | str = "auto",
-        finetune_epochs: int | str = "auto",
-        finetune_batch_size: int | str = "auto",
-        optimizer: str = "adam",
-        learning_rate: float | str = "auto",
-        weight_decay: float | str = "auto",
-        dropout: float = 0.0,
-        early_stopping: bool = False,
-        validation_fraction: float = 0.1,
-        n_iter_no_change: int = 20,
-        n_threads: int | None = None,
-        random_state: Seed = None,
-        verbose: bool = False,
-    ) -> None:
-        self._store_parameters(locals())
-
     def _needs_target(self) -> bool:
         return self.supervision != 0 or (isinstance(self.finetune_epochs, Integral) and self.finetune_epochs != 0)
 
@@ -178,37 +165,26 @@ class StackedAutoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Stac
         tags.target_tags.multi_output = True
         return tags
 
-    def _training_block(self, X: Any, y: Any, sample_weight: Any) -> Block:
-        if y is None and self._needs_target():
-            raise ValueError(
-                f"{type(self).__name__} requires y to be passed, but the target y is None. "
-                "It needs none with supervision=0 and finetune_epochs=0."
-            )
-        if y is not None and (self.supervision != 0 or self.finetune_epochs != 0):
-            return self._training_rows(X, y, sample_weight).load()
-        n_rows = Cells(X, "X").shape[0]
-        rows, _, weights = self._training_rows(X, np.zeros(n_rows), sample_weight).load()
-        return Block(rows, np.empty((n_rows, 0)), weights)
-
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Train on rows X and one or several targets y, all in raw units."""
-        with self._refit() as draft:
-            block = draft._training_block(*self._paired(X, y, sample_weight))
-            rng = generator_from(self.random_state)
+        with self._working():
+            if self._needs_target():
+                self._require_target(y, " It needs none with supervision=0 and finetune_epochs=0.")
+            X, y, sample_weight = self._paired(X, y, sample_weight)
+            uses_y = y is not None and (self.supervision != 0 or self.finetune_epochs != 0)
+            rows, fitted = self._read(X, y if uses_y else np.zeros(Cells(X, "X").shape[0]), sample_weight)
+            block, rng = rows.load(), np.random.default_rng(seed_from(self.random_state))
+            block = block if uses_y else block._replace(Y=np.empty((rows.n_rows, 0)))
             stack = train_stack(self._plan(), block, held_back(block, self._held_back_share(), None, rng), rng, 1)
-            domain = Domain(
-                Summary.of(block.X, block.weights), block.X[evenly(len(block.X), landmark_count(block.X.shape[1]))]
-            )
-            draft.__dict__.update(stack_attributes(stack), model_=stack.encoder, domain_=domain)
+            codes = np.arange(stack.choices.hidden_layer_sizes[-1])
+            only_fit = Fit(codes, stack.encoder, domain_of(Diagnosis.of(rows)), (stack.choices,))
+            self.fitted_ = fitted.but(fits=(only_fit,), n_targets=len(codes), target_is_1d=False)
         return self
 
     def transform(self, X: Any) -> Array:
         """The top layer's codes: (rows, nodes)."""
-        return self._outputs(X)
-
-    def _check_fitted(self, sizes: Sizes) -> None:
-        require(self.hidden_layer_sizes_[-1] == sizes["outputs"], "hidden_layer_sizes_ does not fit the model")
+        return self._apply(self.fitted_.model, X)
 
     @property
     def _n_features_out(self) -> int:
-        return self.hidden_layer_sizes_[-1]
+        return self.fitted_.n_targets

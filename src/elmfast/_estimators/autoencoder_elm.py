@@ -1,28 +1,27 @@
 """SSupAE-vwELM: the stacked autoencoder under the variable-weighted ELM."""
 
-from collections.abc import Sequence
-from typing import Annotated, Any, ClassVar
+from typing import Any, ClassVar
 
-import numpy as np
-
-from elmfast._autoencoder.ensemble import Plan
+from elmfast._autoencoder.ensemble import EnsemblePlan
 from elmfast._data.survey import Reading
 from elmfast._estimators.autoencoder import StackModel
+from elmfast._estimators.base import with_parameters
 from elmfast._estimators.parameters import AUTO, RULES, Rule, whole_number
-from elmfast._estimators.regressor import Regressor
+from elmfast._estimators.predictor import Layered
+from elmfast._estimators.ridge_regressor import RidgeRegressor
 from elmfast._families.autoencoder import AutoencoderFamily
 from elmfast._families.base import Family
 from elmfast._families.ensemble import EnsembleFamily
 from elmfast._families.layer import LayerFamily
-from elmfast._stages.basis import Basis
-from elmfast._stages.members import Ensemble
-from elmfast._types import Array, Seed, given, is_auto
+from elmfast._fitted import is_same
+from elmfast._types import given, is_auto
 
 # The parameters that the ensemble has too.
 _SHARED = "n_members", "target_transform", "loss", "max_iter", "cv", "calibrate", "n_threads", "random_state", "verbose"
 
 
-class AutoencoderELMRegressor(StackModel, Regressor):
+@with_parameters
+class AutoencoderELMRegressor(StackModel, RidgeRegressor, Layered):
     """Small networks for large, intricate tables: by default an ensemble, and on request the paper's SSupAE-vwELM.
 
     The ensemble's members learn an embedding of each input, and held-out rows choose their blend. The paper's model is
@@ -121,86 +120,32 @@ class AutoencoderELMRegressor(StackModel, Regressor):
         "n_members": AUTO | whole_number(1),
     }
 
-    n_members: int | str
-    n_hidden: int | str
-    head_activation: str
-    variable_weights: Any
-    input_scale: float | str
-
-    basis_: Basis | Annotated[Ensemble, "inputs outputs"]
-
-    def __init__(
-        self,
-        hidden_layer_sizes: Sequence[int] | int | str = "auto",
-        *,
-        n_members: int | str = "auto",
-        supervision: float = 0.5,
-        activation: str = "sigmoid",
-        reconstruction_loss: str = "auto",
-        pretrain_epochs: int | str = "auto",
-        pretrain_batch_size: int | str = "auto",
-        finetune_epochs: int | str = "auto",
-        finetune_batch_size: int | str = "auto",
-        optimizer: str = "adam",
-        learning_rate: float | str = "auto",
-        weight_decay: float | str = "auto",
-        dropout: float = 0.0,
-        early_stopping: bool = False,
-        validation_fraction: float = 0.1,
-        n_iter_no_change: int = 20,
-        n_hidden: int | str = "auto",
-        head_activation: str = "sigmoid",
-        variable_weights: Any = "correlation",
-        input_scale: float | str = "auto",
-        alpha: float | str = "auto",
-        target_transform: Any = "auto",
-        loss: str = "auto",
-        bandwidth: float | str = "auto",
-        max_iter: int = 30,
-        tol: float = 1e-3,
-        cv: Any = None,
-        calibrate: bool | str = "auto",
-        standardize: bool = True,
-        fit_intercept: bool = True,
-        n_threads: int | None = None,
-        random_state: Seed = None,
-        verbose: bool = False,
-    ) -> None:
-        self._store_parameters(locals())
-
-    def _changed(self) -> list[str]:
-        """Those of the paper's parameters that are not at their defaults."""
-        defaults = AutoencoderELMRegressor.__init__.__kwdefaults__ or {}
-        return [
-            name
-            for name, default in defaults.items()
-            if name not in _SHARED and not np.array_equal(getattr(self, name), default)
-        ]
+    n_members: int | str = "auto"
+    n_hidden: int | str = "auto"
+    head_activation: str = "sigmoid"
+    variable_weights: Any = "correlation"
+    input_scale: float | str = "auto"
 
     def _is_ensemble(self) -> bool:
+        changed = [
+            name
+            for name, value in self._changed_parameters().items()
+            if not (name in _SHARED or is_same(value, getattr(type(self), name)))
+        ]
         if is_auto(self.n_members):
-            return is_auto(self.hidden_layer_sizes) and not self._changed()
-        if self.n_members != 1 and (changed := self._changed()):
-            raise ValueError(f"{changed[0]} is a setting of the paper's single stack, so it needs n_members=1.")
+            return not changed
+        if self.n_members != 1 and (wrong := set(changed) - {"hidden_layer_sizes"}):
+            raise ValueError(f"{min(wrong)} is a setting of the paper's single stack, so it needs n_members=1.")
         return self.n_members != 1
-
-    @property
-    def _splits_targets(self) -> bool:  # type: ignore[override]
-        """The paper's targets share one stack."""
-        return self._is_ensemble()
 
     def _reading(self, n_columns: int) -> Reading:
         return super()._reading(n_columns)._replace(keeps_codes=self._is_ensemble())
 
     def _family(self, seed: int) -> Family:
         if self._is_ensemble():
-            plan = Plan(given(self.n_members), self._plan().hidden_layer_sizes, seed)
+            plan = EnsemblePlan(given(self.n_members), self._plan().hidden_layer_sizes, seed)
             return self._from_parameters(EnsembleFamily, seed=seed, plan=plan)
         head = self._from_parameters(LayerFamily, seed=seed, activation=self.head_activation, input_transform=None)
         calibrates = head.tunes if is_auto(self.calibrate) else bool(self.calibrate)
         stack = {"plan": self._plan(), "held_back_share": self._held_back_share()}
         return self._from_parameters(AutoencoderFamily, seed=seed, head=head, calibrates=calibrates, **stack)
-
-    def hidden_layer(self, X: Any) -> Array:
-        """H, the hidden nodes' outputs: (rows, nodes). An ensemble gives its members' top codes, side by side."""
-        return self._hidden_layer(X)

@@ -4,14 +4,16 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any, ClassVar
 
+from elmfast._estimators.base import with_parameters
 from elmfast._estimators.fuzzy_base import FuzzyModel
 from elmfast._estimators.parameters import AUTO, NON_NEGATIVE, Rule, one_of, whole_number
 from elmfast._families.base import Family
 from elmfast._families.fuzzy_cascade import CascadeFamily
 from elmfast._fuzzy.describe import Equation, nearest_line
-from elmfast._types import Array, Seed
+from elmfast._types import Array
 
 
+@with_parameters
 class CascadedFuzzyCRegressor(FuzzyModel):
     """Several smooth curves at once: fuzzy c-regression on compressed random nodes (CHS-FCR).
 
@@ -102,43 +104,23 @@ class CascadedFuzzyCRegressor(FuzzyModel):
         "n_hidden": whole_number(2),
     }
 
-    def __init__(
-        self,
-        n_models: int | str = "auto",
-        *,
-        n_hidden: int = 100,
-        n_components: int | str = "auto",
-        n_compressions: int = 5,
-        activation: str = "sigmoid",
-        input_scale: float | str = "auto",
-        fuzziness: float = 2.0,
-        alpha: float | str = "auto",
-        gate: str = "learned",
-        loss: str = "auto",
-        bandwidth: float | str = "auto",
-        init: Any = "auto",
-        n_init: int | str = "auto",
-        max_iter: int = 100,
-        tol: float = 1e-6,
-        cv: Any = None,
-        calibrate: bool | str = "auto",
-        standardize: bool = True,
-        n_threads: int | None = None,
-        random_state: Seed = None,
-        verbose: bool = False,
-    ) -> None:
-        self._store_parameters(locals())
+    _needs = "n_models_", "hidden_"
+
+    n_hidden: int = 100
+    n_components: int | str = "auto"
+    n_compressions: int = 5
+    activation: str = "sigmoid"
+    input_scale: float | str = "auto"
 
     def _family(self, seed: int) -> Family:
         return self._from_parameters(CascadeFamily, seed=seed, fit_intercept=True)
 
     def _equations(self, X: Array, names: list[str], memberships: Array) -> Iterator[Equation]:
         def curve(model: int, rows: Array) -> Array:
-            return self.model_.models(rows).reshape(len(rows), self.n_models_, -1)[:, model]
+            return self._mixture.models(rows).reshape(len(rows), self.n_models_, -1)[:, model]
 
         return (nearest_line(partial(curve, model), X, weights, names) for model, weights in enumerate(memberships.T))
 
     def hidden_layer(self, X: Any) -> Array:
         """H: the last compression, (rows, n_components_); or the nodes' outputs if there is no compression."""
-        self._require_fitted()
         return self._apply(self.hidden_, X)

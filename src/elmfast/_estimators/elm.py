@@ -1,33 +1,20 @@
 """The ELM regressor."""
 
-from typing import Annotated, Any, Self
+from typing import Any, Self
 
 import numpy as np
-from scipy.linalg import block_diag
 
-from elmfast._data.rows import Block, Rows
-from elmfast._data.schema import Schema
-from elmfast._data.tables import Table, read_sample_weight
-from elmfast._diagnosis.folds import Holdout
-from elmfast._estimators.holdout import holdout_of
-from elmfast._estimators.locks import lock_of
-from elmfast._estimators.parameters import seed_from
-from elmfast._estimators.regressor import Regressor
-from elmfast._ext.columns import all_finite
-from elmfast._families.base import Family
-from elmfast._families.layer import LayerFamily
-from elmfast._fit import Fit
-from elmfast._report.summary import FitSummary
-from elmfast._stages.basis import Basis
-from elmfast._stream.held import HeldRows
-from elmfast._stream.learner import Learner, open_stream
-from elmfast._stream.report import followed_summary
-from elmfast._stream.updates import Stream
-from elmfast._targets.parts import Attributes
-from elmfast._types import Array, Seed
+from elmfast._data.blocks import Block
+from elmfast._data.rows import Rows, read_sample_weight
+from elmfast._data.tables import Table, is_plain
+from elmfast._estimators.base import with_parameters
+from elmfast._estimators.ridge_regressor import RidgeRegressor
+from elmfast._estimators.streaming import Streaming
+from elmfast._fitted import Fitted
 
 
-class ELMRegressor(Regressor):
+@with_parameters
+class ELMRegressor(RidgeRegressor, Streaming):
     """Extreme learning machine: a random hidden layer under a ridge solve, for batches and for streams.
 
     Parameters
@@ -99,118 +86,20 @@ class ELMRegressor(Regressor):
         Reweighting steps, at least 1.
     """
 
-    _splits_targets = True
-
-    basis_: Basis
-    stream_: Stream
-    forgetting: float | str
-    standardize: bool
-    variable_weights: Any
-
-    held_rows_: Annotated[HeldRows, "fields outputs"] | None
-
-    def __init__(
-        self,
-        n_hidden: int | str = "auto",
-        *,
-        activation: str = "sigmoid",
-        alpha: float | str = "auto",
-        input_scale: float | str = "auto",
-        variable_weights: Any = "auto",
-        input_transform: Any = "auto",
-        target_transform: Any = "auto",
-        direct_links: bool | str = "auto",
-        hidden_weights: Any = None,
-        hidden_bias: Any = None,
-        picked_nodes: Any = "auto",
-        loss: str = "auto",
-        bandwidth: float | str = "auto",
-        max_iter: int = 30,
-        tol: float = 1e-3,
-        forgetting: float | str = 1.0,
-        cv: Any = None,
-        calibrate: bool | str = "auto",
-        standardize: bool = True,
-        fit_intercept: bool = True,
-        dtype: Any = np.float64,
-        n_threads: int | None = None,
-        random_state: Seed = None,
-        verbose: bool = False,
-    ) -> None:
-        self._store_parameters(locals())
-
-    def _family(self, seed: int) -> Family:
-        return self._from_parameters(LayerFamily, seed=seed)
-
-    def _fit(self, rows: Rows, holdout: Holdout, seed: int) -> Fit:
-        solution, fitted = super()._fit(rows, holdout, seed)
-        stream = open_stream(solution, fitted, self._learner().parameters, self.standardize, self.variable_weights)
-        return Fit(solution, fitted | stream)
-
-    def _fit_by_groups(self, rows: Rows, holdout: Holdout, seed: int) -> Attributes:
-        return super()._fit_by_groups(rows, holdout, seed) | {"held_rows_": None}  # the groups hold rows together
-
-    def _fit_first_rows(self, rows: Rows, seed: int, uses_cv: bool) -> Attributes:
-        self._check_parameters()
-        return self._fit_by_groups(rows, holdout_of(rows, self.cv if uses_cv else None, None), seed)
-
-    def _learner(self) -> Learner:
-        return Learner(
-            self._fit_first_rows,
-            (self.forgetting, self.alpha, self.loss, self.bandwidth),
-            self.n_threads,
-            self._reading,
-        )
-
-    @property
-    def output_weights_(self) -> Array:
-        """β, as (columns, outputs): one row for each node, then one for each direct link."""
-        nodes, links = [], []
-        for each in self._each_part():
-            weights, n_nodes = each.stream_.solution[:, :-1].T, each.basis_.nodes.n_nodes
-            nodes.append(weights[:n_nodes])
-            links.append(weights[n_nodes:])
-        n_links = max(map(len, links))
-        links = [np.pad(weights, ((0, n_links - len(weights)), (0, 0))) for weights in links]
-        return self._in_targets_order([np.vstack([block_diag(*nodes), np.hstack(links)])])
-
-    @property
-    def intercept_(self) -> Array:
-        """One for each output."""
-        return self._in_targets_order([each.stream_.solution[:, -1].copy() for each in self._each_part()])
-
-    def hidden_layer(self, X: Any) -> Array:
-        """H, the hidden nodes' outputs: (rows, nodes)."""
-        return self._hidden_layer(X)
-
-    def _summary(self) -> FitSummary:
-        return followed_summary(super()._summary(), self.__dict__.copy())
+    picked_nodes: Any = "auto"
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Learn one more row, or many, carrying on from `fit` or from earlier calls. A failed call changes nothing."""
-        with lock_of(self):
-            if not self.__sklearn_is_fitted__():
-                with self._refit() as draft:
-                    rows = draft._training_rows(*self._paired(X, y, sample_weight))
-                    draft.__dict__.update(self._learner().begin(rows, draft.schema_, seed_from(self.random_state)))
-                return self
-            if (learner := self._learner()).parameters != self.stream_parameters_:
-                self._check_parameters()
-            later, schema = self._later_rows(X, y, sample_weight)
-            self._update_fitted(learner.carry_on(self.__dict__, later, schema))
-        return self
+        return self._learn(
+            lambda: self._read(*self._paired(X, y, sample_weight)), lambda: self._read_later(X, y, sample_weight)
+        )
 
-    def _later_rows(self, X: Any, y: Any, sample_weight: Any) -> tuple[Rows | Block, Schema]:
-        parts = self.__dict__.get("parts_")
-        n_targets = sum(len(part.targets) for part in parts) if parts else len(self.stream_.solution)
-        if sample_weight is None and type(y) is np.ndarray and y.dtype == np.float64 and self._is_plain(X):
-            Y = y[:, None].copy() if y.ndim == 1 else y.copy()
-            if Y.shape == (len(X), n_targets) and all_finite(Y):
-                return Block(X, Y), self.schema_
-        if y is None:
-            raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
-        X, y, sample_weight = self._paired(X, y, sample_weight)
-        targets = Table(y, "y", allow_1d=True)
-        if targets.shape[1] != n_targets:
-            raise ValueError(f"y has {targets.shape[1]} targets, but the model was fitted on {n_targets}.")
-        return self._streamed_rows(X, targets, read_sample_weight(sample_weight, targets.shape[0]))
+    def _read_later(self, X: Any, y: Any, sample_weight: Any) -> tuple[Rows | Block, Fitted]:
+        Y = y[:, None] if type(y) is np.ndarray and y.ndim == 1 else y
+        if not (sample_weight is None and type(X) is np.ndarray and is_plain(Y)):
+            self._require_target(y)
+            X, y, sample_weight = self._paired(X, y, sample_weight)
+            Y = Table(y, "y")[:]
+        if Y.shape[1] != (n_targets := self.fitted_.n_targets):
+            raise ValueError(f"y has {Y.shape[1]} targets, but the model was fitted on {n_targets}.")
+        return self._later_rows(X, Y, read_sample_weight(sample_weight, len(Y)))

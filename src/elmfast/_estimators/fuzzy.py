@@ -1,8 +1,9 @@
 """Fuzzy c-regression on polynomials."""
 
 from collections.abc import Iterator
-from typing import Any, ClassVar
+from typing import ClassVar
 
+from elmfast._estimators.base import with_parameters
 from elmfast._estimators.fuzzy_base import FuzzyModel
 from elmfast._estimators.parameters import Rule, whole_number
 from elmfast._families.base import Family
@@ -10,9 +11,10 @@ from elmfast._families.fuzzy import PolynomialFamily
 from elmfast._fuzzy.describe import Equation
 from elmfast._fuzzy.polynomial import monomials
 from elmfast._stages.mixture import Products
-from elmfast._types import Array, Seed
+from elmfast._types import Array
 
 
+@with_parameters
 class FuzzyCRegressor(FuzzyModel):
     """Several lines or polynomials at once, for a process that switches between regimes (FCR).
 
@@ -87,35 +89,21 @@ class FuzzyCRegressor(FuzzyModel):
 
     _own_rules: ClassVar[dict[str, Rule]] = FuzzyModel._own_rules | {"degree": whole_number(1)}
 
-    coef_: Array
-    intercept_: Array
-    degree_: int
+    _needs = "n_models_", "coef_"
 
-    def __init__(
-        self,
-        n_models: int | str = "auto",
-        *,
-        degree: int = 1,
-        fuzziness: float = 2.0,
-        alpha: float | str = "auto",
-        gate: str = "learned",
-        loss: str = "auto",
-        bandwidth: float | str = "auto",
-        init: Any = "auto",
-        n_init: int | str = "auto",
-        max_iter: int = 100,
-        tol: float = 1e-6,
-        cv: Any = None,
-        calibrate: bool | str = "auto",
-        standardize: bool = True,
-        n_threads: int | None = None,
-        random_state: Seed = None,
-        verbose: bool = False,
-    ) -> None:
-        self._store_parameters(locals())
+    degree: int = 1
 
     def _family(self, seed: int) -> Family:
-        return self._from_parameters(PolynomialFamily, seed=seed, fit_intercept=True, flat_target=self.target_is_1d_)
+        return self._from_parameters(PolynomialFamily, seed=seed, fit_intercept=True)
+
+    @property
+    def coef_(self) -> Array:
+        coefficients = self.fitted_.shown("coef")
+        return coefficients.reshape(*self.intercept_.shape, coefficients.shape[-1])
+
+    @property
+    def intercept_(self) -> Array:
+        return self._shaped_like_target(self.fitted_.shown("intercept").reshape(self.n_models_, -1))
 
     def _equations(self, X: Array, names: list[str], memberships: Array) -> Iterator[Equation]:
         coefficients = self.coef_.reshape(self.n_models_, -1, self.coef_.shape[-1])

@@ -1,6 +1,5 @@
 """From `cv` and `groups` to the rows that are held out together."""
 
-from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -17,7 +16,7 @@ def holdout_of(rows: Rows, cv: Any, groups: Any, of_classes: bool = False) -> Ho
         raise ValueError("groups must hold at least two labels, so that one can be held out.")
     if cv is None:
         return Holdout(groups=codes)
-    positions, target = np.arange(rows.n_rows), rows.map_rows(attrgetter("Y"))
+    positions, target = np.arange(rows.n_rows), rows.targets()
     labels = target[:, 0] if rows.n_targets == 1 else target.argmax(axis=1)
     by_groups = codes is not None and isinstance(cv, int | np.integer)
     splitter = GroupKFold(cv) if by_groups else check_cv(cv, labels, classifier=of_classes)

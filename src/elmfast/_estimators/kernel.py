@@ -1,14 +1,12 @@
 """The kernel ELM regressor."""
 
-from typing import Any
-
-from elmfast._estimators.regressor import Regressor
-from elmfast._families.base import Family
-from elmfast._families.kernel import KernelFamily
-from elmfast._types import Seed
+from elmfast._estimators.base import with_parameters
+from elmfast._estimators.kernel_base import KernelModel
+from elmfast._estimators.ridge_regressor import RidgeRegressor
 
 
-class KernelELMRegressor(Regressor):
+@with_parameters
+class KernelELMRegressor(RidgeRegressor, KernelModel):
     """Kernel ELM on a sum of Gaussian or wavelet kernels, which tunes itself and shrugs off bad lab values.
 
     Parameters
@@ -70,35 +68,3 @@ class KernelELMRegressor(Regressor):
     solver_ : str
         How the system was solved.
     """
-
-    _takes_codes = _splits_targets = True
-
-    def __init__(
-        self,
-        *,
-        alpha: float | str = "auto",
-        gamma: Any = "auto",
-        kernel: str = "gaussian",
-        scale_weights: Any = None,
-        variable_weights: Any = "auto",
-        linear_weight: float | str = "auto",
-        input_transform: Any = "auto",
-        target_transform: Any = "auto",
-        rough_term: Any = "auto",
-        n_centers: int | str | None = "auto",
-        loss: str = "auto",
-        bandwidth: float | str = "auto",
-        max_iter: int = 30,
-        tol: float = 1e-3,
-        cv: Any = None,
-        calibrate: bool | str = "auto",
-        standardize: bool = True,
-        fit_intercept: bool = True,
-        n_threads: int | None = None,
-        random_state: Seed = None,
-        verbose: bool = False,
-    ) -> None:
-        self._store_parameters(locals())
-
-    def _family(self, seed: int) -> Family:
-        return self._from_parameters(KernelFamily, seed=seed)

@@ -1,14 +1,12 @@
 """The kernel ELM classifier."""
 
-from typing import Any
-
+from elmfast._estimators.base import with_parameters
 from elmfast._estimators.classifier import Classifier
-from elmfast._families.base import Family
-from elmfast._families.classes import ClassKernelFamily
-from elmfast._types import Seed
+from elmfast._estimators.kernel_base import KernelModel
 
 
-class KernelELMClassifier(Classifier):
+@with_parameters
+class KernelELMClassifier(Classifier, KernelModel):
     """Kernel ELM with one ±1 output for each class, and calibrated probabilities.
 
     Parameters
@@ -60,31 +58,3 @@ class KernelELMClassifier(Classifier):
     solver_ : str
         How the system was solved.
     """
-
-    _takes_codes = True
-
-    def __init__(
-        self,
-        *,
-        alpha: float | str = "auto",
-        gamma: Any = "auto",
-        kernel: str = "gaussian",
-        scale_weights: Any = None,
-        variable_weights: Any = "auto",
-        linear_weight: float | str = "auto",
-        input_transform: Any = "auto",
-        rough_term: Any = "auto",
-        n_centers: int | str | None = "auto",
-        score_map: Any = "auto",
-        class_weight: dict[Any, float] | str | None = None,
-        cv: Any = None,
-        standardize: bool = True,
-        fit_intercept: bool = True,
-        n_threads: int | None = None,
-        random_state: Seed = None,
-        verbose: bool = False,
-    ) -> None:
-        self._store_parameters(locals())
-
-    def _family(self, seed: int) -> Family:
-        return self._from_parameters(ClassKernelFamily, seed=seed)

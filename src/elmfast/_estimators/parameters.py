@@ -8,7 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.utils import check_random_state
 
+from elmfast._invariants import check_record
+from elmfast._numbers import SEEDS
 from elmfast._stages.random_layer import ACTIVATIONS
+from elmfast._stages.warp import Warp
 from elmfast._types import Seed
 
 
@@ -36,15 +39,11 @@ def numbers(wanted: str, ndim: int, accepts: Callable[[Any], Any] = np.isfinite)
     def accepts_array(value: Any) -> bool:
         try:
             array = np.asarray(value, np.float64)
+            return array.ndim == ndim and array.size > 0 and bool(np.isfinite(array).all() and np.all(accepts(array)))
         except (TypeError, ValueError):
             return False
-        return array.ndim == ndim and array.size > 0 and bool(np.isfinite(array).all() and np.all(accepts(array)))
 
     return Rule(wanted, accepts_array)
-
-
-def _is_warp(array: Any) -> bool:
-    return len(array) == 4 and array[1] != 0 and 0 <= array[2] < 700 and array[3] > 0
 
 
 def _is_float_type(value: Any) -> bool:
@@ -94,7 +93,9 @@ RULES: dict[str, Rule] = {
     "rough_term": AUTO | NONE | FLAG | numbers("a fitted rough_term_", 1, lambda array: array >= 0),
     "scale_weights": NONE | AUTO | WEIGHTS,
     "standardize": FLAG,
-    "target_transform": AUTO | NONE | numbers("a fitted target_transform_", 1, _is_warp),
+    "target_transform": AUTO
+    | NONE
+    | numbers("a fitted target_transform_", 1, lambda array: check_record(Warp(*array), {}) == {}),
     "tol": NON_NEGATIVE,
     "variable_weights": NONE | one_of("auto", "correlation", "learned") | WEIGHTS,
     "verbose": FLAG | whole_number(0),
@@ -102,20 +103,13 @@ RULES: dict[str, Rule] = {
 
 
 def check_parameter(name: str, value: Any, rule: Rule | None = None) -> None:
-    rule = rule or RULES[name]
-    if not rule.accepts(value):
+    """A subclass may add parameters that have no rule."""
+    if (rule := rule or RULES.get(name)) and not rule.accepts(value):
         raise ValueError(f"{name} must be {rule.wanted}; got {value!r}.")
 
 
-def generator_from(seed: Seed) -> np.random.Generator:
-    """None draws from NumPy's global state, as in scikit-learn, so that `np.random.seed` repeats a fit."""
-    if seed is None or isinstance(seed, np.random.RandomState):
-        seed = check_random_state(seed).randint(2**31)
-    return np.random.default_rng(seed)
-
-
 def seed_from(seed: Seed) -> int:
-    """For draws that must be repeatable within one fit."""
-    if seed is None:  # a new generator would cost a tenth of a small fit
-        return int(check_random_state(None).randint(2**31))
-    return int(seed if isinstance(seed, int | np.integer) else generator_from(seed).integers(2**31))
+    """For all the draws of one fit. None draws from NumPy's global state, so that `np.random.seed` repeats a fit."""
+    if isinstance(seed, int | np.integer):
+        return int(seed)
+    return int((seed.integers if isinstance(seed, np.random.Generator) else check_random_state(seed).randint)(SEEDS))

@@ -2,14 +2,15 @@
 
 from typing import Any
 
-from elmfast._estimators.regressor import Regressor
+from elmfast._estimators.base import with_parameters
+from elmfast._estimators.predictor import Layered
+from elmfast._estimators.ridge_regressor import RidgeRegressor
 from elmfast._families.base import Family
 from elmfast._families.random_scale import RandomScaleFamily
-from elmfast._stages.basis import Basis
-from elmfast._types import Array, Seed
 
 
-class RandomScaleELMRegressor(Regressor):
+@with_parameters
+class RandomScaleELMRegressor(RidgeRegressor, Layered):
     """The correntropy multi-scale kernel ELM: Hᵢⱼ = exp(-γⱼ‖xᵢ-xⱼ‖²) with γⱼ ~ U(0, gamma_max), as a hidden layer.
 
     Parameters
@@ -68,37 +69,12 @@ class RandomScaleELMRegressor(Regressor):
         How the system was solved.
     """
 
-    _splits_targets = True
-
-    basis_: Basis
-
-    def __init__(
-        self,
-        *,
-        alpha: float | str = "auto",
-        gamma_max: float | str = "auto",
-        variable_weights: Any = "auto",
-        linear_weight: float | str = "auto",
-        input_transform: Any = "auto",
-        target_transform: Any = "auto",
-        n_centers: int | str | None = "auto",
-        loss: str = "correntropy",
-        bandwidth: float | str = "auto",
-        max_iter: int = 30,
-        tol: float = 1e-3,
-        cv: Any = None,
-        calibrate: bool | str = "auto",
-        standardize: bool = True,
-        fit_intercept: bool = True,
-        n_threads: int | None = None,
-        random_state: Seed = None,
-        verbose: bool = False,
-    ) -> None:
-        self._store_parameters(locals())
+    gamma_max: float | str = "auto"
+    variable_weights: Any = "auto"
+    linear_weight: float | str = "auto"
+    input_transform: Any = "auto"
+    n_centers: int | str | None = "auto"
+    loss: Any = "correntropy"
 
     def _family(self, seed: int) -> Family:
         return self._from_parameters(RandomScaleFamily, seed=seed)
-
-    def hidden_layer(self, X: Any) -> Array:
-        """H, the hidden nodes' outputs: (rows, nodes)."""
-        return self._hidden_layer(X)

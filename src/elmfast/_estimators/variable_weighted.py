@@ -2,12 +2,11 @@
 
 from typing import Any
 
-import numpy as np
-
+from elmfast._estimators.base import with_parameters
 from elmfast._estimators.elm import ELMRegressor
-from elmfast._types import Seed
 
 
+@with_parameters
 class VariableWeightedELMRegressor(ELMRegressor):
     """vwELM: each input is multiplied by its share λⱼ = |ρⱼ|/Σ|ρ| of the correlations with the target.
 
@@ -25,32 +24,4 @@ class VariableWeightedELMRegressor(ELMRegressor):
         λ. All other attributes are those of `ELMRegressor`.
     """
 
-    def __init__(
-        self,
-        n_hidden: int | str = "auto",
-        *,
-        activation: str = "sigmoid",
-        alpha: float | str = "auto",
-        input_scale: float | str = "auto",
-        variable_weights: Any = "correlation",
-        input_transform: Any = "auto",
-        target_transform: Any = "auto",
-        direct_links: bool | str = "auto",
-        hidden_weights: Any = None,
-        hidden_bias: Any = None,
-        picked_nodes: Any = "auto",
-        loss: str = "auto",
-        bandwidth: float | str = "auto",
-        max_iter: int = 30,
-        tol: float = 1e-3,
-        forgetting: float | str = 1.0,
-        cv: Any = None,
-        calibrate: bool | str = "auto",
-        standardize: bool = True,
-        fit_intercept: bool = True,
-        dtype: Any = np.float64,
-        n_threads: int | None = None,
-        random_state: Seed = None,
-        verbose: bool = False,
-    ) -> None:
-        self._store_parameters(locals())
+    variable_weights: Any = "correlation"

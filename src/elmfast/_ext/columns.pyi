@@ -20,3 +20,6 @@ class Recoder:
 
 def side_by_side(columns: list[Array]) -> Array:
     """Rows from contiguous float64 columns."""
+
+def clip(X: Array, lows: Array, highs: Array) -> Array:
+    """X itself if every value is within its column's limits. The limits are repeated in one or more rows."""

@@ -42,6 +42,3 @@ def gate_derivatives(
 
 def mix(scores: Array, outputs: Array) -> Array:
     """Average each row's (models·outputs) values over the models, by the softmax of its scores."""
-
-def clip(X: Array, low: Array, high: Array) -> Array:
-    """One pair of limits per column."""

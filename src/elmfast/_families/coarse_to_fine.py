@@ -35,8 +35,8 @@ class CoarseToFineFamily(KernelFamily):
             inputs = replace(inputs, linear_weight=inputs.linear_weight * kept[0])
         return choice._replace(shares=choice.shares * kept, inputs=inputs)
 
-    def design(self, diagnosis: Diagnosis, pilot: KernelChoice | None, needs_held_out: bool) -> Design:
-        choice = self.choose(diagnosis, pilot)
+    def design(self, diagnosis: Diagnosis, kernel: KernelChoice, needs_held_out: bool) -> Design:
+        choice = self.with_own_profile(kernel)
         order = np.argsort(choice.gammas, kind="stable")
         choice = choice._replace(gammas=choice.gammas[order], shares=choice.shares[order])
         choice = self._stepwise(choice, usual_weight(diagnosis.rows.weights))
@@ -45,4 +45,4 @@ class CoarseToFineFamily(KernelFamily):
             step = choice._replace(inputs=inputs, gammas=choice.gammas[[scale]], shares=choice.shares[[scale]])
             steps.append(partial(kernel_solver, problem=self.kernel_problem(step, needs_held_out)))
             inputs = replace(inputs, linear_weight=0.0)
-        return Design(ResidualSolver(diagnosis.rows, steps), self.attributes(choice))
+        return self.designed(ResidualSolver(diagnosis.rows, steps), choice, self.kernel_choices(choice))

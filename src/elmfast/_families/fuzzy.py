@@ -7,21 +7,22 @@ one under correntropy. These pilots use only as many models as prove themselves,
 
 from abc import abstractmethod
 from functools import cache
-from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
-from elmfast._data.rows import TableRows
-from elmfast._data.summary import Summary
+from elmfast._choices import Choices, RegimeChoices
+from elmfast._data.blocks import N_FOLDS
+from elmfast._data.rows import Rows
+from elmfast._data.summary import Summary, require_squarable
 from elmfast._diagnosis.diagnosis import Diagnosis
-from elmfast._diagnosis.folds import N_FOLDS
+from elmfast._diagnosis.folds import random_folds
 from elmfast._ext.layers import rescale
 from elmfast._families.base import Design, Family
 from elmfast._fuzzy.loop import SQUARED, Sharing
 from elmfast._fuzzy.pilot import from_nearest_regime
 from elmfast._fuzzy.polynomial import Polynomials
-from elmfast._fuzzy.sample import Sample, random_folds
+from elmfast._fuzzy.sample import FuzzySample
 from elmfast._fuzzy.solver import (
     SAMPLE_ROWS,
     FuzzySolution,
@@ -32,16 +33,15 @@ from elmfast._fuzzy.solver import (
     scaled_errors,
     spread,
 )
-from elmfast._fuzzy.space import Columns
+from elmfast._fuzzy.space import Regressors
 from elmfast._fuzzy.trials import Trial, best_of
 from elmfast._memory import require_memory
-from elmfast._robust.correntropy import Reweighted, combined
+from elmfast._robust.correntropy import Loss
 from elmfast._robust.deviation import robust_deviation
 from elmfast._robust.excursions import gradual
-from elmfast._robust.judge import judge
-from elmfast._solvers.base import Folds, HeldOut
+from elmfast._robust.judge import Verdict, judge
+from elmfast._solvers.base import Folds, HeldOut, Solution
 from elmfast._stages.core import Scale
-from elmfast._tuning.kernel_choice import KernelChoice
 from elmfast._types import Array, given, is_auto
 
 _MOST_MODELS = 8
@@ -64,7 +64,7 @@ class FuzzyFamily(Family):
         return is_auto(self.alpha) or (is_auto(self.n_models) and is_auto(self.init))
 
     @abstractmethod
-    def _columns(self, diagnosis: Diagnosis) -> Columns:
+    def _regressors(self, diagnosis: Diagnosis) -> Regressors:
         """What the models regress on, unless `_best` finds better."""
 
     def _scale(self, diagnosis: Diagnosis) -> Scale:
@@ -88,11 +88,9 @@ class FuzzyFamily(Family):
         return rescale(start, row_scale=1 / np.where(totals > 0, totals, 1)) ** self.fuzziness
 
     def _setting(self, diagnosis: Diagnosis, bandwidth: float | None) -> Setting:
-        Y = diagnosis.rows.map_rows(attrgetter("Y"))
+        Y = diagnosis.rows.targets()
         if bandwidth == SQUARED:
-            summary = Summary.of(Y, diagnosis.weights)
-            if not np.isfinite(summary.squares).all():
-                raise ValueError("y holds values too large to square.")
+            summary = require_squarable(Summary.of(Y, diagnosis.weights), "y")
             center, unit = summary.mean, summary.deviation * summary.varies
         else:
             Y = Y[diagnosis.spread_rows(SAMPLE_ROWS)]
@@ -104,16 +102,16 @@ class FuzzyFamily(Family):
         targets = Scale(center, 1 / np.where(unit > 0, unit, 1))
         return Setting(diagnosis.summary, targets, float(self.fuzziness), self.gate, self.max_iter, self.tol)
 
-    def _sample(self, diagnosis: Diagnosis, bandwidth: float | None) -> Sample:
+    def _sample(self, diagnosis: Diagnosis, bandwidth: float | None) -> FuzzySample:
         pool, size = diagnosis.trusted(diagnosis.rows.n_rows), _ROWS_PER_INPUT * int(diagnosis.summary.varies.sum())
-        which, weights = spread(pool.block.weights, len(pool.indices), max(SAMPLE_ROWS, size))
+        which, weights = spread(pool.block.weights, max(SAMPLE_ROWS, size))
         taken, setting = pool.take(which), self._setting(diagnosis, bandwidth)
-        folds, alpha = diagnosis.folds_of(taken) or (), given(self.alpha)
+        folds, alpha = diagnosis.folds_of(taken.indices), given(self.alpha)
         folds = folds if sum(len(test) for _, test in folds) >= N_FOLDS else ()  # a row or two can decide nothing
-        return Sample(
+        return FuzzySample(
             taken.indices,
-            TableRows.of(taken.block._replace(weights=weights)),
-            folds or random_folds(np.arange(len(which)), len(which), self.seed),
+            Rows.of(taken.block._replace(weights=weights)),
+            folds or random_folds(np.arange(len(which)), SAMPLE_ROWS, self.seed),
             len(folds) > 2 and diagnosis.kind != "independent",
             setting,
             alpha and alpha * weights.sum() / diagnosis.summary.weight,
@@ -125,28 +123,33 @@ class FuzzyFamily(Family):
     def _counts(self, fewest: int | None = None) -> range:
         return range(fewest or given(self.n_models) or 1, (given(self.n_models) or _MOST_MODELS) + 1)
 
-    def _best(self, diagnosis: Diagnosis, sample: Sample, counts: range, shares: Array | None) -> Trial:
-        space = self._columns(diagnosis).space(sample.rows)
+    def _best(self, diagnosis: Diagnosis, sample: FuzzySample, counts: range, shares: Array | None) -> Trial:
+        space = self._regressors(diagnosis).space(sample.rows)
         return (
             best_of(sample.trials(space, counts))
             if shares is None
             else sample.from_shares(space, shares[sample.indices])
         )
 
-    def _judge(self, diagnosis: Diagnosis, shares: Array | None) -> tuple[Array, Trial]:
-        """The rows to keep, and the plain fit of all rows."""
+    def judge(self, diagnosis: Diagnosis, loss: Loss) -> Verdict[Trial | None]:
+        """If no row is bad, the witness is the plain fit of the sample."""
+        rows, shares = diagnosis.rows, self._given_shares(diagnosis)
+        require_memory(rows.n_rows * (3 * self._counts()[-1] + 2) * rows.n_targets, "Lower n_models")
+        if self.loss != "auto" or not is_auto(self.alpha):
+            return Verdict(diagnosis.kept, None)
 
         @cache
         def pilot(bandwidth: float | None) -> tuple[Trial, HeldOut]:
             sample = self._sample(diagnosis, bandwidth)
             trial = self._best(diagnosis, sample, self._counts(fewest=1), shares)
-            return trial, from_nearest_regime(diagnosis.rows, trial, sample.indices)
+            return trial, from_nearest_regime(rows, trial, sample.indices)
 
-        kept = judge(diagnosis.rows, lambda kept, _: pilot(SQUARED if kept.all() else None), diagnosis.in_time).kept
+        kept = judge(rows, lambda kept, _: pilot(SQUARED if kept.all() else None), diagnosis.in_time).kept
         if diagnosis.in_time and not kept.all():
             (trial, held_out), used = pilot(None), diagnosis.counted
             kept[used] |= gradual(~kept[used], held_out.residuals[used] * trial.solver.setting.targets.factor)
-        return kept, pilot(SQUARED)[0]
+        plain = pilot(SQUARED)[0]
+        return Verdict(kept, plain if kept.all() and plain.n_models in self._counts() else None)
 
     def _solver(self, diagnosis: Diagnosis, shares: Array | None, best: Trial | None, folds: Folds) -> FuzzySolver:
         """For all rows: from the user's start if nothing is left to choose, and otherwise from the sample's models."""
@@ -154,7 +157,7 @@ class FuzzyFamily(Family):
         if shares is not None and bandwidth is not None and not self.tunes:
             setting = self._setting(diagnosis, bandwidth)
             start = Start(shares, float(self.alpha), bandwidth * setting.targets.factor[0])
-            return FuzzySolver(rows, self._columns(diagnosis).space(rows), setting, folds, start)
+            return FuzzySolver(rows, self._regressors(diagnosis).space(rows), setting, folds, start)
         best = best or self._best(diagnosis, self._sample(diagnosis, bandwidth), self._counts(), shares)
         model, setting, (_, alpha, bandwidth) = best.solution.model, best.solver.setting, best.solver.start
         if shares is None or (bandwidth != SQUARED and is_auto(self.bandwidth)):
@@ -162,47 +165,35 @@ class FuzzyFamily(Family):
             shares = Sharing.of(errors, setting.fuzziness, bandwidth).shares(setting.fuzziness)
         growth = diagnosis.ridge_growth(diagnosis.trusted(best.solver.rows.n_rows))
         start = Start(shares, alpha * growth if is_auto(self.alpha) else float(self.alpha), bandwidth)
-        return FuzzySolver(rows, best.solver.space.columns.space(rows), setting, folds, start)
+        return FuzzySolver(rows, best.solver.space.regressors.space(rows), setting, folds, start)
 
-    def design(self, diagnosis: Diagnosis, pilot: KernelChoice | None, needs_held_out: bool) -> Design:
-        rows, shares, best = diagnosis.rows, self._given_shares(diagnosis), None
-        require_memory(8 * rows.n_rows * (3 * self._counts()[-1] + 2) * rows.n_targets, "Lower n_models")
-        if self.loss == "auto" and is_auto(self.alpha):
-            kept, best = self._judge(diagnosis, shares)
-            if not kept.all():
-                diagnosis, best = diagnosis.judged(1.0 * kept), None
-            elif best.n_models not in self._counts():
-                best = None
-        checks = needs_held_out and not diagnosis.folds
-        folds = random_folds(diagnosis.spread_rows(20_000), rows.n_rows, self.seed) if checks else ()
-        solver = self._solver(diagnosis, shares, best, folds)
-        return self._report(diagnosis, solver, solver.solve(diagnosis.weights, leave_one_out=checks))
+    def tune(self, diagnosis: Diagnosis, witness: Trial | None, loss: Loss, needs_held_out: bool) -> Design:
+        folds = random_folds(diagnosis.counted, SAMPLE_ROWS, self.seed) if needs_held_out else ()
+        solver = self._solver(diagnosis, self._given_shares(diagnosis), witness, folds)
 
-    def _report(self, diagnosis: Diagnosis, solver: FuzzySolver, solution: FuzzySolution) -> Design:
-        models, unit = solution.models, 1 / solver.setting.targets.factor
-        sharing = solver.loop.sharing(models)
-        attributes = solver.space.columns.attributes(solver.space, *solver.on_columns(models)) | {
-            "memberships_": diagnosis.in_users_rows(sharing.memberships),
-            "n_models_": len(models.coefficients),
-            "alpha_": float(models.alpha),
-            "fuzziness_": float(self.fuzziness),
-            "gate_": self.gate,
-            "target_scale_": unit,
-            "objective_": np.array(models.objectives) * unit[0] ** 2,
-            "bandwidth_": float(models.bandwidth * unit[0]) or None,
-        }
-        weights = combined(diagnosis.robust, sharing.trust)
-        return Design(solver, attributes, solved=Reweighted(weights, len(models.objectives), solution))
+        def choices(solution: Solution) -> tuple[Choices, ...]:
+            assert isinstance(solution, FuzzySolution)
+            models, unit = solution.models, 1 / solver.setting.targets.factor
+            regimes = RegimeChoices(
+                len(models.coefficients),
+                diagnosis.in_users_rows(solution.sharing.memberships),
+                float(self.fuzziness),
+                self.gate,
+                unit,
+                np.array(models.objectives) * unit[0] ** 2,
+                float(models.bandwidth * unit[0]) or None,
+            )
+            return regimes, solver.space.regressors.choices(solver.space, *solver.on_columns(models))
+
+        return Design(solver, float(solver.start.alpha), choices)
 
 
 class PolynomialFamily(FuzzyFamily):
     degree: int
-    flat_target: bool
 
-    def _columns(self, diagnosis: Diagnosis) -> Columns:
+    def _regressors(self, diagnosis: Diagnosis) -> Regressors:
         return Polynomials(
             diagnosis.summary,
             self._scale(diagnosis),
             int(self.degree),
-            () if self.flat_target else (diagnosis.rows.n_targets,),
         )

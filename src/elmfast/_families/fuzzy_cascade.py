@@ -9,13 +9,13 @@ import numpy as np
 from elmfast._diagnosis.diagnosis import Diagnosis
 from elmfast._families.fuzzy import FuzzyFamily
 from elmfast._fuzzy.compression import Cascade, count_nodes
-from elmfast._fuzzy.sample import Sample
+from elmfast._fuzzy.sample import FuzzySample
 from elmfast._fuzzy.trials import Trial, best_of
 from elmfast._memory import require_memory
 from elmfast._stages.random_layer import RandomLayer
 from elmfast._types import Array, is_auto
 
-_INPUT_SCALES = (0.1, 0.25, 0.5, 1.0, 2.0, 4.0, 8.0, 16.0)
+_INPUT_SCALES = (0.1, *2.0 ** np.arange(-2, 5))
 _STRONG_EVIDENCE = 6  # twice the logarithm of a Bayes factor of 20
 
 
@@ -30,7 +30,7 @@ class CascadeFamily(FuzzyFamily):
     def tunes(self) -> bool:
         return super().tunes or is_auto(self.input_scale)
 
-    def _columns(self, diagnosis: Diagnosis) -> Cascade:
+    def _regressors(self, diagnosis: Diagnosis) -> Cascade:
         rows, n_components = diagnosis.rows, self.n_hidden
         if self.n_compressions:
             n_components = max(1, self.n_hidden // 3) if is_auto(self.n_components) else int(self.n_components)
@@ -39,7 +39,7 @@ class CascadeFamily(FuzzyFamily):
         n_nodes = count_nodes(self.n_hidden, n_components, self.n_compressions)
         n_values = rows.n_rows * n_components + 5 * self.n_hidden * min(self.n_hidden, rows.n_rows)
         require_memory(
-            8 * (n_values + 3 * n_nodes * (rows.n_inputs + min(n_components, rows.n_rows))),
+            n_values + 3 * n_nodes * (rows.n_inputs + min(n_components, rows.n_rows)),
             "Lower n_hidden, n_components or n_compressions",
         )
         scale = self._scale(diagnosis)
@@ -47,12 +47,12 @@ class CascadeFamily(FuzzyFamily):
         input_scale = 1.0 if is_auto(self.input_scale) else float(self.input_scale)
         return Cascade(diagnosis.summary, scale, layer, input_scale, self.n_hidden, n_components)
 
-    def _best(self, diagnosis: Diagnosis, sample: Sample, counts: range, shares: Array | None) -> Trial:
+    def _best(self, diagnosis: Diagnosis, sample: FuzzySample, counts: range, shares: Array | None) -> Trial:
         """With an open scale: the smoothest curves that the regimes allow, unless plain lines do as well."""
         curves = super()._best(diagnosis, sample, counts, shares)
         if not is_auto(self.input_scale):
             return curves
-        cascade, found = self._columns(diagnosis), curves.solver.start.shares
+        cascade, found = self._regressors(diagnosis), curves.solver.start.shares
         # The first layer will do: the later ones draw nodes of the same kind.
         searches = (sample.search(cascade.rescaled(scale).first_layer.space(sample.rows)) for scale in _INPUT_SCALES)
         costs = np.array([search.ridge(found).cost for search in searches])

@@ -5,8 +5,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from elmfast._families.base import Family
-from elmfast._stages.inputs import InputMap
+from elmfast._families.base import PilotedFamily
+from elmfast._stages.inputs import SQUASHING_ROWS
 from elmfast._tuning.kernel_choice import KernelRequest
 from elmfast._types import Array, Indices, is_auto
 
@@ -22,12 +22,7 @@ def sized(name: str, value: Any, shape: tuple[int, ...]) -> Array:
     return array
 
 
-def input_attributes(inputs: InputMap) -> dict[str, Any]:
-    weights = np.ones(len(inputs.scale.shift)) if inputs.variable_weights is None else inputs.variable_weights
-    return {"variable_weights_": weights, "input_transform_": inputs.transform}
-
-
-class MappedFamily(Family):
+class MappedFamily(PilotedFamily):
     """By default the inputs' weights and squashing are learned when the model's scale is."""
 
     variable_weights: Any
@@ -54,7 +49,7 @@ class MappedFamily(Family):
         if transform is None or isinstance(transform, str | bool | np.bool_):
             transform = default if transform == "auto" else "learned" if transform else "none"
         else:
-            transform = sized("input_transform", transform, (max(4, len(transform)), n_inputs))
-            if not (transform[3, transform[1] > 0] > 0).all():
+            transform = sized("input_transform", transform, (max(SQUASHING_ROWS, len(transform)), n_inputs))
+            if not (transform[SQUASHING_ROWS - 1, transform[1] > 0] > 0).all():
                 raise ValueError("input_transform must have a positive spread wherever it has a knee.")
         return KernelRequest(variable_weights=weights, transform=transform, fit_intercept=self.fit_intercept)

@@ -7,14 +7,16 @@ from typing import Any, Self
 
 import numpy as np
 
+from elmfast._choices import CenterChoices, Choices, InputChoices, KernelChoices
 from elmfast._diagnosis.diagnosis import Diagnosis
 from elmfast._families.base import Design
-from elmfast._families.inputs import MappedFamily, given_array, input_attributes, sized
-from elmfast._solvers.base import Solution
+from elmfast._families.inputs import MappedFamily, given_array, sized
+from elmfast._numbers import ROUNDING
+from elmfast._solvers.base import Solution, Solver
 from elmfast._solvers.plan import KernelProblem, kernel_solver
 from elmfast._stages.core import Radial
 from elmfast._stages.kernel import PROFILES
-from elmfast._tuning.kernel_choice import ROUGH_RATIOS, KernelChoice, KernelRequest, fallback_choice, is_word
+from elmfast._tuning.kernel_choice import ROUGH_RATIOS, KernelChoice, KernelRequest, is_word
 from elmfast._types import Array, given, is_auto
 
 
@@ -33,12 +35,14 @@ class CenteredFamily(MappedFamily):
         alpha = float(choice.alpha)
         return KernelProblem(choice.inputs, nodes_at, alpha, self.fit_intercept, self.n_centers, self.seed, held_out)
 
-    def attributes(self, choice: KernelChoice) -> dict[str, Any]:
-        weights = {"alpha_": float(choice.alpha), "linear_weight_": float(choice.inputs.linear_weight)}
-        return input_attributes(choice.inputs) | weights
+    def designed(self, solver: Solver, choice: KernelChoice, own: Choices) -> Design:
+        inputs = choice.inputs
 
-    def describe(self, solution: Solution) -> dict[str, Any]:
-        return {"n_centers_": solution.n_centers, "solver_": solution.method}
+        def choices(solution: Solution) -> tuple[Choices, ...]:
+            centers = CenterChoices(solution.n_centers, solution.method, float(inputs.linear_weight))
+            return InputChoices(inputs.weights, inputs.transform), centers, own
+
+        return Design(solver, float(choice.alpha), choices)
 
 
 class KernelFamily(CenteredFamily):
@@ -63,50 +67,36 @@ class KernelFamily(CenteredFamily):
         is_open = is_open and self.kernel == "gaussian"
         return "learned" if (is_open if is_auto(self.rough_term) else self.rough_term) else "none"
 
-    def _request(self, n_inputs: int) -> KernelRequest:
+    def request(self, n_inputs: int) -> KernelRequest:
         gammas, shares = given_array(self.gamma), given_array(self.scale_weights)
-        if gammas is not None and self.scale_weights is None:
-            shares = np.full(len(gammas), 1 / len(gammas))
-        if gammas is not None and shares is not None and len(gammas) != len(shares):
-            raise ValueError(f"scale_weights must have one weight for each of the {len(gammas)} values of gamma.")
+        if gammas is not None:
+            shares = np.full(len(gammas), 1 / len(gammas)) if self.scale_weights is None else shares
+            if shares is not None and len(gammas) != len(shares):
+                raise ValueError(f"scale_weights must have one weight for each of the {len(gammas)} values of gamma.")
+            # The tuning works on Gaussians, and a wavelet takes the place of the one that falls as fast.
+            gammas *= PROFILES[self.kernel].steepness
         request = self.centered_request(n_inputs, gammas is None)._replace(gammas=gammas, shares=shares)
         return request._replace(rough=self._rough_request(request, n_inputs), prunes=True)
-
-    def pilot_request(self, n_inputs: int) -> KernelRequest | None:
-        if not self.tunes:
-            return None
-        # The tuning works on Gaussians, and a wavelet takes the place of the one that falls as fast.
-        request, steepness = self._request(n_inputs), PROFILES[self.kernel].steepness
-        return request if request.gammas is None else request._replace(gammas=request.gammas * steepness)
 
     def as_linear(self, alpha: float) -> Self | None:
         if not all(map(is_auto, (self.alpha, self.gamma, self.linear_weight, self.rough_term))) or self.learns_inputs:
             return None
-        return replace(self, alpha=alpha, gamma=1e-12, scale_weights=None, linear_weight=1.0)  # a constant kernel
+        return replace(self, alpha=alpha, gamma=ROUNDING, scale_weights=None, linear_weight=1.0)  # a constant kernel
 
-    def choose(self, diagnosis: Diagnosis, pilot: KernelChoice | None) -> KernelChoice:
-        if pilot is None:
-            return fallback_choice(diagnosis, self._request(diagnosis.rows.n_inputs))._replace(profile=self.kernel)
-        if (gammas := given_array(self.gamma)) is None:
-            gammas = pilot.gammas / PROFILES[self.kernel].steepness
-        return pilot._replace(gammas=gammas, profile=self.kernel)
+    def with_own_profile(self, kernel: KernelChoice) -> KernelChoice:
+        gammas = kernel.gammas / PROFILES[self.kernel].steepness if is_auto(self.gamma) else given_array(self.gamma)
+        return kernel._replace(gammas=gammas, profile=self.kernel)  # type: ignore[arg-type]
 
-    def attributes(self, choice: KernelChoice) -> dict[str, Any]:
+    def kernel_choices(self, choice: KernelChoice) -> KernelChoices:
         is_number = not is_auto(self.gamma) and np.ndim(self.gamma) == 0
-        gamma = float(choice.gammas[0]) if is_number else choice.gammas
-        return super().attributes(choice) | {
-            "gamma_": gamma,
-            "scale_weights_": choice.shares,
-            "rough_term_": choice.rough,
-        }
+        return KernelChoices(choice.shares, float(choice.gammas[0]) if is_number else choice.gammas, choice.rough)
 
     def kernel_problem(self, choice: KernelChoice, held_out: bool) -> KernelProblem:
         problem = self.problem(choice, partial(Radial, kernel=choice.kernel), held_out)
         # Nobody can expect the exact solution for a kernel that the fit itself chose.
         return problem._replace(n_centers="fast") if is_auto(self.n_centers) and is_auto(self.gamma) else problem
 
-    def design(self, diagnosis: Diagnosis, pilot: KernelChoice | None, needs_held_out: bool) -> Design:
-        choice = self.choose(diagnosis, pilot)
-        return Design(
-            kernel_solver(diagnosis.rows, self.kernel_problem(choice, needs_held_out)), self.attributes(choice)
-        )
+    def design(self, diagnosis: Diagnosis, kernel: KernelChoice, needs_held_out: bool) -> Design:
+        choice = self.with_own_profile(kernel)
+        solver = kernel_solver(diagnosis.rows, self.kernel_problem(choice, needs_held_out))
+        return self.designed(solver, choice, self.kernel_choices(choice))

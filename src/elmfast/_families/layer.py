@@ -2,31 +2,29 @@
 
 from dataclasses import replace
 from functools import partial
-from operator import attrgetter
 from typing import Any, Self
 
 import numpy as np
 
+from elmfast._choices import InputChoices, LayerChoices
+from elmfast._data.blocks import GLIMPSE_ROWS, MANY_ROWS
+from elmfast._data.summary import Summary
 from elmfast._diagnosis.diagnosis import Diagnosis
 from elmfast._families.base import Design
-from elmfast._families.inputs import MappedFamily, input_attributes, sized
+from elmfast._families.inputs import MappedFamily, sized
+from elmfast._robust.correntropy import Loss
 from elmfast._solvers.features import FeatureSolver
 from elmfast._stages.basis import Basis
-from elmfast._stages.core import Dense, Stage, chain
+from elmfast._stages.core import Clip, Dense, Stage, chain
 from elmfast._stages.inputs import InputMap
-from elmfast._stages.mixture import Clip
 from elmfast._stages.random_layer import RandomLayer
-from elmfast._tuning.kernel_choice import KernelChoice, KernelRequest, given_inputs, is_word
-from elmfast._tuning.layer_search import (
-    LayerChoice,
-    choose_ridge,
-    search_layer,
-    search_rows,
-    widths_beside_picks,
-    widths_for,
-)
+from elmfast._tuning.kernel_choice import KernelChoice, KernelRequest, is_word
+from elmfast._tuning.layer_search import SearchedLayer, search_layer, search_rows, widths_for, with_best_ridge
 from elmfast._tuning.picking import SATURATING, pick_nodes
 from elmfast._types import Array, given, is_array, is_auto
+
+_WIDEST = 1024
+_MANY_CLASSES = 128
 
 
 def _count(picks: Array | None) -> int:
@@ -59,12 +57,15 @@ class LayerFamily(MappedFamily):
     def tunes(self) -> bool:
         return is_auto(self.alpha) or is_auto(self.input_scale) or self._searches_width or self.learns_inputs
 
-    def pilot_request(self, n_inputs: int) -> KernelRequest | None:
+    def request(self, n_inputs: int) -> KernelRequest:
         request = self.input_request(n_inputs, is_auto(self.input_scale))
         has_weights = self.hidden_weights is not None or is_array(self.picked_nodes)
         if has_weights and is_word(request.transform, "learned"):
             request = request._replace(transform="squashed")  # given weights are for the inputs, not for components
-        return request._replace(quick=True) if request.learns_inputs else None
+        return request._replace(quick=True)
+
+    def needs_pilot(self, request: KernelRequest, loss: Loss) -> bool:
+        return request.learns_inputs or (self.tunes and (loss.is_robust or loss.tries_warp))
 
     def _given_width(self, n_inputs: int) -> int:
         shapes = {
@@ -103,71 +104,73 @@ class LayerFamily(MappedFamily):
         nodes = layer.nodes(scale, _weights_of(inputs), np.dtype(self.dtype).type.__name__)
         return Basis(inputs.stage, nodes, inputs.links)
 
-    def _scale_like(self, kernel: KernelChoice) -> float:
-        """The input_scale whose nodes bend about as fast as the kernel's usual Gaussian falls."""
-        gamma = float(np.exp(np.average(np.log(kernel.gammas), weights=kernel.shares)))
-        width = len(kernel.inputs.origins)
-        return 2 * gamma * width if self.activation == "rbf" else 2 * float(np.sqrt(2 * gamma * width))
-
     def _search(
-        self, diagnosis: Diagnosis, inputs: InputMap, picks: Array | None, pilot: KernelChoice | None
-    ) -> tuple[LayerChoice, Array | None]:
+        self, diagnosis: Diagnosis, inputs: InputMap, picks: Array | None
+    ) -> tuple[SearchedLayer, Array | None]:
         """Find the scale on a narrow layer, pick nodes for what that leaves, and then widen it."""
 
         def basis_at(scale: float, width: int) -> Basis:
             return self._basis(inputs, self._layer(inputs, picks, scale, width), scale)
 
         search = partial(search_layer, diagnosis, basis_at, fit_intercept=self.fit_intercept)
-        widths = [width + _count(picks) for width in widths_for(diagnosis)]
-        widths = widths if self._searches_width else [self._given_width(len(inputs.origins))]
+        # A layer gives no more independent scores than it has nodes.
+        drawn = widths_for(diagnosis, _WIDEST << (diagnosis.of_classes and diagnosis.rows.n_targets > _MANY_CLASSES))
+        widths = (
+            [width + _count(picks) for width in drawn]
+            if self._searches_width
+            else [self._given_width(len(inputs.origins))]
+        )
         if scale := given(self.input_scale):
             return search(scale, 1.0, widths), picks
-        scale = self._layer(inputs, None, 1, widths[0]).unit_scale(inputs.stage(diagnosis.trusted(256).block.X))
+        scale = self._layer(inputs, None, 1, widths[0]).unit_scale(
+            inputs.stage(diagnosis.trusted(GLIMPSE_ROWS).block.X)
+        )
         step = 3.0 if self.activation == "rbf" else 1.6
-        if pilot:
-            search = partial(search, other_scale=self._scale_like(pilot))
         # Rows that depend on each other would make any node look significant.
         may_pick = is_auto(self.picked_nodes) and self.activation in SATURATING and diagnosis.sample_is_independent
         if not (may_pick and self._searches_width):
             return search(scale, step, widths), picks
+
         scale, width, alpha, _ = search(scale, step, widths[:1])
         sample, nodes = search_rows(diagnosis), basis_at(scale, width).nodes
         block, alpha = sample.block, alpha / diagnosis.ridge_growth(sample)
-        rng = np.random.default_rng([self.seed, 1])
         assert isinstance(nodes, Dense)
+        rng = np.random.default_rng([self.seed, 1])
         picks = pick_nodes(block._replace(X=inputs.stage(block.X)), nodes, alpha, self.fit_intercept, rng)
-        widths = widths_beside_picks(diagnosis, _count(picks))
-        return search(scale, step, widths, guess=alpha, other_scale=None), picks
+        # Picked nodes flatter the narrow layer that they were picked for, so that is no candidate. A sample understates
+        # the width that a large table can use, and the widest layer would take most of a small table's time.
+        is_large = len(diagnosis.counted) >= MANY_ROWS
+        drawn = widths_for(diagnosis, _WIDEST if is_large else _WIDEST // 2)
+        drawn = drawn[-2:] if is_large else drawn[picks is not None :] or drawn
+        return search(scale, step, [width + _count(picks) for width in drawn], guess=alpha), picks
 
-    def design(self, diagnosis: Diagnosis, pilot: KernelChoice | None, needs_held_out: bool) -> Design:
-        inputs = pilot.inputs if pilot else given_inputs(diagnosis, self.input_request(diagnosis.rows.n_inputs, False))
-        inputs = replace(inputs, linear_weight=float(not is_auto(self.direct_links) and self.direct_links))
+    def design(self, diagnosis: Diagnosis, kernel: KernelChoice, needs_held_out: bool) -> Design:
+        inputs = replace(kernel.inputs, linear_weight=float(not is_auto(self.direct_links) and self.direct_links))
         searched, picks = None, self._given_picks(len(inputs.origins))
-        if self._searches_width or is_auto(self.input_scale):
-            searched, picks = self._search(diagnosis, inputs, picks, pilot)
+        if self._searches_width or is_auto(self.input_scale) or (is_auto(self.alpha) and diagnosis.scheme):
+            searched, picks = self._search(diagnosis, inputs, picks)
         scale, width = searched[:2] if searched else (self.input_scale, self._given_width(len(inputs.origins)))
-        layer = self._layer(inputs, picks, scale, width)
-        basis = self._basis(inputs, layer, scale)
-        solver = FeatureSolver(diagnosis.rows, basis, given(self.alpha) or 0.0, self.fit_intercept)
-        if is_auto(self.alpha):
-            solver.alpha = choose_ridge(diagnosis, solver, searched)
-        choices = {"n_hidden_": width, "input_scale_": float(scale), "alpha_": float(solver.alpha)}
-        nodes = {"basis_": basis, "hidden_weights_": layer.weights, "hidden_bias_": layer.bias, "picked_nodes_": picks}
-        return Design(
-            solver, input_attributes(inputs) | choices | nodes | {"direct_links_": bool(inputs.linear_weight)}
+        layer, guess = self._layer(inputs, picks, scale, width), searched and searched.alpha
+        alpha = guess or 0.0 if is_auto(self.alpha) else self.alpha
+        solver = FeatureSolver(diagnosis.rows, self._basis(inputs, layer, scale), alpha, self.fit_intercept)
+        is_settled = searched and (diagnosis.scheme or searched.n_rows == np.count_nonzero(diagnosis.weights))
+        if is_auto(self.alpha) and not is_settled:
+            solver = with_best_ridge(diagnosis, solver, guess)
+        choices = (
+            InputChoices(inputs.weights, inputs.transform),
+            LayerChoices(width, float(scale), layer.weights, layer.bias, bool(inputs.linear_weight), picks),
         )
+        return Design(solver, float(solver.alpha), lambda _: choices)
 
     def restrained(self, model: Stage, diagnosis: Diagnosis) -> Stage:
         """Gentle nodes under a tiny ridge act like a high polynomial, which can swing to any value between the rows."""
         if not (is_auto(self.input_scale) and is_auto(self.alpha) and self.direct_links in ("auto", False)):
             return model
-        Y = diagnosis.rows.map_rows(attrgetter("Y"))
-        Y = Y if (weights := diagnosis.weights) is None else Y[weights > 0]
-        low, high = Y.min(axis=0), Y.max(axis=0)
-        return chain(model, Clip(low - (high - low), high + (high - low)))
+        return chain(model, Clip(*Summary.of(diagnosis.rows.targets(), diagnosis.weights).widened(1)))
 
     def as_linear(self, alpha: float) -> Self | None:
         """A few gentle nodes stay beside the links, so that a stream can still learn a curve."""
         if not (is_auto(self.alpha) and is_auto(self.input_scale) and self.direct_links) or self.learns_inputs:
             return None
-        return replace(self, direct_links=True, input_scale=0.3, n_hidden=16 if self._searches_width else self.n_hidden)
+        n_hidden = 16 if self._searches_width else self.n_hidden
+        return replace(self, alpha=alpha, direct_links=True, input_scale=0.3, n_hidden=n_hidden)

@@ -5,17 +5,19 @@ Each compression is linear, so the last one is a linear map of all the random no
 
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
-from typing import Any
 
 import numpy as np
 
-from elmfast._data.rows import Rows, row_slices, stack_rows
+from elmfast._choices import CascadeChoices, Choices
+from elmfast._data.blocks import row_slices, stack_rows
+from elmfast._data.rows import Rows
 from elmfast._data.summary import Summary
 from elmfast._ext import linalg
 from elmfast._ext.layers import Columns, rescale
 from elmfast._fuzzy.polynomial import Polynomials
-from elmfast._fuzzy.space import Space, axes_from, principal_axes, within_reach
+from elmfast._fuzzy.space import Space, within_reach
 from elmfast._progress import progress
+from elmfast._solvers.axes import axes_from, principal_axes
 from elmfast._solvers.statistics import Statistics, measure
 from elmfast._stages.core import Dense, Expansion, Scale, Stage, chain
 from elmfast._stages.random_layer import RandomLayer
@@ -48,21 +50,16 @@ class _Compressor:
 
     def _at_once(self, fresh: Array) -> tuple[Array, Array]:
         table = np.hstack([fresh, self.Z])
-        mean, axes = principal_axes(table, self.rows.weights, self.buffer.shape[1])
+        mean, _, axes = principal_axes(table, self.rows.weights, self.buffer.shape[1])
         self.buffer[:, : axes.shape[1]] = linalg.matmul(rescale(table, mean), axes)
         return mean, axes
 
     def _by_blocks(self, fresh: Dense, blocks: list[slice]) -> tuple[Array, Array]:
         """The fresh nodes are computed twice, and never stored."""
         weights = self.rows.weights
-        parts = (
-            measure(
-                Columns(self.Z[at], layer=fresh.layer, inputs=self._read(at)), None if weights is None else weights[at]
-            )
-            for at in blocks
-        )
-        mean, axes = axes_from(reduce(Statistics.merge, parts), self.buffer.shape[1])
-        of_fresh = Expansion(fresh, axes[: fresh.n_nodes], -np.einsum("j,jk->k", mean, axes))
+        parts = (measure(Columns(self.Z[at], layer=fresh.layer, inputs=self._read(at)), weights[at]) for at in blocks)
+        mean, _, axes = axes_from(reduce(Statistics.merge, parts), self.buffer.shape[1])
+        of_fresh = Expansion(fresh, axes[: fresh.n_nodes], -mean @ axes)
         for at in blocks:
             components = of_fresh(self._read(at))
             if self.Z.size:
@@ -109,7 +106,7 @@ class Cascade:
 
     def space(self, rows: Rows) -> Space:
         if not self.input_scale:
-            return Polynomials(self.summary, self.scale, 1).space(rows)._replace(columns=self)
+            return Polynomials(self.summary, self.scale, 1).space(rows)._replace(regressors=self)
         inputs, layer = within_reach(self.summary, self.scale), self.layer
         nodes = Dense(self.input_scale * layer.weights, self.input_scale * layer.bias, layer.activation)
         compressor = _Compressor(rows, inputs, nodes, min(self.n_components, rows.n_rows))
@@ -121,10 +118,9 @@ class Cascade:
             mean, axes = compressor.compress(slice(len(coefficients), end))
             of_fresh, of_carried = np.split(axes, [end - len(coefficients)])
             coefficients = np.vstack([linalg.matmul(coefficients, of_carried), of_fresh]) if len(bias) else of_fresh
-            bias = np.einsum("j,jk->k", bias, of_carried) - np.einsum("j,jk->k", mean, axes)
+            bias = bias @ of_carried - mean @ axes
         hidden = chain(inputs, Expansion(nodes, coefficients, bias))
         return Space(self, hidden, np.zeros_like(bias), np.eye(len(bias)), compressor.Z)
 
-    def attributes(self, space: Space, weights: Array, bias: Array) -> dict[str, Any]:
-        nodes = {"hidden_weights_": self.layer.weights, "hidden_bias_": self.layer.bias}
-        return nodes | {"input_scale_": self.input_scale, "hidden_": space.hidden, "n_components_": space.Z.shape[1]}
+    def choices(self, space: Space, weights: Array, bias: Array) -> Choices:
+        return CascadeChoices(space.Z.shape[1], space.hidden, self.layer.weights, self.layer.bias, self.input_scale)

@@ -9,17 +9,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from elmfast._fuzzy.loop import ROUNDING, Sharing
+from elmfast._fuzzy.loop import LEAST_RESIDUAL, Sharing
+from elmfast._numbers import ROUNDING, TINY
+from elmfast._robust.correntropy import DEVIATIONS_PER_BANDWIDTH
 from elmfast._robust.deviation import robust_deviation
+from elmfast._solvers.factor import row_squares
+from elmfast._solvers.ridge_path import Moments, RidgePath
 from elmfast._solvers.statistics import Statistics
-from elmfast._tuning.ridge import RidgePath
 from elmfast._types import Array
 
 _RELATIVE_ALPHAS = np.logspace(2, -11, 105)
-DEVIATIONS_PER_BANDWIDTH = 3
 
 
-class Ridge(NamedTuple):
+class LikeliestRidge(NamedTuple):
     alpha: float
     cost: float  # -2·log of the marginal likelihood
     eigenvalues: Array  # of all models
@@ -28,19 +30,19 @@ class Ridge(NamedTuple):
 def _path(moments: Array, n_rows: int, n_targets: int) -> RidgePath:
     weight, sums = moments[0, 0] or 1, moments[1:, 0]
     statistics = Statistics(n_rows, weight, sums / weight, moments[1:, 1:] - np.outer(sums, sums / weight))
-    return RidgePath(statistics, n_targets, fit_intercept=True)
+    return RidgePath(Moments(statistics, n_targets, fit_intercept=True))
 
 
-def likeliest_ridge(moments: Array, n_rows: int, n_targets: int) -> Ridge:
+def likeliest_ridge(moments: Array, n_rows: int, n_targets: int) -> LikeliestRidge:
     paths = [_path(model, n_rows, n_targets) for model in moments]
-    values, total = np.concatenate([path.values for path in paths]), sum(path.total.sum() for path in paths)
-    explained = np.concatenate([np.square(path.projections).sum(axis=1) for path in paths])
+    values, total = np.concatenate([path.values for path in paths]), sum(path.moments.total.sum() for path in paths)
+    explained = np.concatenate([row_squares(path.projections) for path in paths])
     alphas = (values.max(initial=0) or 1) * _RELATIVE_ALPHAS[:, None]
-    misfit = np.maximum(total - (explained / (values + alphas)).sum(axis=1), max(1e-12 * total, 1e-300))
+    misfit = np.maximum(total - (explained / (values + alphas)).sum(axis=1), ROUNDING * abs(total) + TINY)
     costs = max(n_rows - len(paths), 1) * np.log(misfit) + np.log1p(values / alphas).sum(axis=1)
     # Where the likelihood is level, rounding must not be what decides.
     best = np.argmax(costs <= costs.min() + 0.01)
-    return Ridge(float(alphas[best, 0]), float(costs[best]), values)
+    return LikeliestRidge(float(alphas[best, 0]), float(costs[best]), values)
 
 
 def automatic_bandwidth(sharing: Sharing) -> float:
@@ -48,4 +50,4 @@ def automatic_bandwidth(sharing: Sharing) -> float:
     nearest = sharing.memberships.argmax(axis=1)
     held = np.bincount(nearest, minlength=sharing.memberships.shape[1])
     groups = (sharing.sizes[nearest == model] for model in np.flatnonzero(held >= held.mean() / 2))
-    return DEVIATIONS_PER_BANDWIDTH * max(ROUNDING, *map(robust_deviation, groups))
+    return DEVIATIONS_PER_BANDWIDTH * max(LEAST_RESIDUAL, *map(robust_deviation, groups))

@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import softmax
 
-from elmfast._report.summary import FitSummary, Table
+from elmfast._numbers import ROUNDING, TIE
+from elmfast._report.summary import FitSummary, Printable
 from elmfast._stages.core import Stage
 from elmfast._types import Array
 
@@ -16,7 +17,7 @@ _SLIGHT = 0.03  # a share of the rows that is not worth more words
 _FAINT = 0.1  # likewise, a share of an effect
 
 
-class Regime(Table):
+class Regime(Printable):
     """One model of a fuzzy regressor.
 
     Attributes
@@ -39,12 +40,11 @@ class Regime(Table):
     share: float
     where: str
 
-    __repr__ = Table.__str__
+    __repr__ = Printable.__str__
 
     def lines(self) -> list[tuple[str, str]]:
-        return [("Regime", f"{self.share:.0%} of the rows, {self.where}")] + [
-            ("", line) for line in self.equation.split("\n")
-        ]
+        equation = [("", line) for line in self.equation.split("\n")]
+        return [("Regime", f"{self.share:.0%} of the rows, {self.where}"), *equation]
 
 
 class RegimeSummary(FitSummary):
@@ -52,7 +52,7 @@ class RegimeSummary(FitSummary):
 
     regimes: tuple[Regime, ...] = ()
 
-    __repr__ = Table.__str__
+    __repr__ = Printable.__str__
 
     def lines(self) -> list[tuple[str, str]]:
         numbered = [
@@ -94,7 +94,7 @@ class Equation(NamedTuple):
 
 def nearest_line(curve: Callable[[Array], Array], X: Array, weights: Array, names: list[str]) -> Equation:
     """The least-squares line through a curve at these weighted rows."""
-    spreads, weights = X.std(axis=0) * (np.ptp(X, axis=0) > 0), weights + 1e-12
+    spreads, weights = X.std(axis=0) * (np.ptp(X, axis=0) > 0), weights + ROUNDING
     if weights.sum() < 4 * X.shape[1]:  # too few rows to tell every slope, so step along each input too
         steps = np.average(X, axis=0, weights=weights) + np.diag(spreads)
         X, weights = np.vstack([X, steps]), np.append(weights, np.full(len(steps), weights.mean()))
@@ -103,7 +103,7 @@ def nearest_line(curve: Callable[[Array], Array], X: Array, weights: Array, name
     units = np.divide(1, spreads, out=np.zeros(len(spreads)), where=spreads > 0)
     slopes = np.linalg.lstsq((X - center) * units * root, (outputs - level) * root, 1e-4)[0] * units[:, None]
     missed = np.sqrt(share @ (outputs - level - (X - center) @ slopes) ** 2)
-    is_line = (missed <= 1e-9 * np.abs(outputs).max(axis=0)).all()
+    is_line = (missed <= TIE * np.abs(outputs).max(axis=0)).all()
     return Equation(level - center @ slopes, slopes.T, tuple(names), spreads, None if is_line else missed)
 
 

@@ -11,11 +11,13 @@ from typing import NamedTuple
 import numpy as np
 
 from elmfast._data.summary import Summary
-from elmfast._ext import linalg
 from elmfast._ext.fuzzy import gate_derivatives, share_out
-from elmfast._fuzzy.loop import ROUNDING
+from elmfast._fuzzy.loop import LEAST_RESIDUAL
 from elmfast._fuzzy.polynomial import monomials
-from elmfast._fuzzy.space import followed_by, principal_axes, within_reach
+from elmfast._fuzzy.space import followed_by, within_reach
+from elmfast._numbers import HUGE
+from elmfast._solvers.axes import principal_axes
+from elmfast._solvers.newton import Derivatives, newton
 from elmfast._stages.core import Dense, Stage, chain
 from elmfast._stages.inputs import standard_scale
 from elmfast._stages.mixture import Products
@@ -26,11 +28,10 @@ _MOST_COLUMNS = 128
 _MOST_INPUTS_TO_CROSS = 8
 _RIDGE_RATIO = 10
 _LEAST_RIDGE = 1e-5
-_NEWTON_STEPS = 12
 _SETTLED = 0.05  # in log-likelihood
 
 
-class Evidence(NamedTuple):
+class GateRows(NamedTuple):
     """What some rows say about the gate. The weights add up to the number of rows that count."""
 
     X: Array
@@ -38,12 +39,12 @@ class Evidence(NamedTuple):
     weights: Array
 
     @classmethod
-    def of(cls, X: Array, errors: Array, weights: Array, trust: Array | None) -> "Evidence":
+    def of(cls, X: Array, errors: Array, weights: Array, trust: Array | bool) -> "GateRows":
         """Student's t keeps one stray row from bending the gate. It is a membership, of errors with a floor."""
-        weights = weights * (len(weights) / weights.sum()) * (1.0 if trust is None else trust)
-        errors = np.minimum(errors, 1e100)
-        least = np.take_along_axis(errors, errors.argmin(axis=1)[:, None], axis=1)[:, 0]
-        variance = max(np.sum(weights * least) / (weights.sum() or 1), ROUNDING**2)
+        weights = weights * (len(weights) / weights.sum()) * trust
+        errors = np.minimum(errors, HUGE)
+        least = errors.min(axis=1)
+        variance = max(np.sum(weights * least) / (weights.sum() or 1), LEAST_RESIDUAL**2)
         return cls(X, share_out(errors + _STUDENT_FREEDOM * variance, 1 + 2 / (_STUDENT_FREEDOM + 1))[0], weights)
 
 
@@ -60,37 +61,27 @@ class Gate(NamedTuple):
             self.columns, np.ascontiguousarray(self.coefficients[:, 1:].T), self.coefficients[:, 0].copy()
         )
 
-    def refitted(self, evidence: Evidence) -> "Gate":
+    def refitted(self, evidence: GateRows) -> "Gate":
         return _settle(self, self.columns(evidence.X), evidence)
 
 
-def _settle(gate: Gate, Z: Array, evidence: Evidence) -> Gate:
-    """Damped Newton steps at the gate's ridge."""
+def _settle(gate: Gate, Z: Array, evidence: GateRows) -> Gate:
+    """The best gate at this one's ridge."""
     shape, at = gate.coefficients.shape, gate.coefficients.ravel()
     ridges = np.full(len(at), gate.ridge)
-    ridges[:: shape[1]] = min(gate.ridge, 1) / 10  # the intercepts only set the models' shares
+    ridges[:: shape[1]] = min(gate.ridge, 1) / _RIDGE_RATIO  # the intercepts only set the models' shares
 
-    def derivatives(point: Array) -> tuple[float, Array, Array]:
+    def derivatives(point: Array) -> Derivatives:
         loss, gradient, hessian = gate_derivatives(Z, evidence.likelihoods, evidence.weights, point)
         pull = ridges * point
-        return loss + 0.5 * np.sum(pull * point), gradient + pull, hessian + np.diag(ridges)
+        return loss + pull @ point / 2, gradient + pull, hessian + np.diag(ridges)
 
-    loss, gradient, hessian = derivatives(at)
-    for _ in range(_NEWTON_STEPS):
-        if not linalg.cholesky(hessian):
-            return gate._replace(cost=np.inf)
-        volume = np.log(hessian.diagonal() / np.sqrt(ridges)).sum()
-        half = linalg.solve_rows(hessian, gradient[None])
-        if np.square(half).sum() < 2 * _SETTLED:
-            break
-        step = linalg.solve_rows(hessian, half, transposed=True)[0]
-        while (trial := derivatives(at - step))[0] > loss:
-            step /= 4
-        at, (loss, gradient, hessian) = at - step, trial
-    return gate._replace(coefficients=at.reshape(shape), cost=loss + volume)
+    found, loss, factor = newton(derivatives, at, _SETTLED)
+    volume = np.log(factor.diagonal() / np.sqrt(ridges)).sum()
+    return gate._replace(coefficients=found.reshape(shape), cost=loss + volume)
 
 
-def _sharpen(gate: Gate, evidence: Evidence) -> Gate:
+def _sharpen(gate: Gate, evidence: GateRows) -> Gate:
     """Lower the ridge while the marginal likelihood rises. Where x says nothing of the regime, the gate stays flat."""
     Z = gate.columns(evidence.X)
     gate = _settle(gate, Z, evidence)
@@ -102,13 +93,13 @@ def _sharpen(gate: Gate, evidence: Evidence) -> Gate:
     return gate
 
 
-def _column_choices(evidence: Evidence, summary: Summary) -> list[tuple[Stage, int]]:
+def _column_choices(evidence: GateRows, summary: Summary) -> list[tuple[Stage, int]]:
     """Flat borders; and, with few enough inputs, quadratic ones. Each with its number of columns."""
     scale = standard_scale(summary)
     used, n_rows = np.flatnonzero(scale.factor) + 1, len(evidence.X)
     if not 0 < len(used) <= min(_MOST_COLUMNS, n_rows):
-        mean, axes = principal_axes(scale(evidence.X), evidence.weights, _MOST_COLUMNS)
-        return [(chain(scale, Dense(axes, -np.einsum("j,jk->k", mean, axes))), axes.shape[1])]
+        mean, _, axes = principal_axes(scale(evidence.X), evidence.weights, _MOST_COLUMNS)
+        return [(chain(scale, Dense(axes, -mean @ axes)), axes.shape[1])]
     factors = monomials(len(used), 2)
     if len(used) > _MOST_INPUTS_TO_CROSS:
         factors = factors[(factors[:, 0] == 0) | (factors[:, 0] == factors[:, 1])]
@@ -116,7 +107,7 @@ def _column_choices(evidence: Evidence, summary: Summary) -> list[tuple[Stage, i
     return [(scale, len(scale.shift)), (curved, len(factors))][: 1 + (len(factors) <= _MOST_COLUMNS)]
 
 
-def learn_gate(few: Evidence, many: Evidence | None, summary: Summary, may_bend: bool) -> Gate:
+def learn_gate(few: GateRows, many: GateRows | None, summary: Summary, may_bend: bool) -> Gate:
     """The form is chosen on `few` rows, and then refined on `many`."""
     n_models, ridge = few.likelihoods.shape[1], float(len(few.X))
     choices = [

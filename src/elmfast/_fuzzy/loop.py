@@ -15,7 +15,7 @@ from elmfast._types import Array
 
 SQUARED = 0.0  # the bandwidth that stands for the squared loss
 # Targets are scaled to a spread of 1, so a residual below this is rounding.
-ROUNDING = 1e-7
+LEAST_RESIDUAL = 1e-7
 TOLERANCE = 1e-3  # of the objective, wherever the models are only compared
 
 
@@ -30,24 +30,24 @@ class Models(NamedTuple):
 class Sharing(NamedTuple):
     memberships: Array  # (rows, models)
     sizes: Array  # the square root of each row's cost: the residual that correntropy weighs
-    trust: Array | None  # correntropy's weights
+    trust: Array | bool  # correntropy's weights
 
     @classmethod
     def of(cls, errors: Array, fuzziness: float, bandwidth: float = SQUARED) -> "Sharing":
         """Overwrites the (rows, models) squared residuals."""
         memberships, costs = share_out(errors, fuzziness)
         sizes = np.sqrt(costs, out=costs)
-        return cls(memberships, sizes, None if bandwidth == SQUARED else gaussian_weights(sizes, bandwidth))
+        return cls(memberships, sizes, bandwidth == SQUARED or gaussian_weights(sizes, bandwidth))
 
     def shares(self, fuzziness: float) -> Array:
         """Each row's weight in each model's next fit."""
-        return self.memberships**fuzziness * (1.0 if self.trust is None else self.trust[:, None])
+        return self.memberships**fuzziness * np.reshape(self.trust, (-1, 1))
 
 
 class FuzzyLoop(NamedTuple):
     Z: Array
     Y: Array
-    weights: Array | None
+    weights: Array | None  # None is all 1
     fuzziness: float
 
     def moments(self, shares: Array) -> Array:

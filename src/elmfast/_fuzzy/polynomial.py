@@ -2,16 +2,19 @@
 
 from itertools import combinations_with_replacement
 from math import comb
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from elmfast._data.rows import Rows, stack_rows
+from elmfast._choices import Choices, PolynomialChoices
+from elmfast._data.blocks import stack_rows
+from elmfast._data.rows import Rows
 from elmfast._data.summary import Summary
 from elmfast._ext import linalg
 from elmfast._ext.layers import rescale
-from elmfast._fuzzy.space import Space, principal_axes, within_reach
+from elmfast._fuzzy.space import Space, within_reach
 from elmfast._memory import require_memory
+from elmfast._solvers.axes import principal_axes
 from elmfast._stages.core import Scale, chain
 from elmfast._stages.mixture import Products
 from elmfast._types import Array
@@ -29,7 +32,7 @@ def in_raw_units(weights: Array, bias: Array, scale: Scale, degree: int) -> tupl
     """
     if degree == 1:
         slopes = weights * scale.factor[:, None]
-        return slopes, bias - np.einsum("j,jk->k", scale.shift, slopes)
+        return slopes, bias - scale.shift @ slopes
     factors = np.vstack([np.zeros(degree, int), monomials(len(scale.shift), degree)])
     a, b = np.append(1, scale.factor), np.append(0, -scale.shift * scale.factor)
     terms = list(map(tuple, factors.tolist()))
@@ -47,12 +50,11 @@ class Polynomials(NamedTuple):
     summary: Summary
     scale: Scale
     degree: int
-    target_shape: tuple[int, ...] = ()
 
     def space(self, rows: Rows) -> Space:
-        summary, scale, degree, _ = self
+        summary, scale, degree = self
         shape = rows.n_rows, comb(rows.n_inputs + degree, degree) - 1
-        require_memory(8 * shape[1] * (2 * shape[0] + 3 * min(shape)) + 100 * degree * shape[1], "Lower degree")
+        require_memory(shape[1] * (2 * shape[0] + 3 * min(shape) + 12 * degree), "Lower degree")
         hidden = (
             scale if degree == 1 else chain(within_reach(summary, scale), Products(monomials(rows.n_inputs, degree)))
         )
@@ -60,16 +62,12 @@ class Polynomials(NamedTuple):
         columns = Summary.of(H, rows.weights)
         varies = columns.varies
         if shape[0] < shape[1] or not varies.any():
-            mean, axes = principal_axes(H, rows.weights)
+            mean, _, axes = principal_axes(H, rows.weights)
             return Space(self, hidden, mean, axes, linalg.matmul(rescale(H, mean), axes))
         H -= columns.mean
         axes = np.eye(shape[1]).compress(varies, axis=1)
         return Space(self, hidden, columns.mean, axes, H if varies.all() else H.compress(varies, axis=1))
 
-    def attributes(self, space: Space, weights: Array, bias: Array) -> dict[str, Any]:
+    def choices(self, space: Space, weights: Array, bias: Array) -> Choices:
         weights, bias = in_raw_units(weights, bias, self.scale, self.degree)
-        return {
-            "degree_": self.degree,
-            "coef_": weights.T.copy().reshape(-1, *self.target_shape, len(weights)),
-            "intercept_": bias.reshape(-1, *self.target_shape),
-        }
+        return PolynomialChoices(self.degree, weights.T.copy(), bias)

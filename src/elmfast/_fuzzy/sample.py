@@ -2,15 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from math import ceil
 
 import numpy as np
 
 from elmfast._data.rows import Rows
-from elmfast._diagnosis.folds import N_FOLDS
 from elmfast._fuzzy.loop import Models
-from elmfast._fuzzy.search import Search
-from elmfast._fuzzy.solver import SAMPLE_ROWS, FuzzySolver, Setting, Start
+from elmfast._fuzzy.search import RegimeSearch
+from elmfast._fuzzy.solver import FuzzySolver, Setting, Start
 from elmfast._fuzzy.space import Space
 from elmfast._fuzzy.trials import Trial
 from elmfast._progress import progress
@@ -21,16 +19,8 @@ from elmfast._types import Array, Indices
 _ROWS_PER_COEFFICIENT = 2
 
 
-def random_folds(tested: Indices, n_rows: int, seed: int) -> Folds:
-    """Of five folds of the `tested` rows, as few as give a sample's worth of residuals."""
-    tested, everyone = np.random.default_rng(seed).permutation(tested), np.arange(n_rows)
-    count = min(N_FOLDS, ceil(N_FOLDS * SAMPLE_ROWS / len(tested)))
-    tests = [np.sort(tested[fold::N_FOLDS]) for fold in range(min(count, len(tested)))]
-    return [(np.delete(everyone, test) if len(tested) > 1 else test, test) for test in tests]
-
-
 @dataclass(frozen=True)
-class Sample:
+class FuzzySample:
     indices: Indices
     rows: Rows
     folds: Folds
@@ -41,13 +31,13 @@ class Sample:
     n_init: int | None
     seed: int
 
-    def search(self, space: Space) -> Search:
+    def search(self, space: Space) -> RegimeSearch:
         scale = standard_scale(self.setting.summary)
         inputs = scale(self.rows.load().X).compress((scale.factor != 0) | ~scale.factor.any(), axis=1)
         rng = np.random.default_rng(self.seed)
-        return Search(self.setting.loop(self.rows, space), inputs, self.alpha, self.bandwidth, self.n_init, rng)
+        return RegimeSearch(self.setting.loop(self.rows, space), inputs, self.alpha, self.bandwidth, self.n_init, rng)
 
-    def _trial(self, space: Space, search: Search, models: Models, order: Indices | slice) -> Trial:
+    def _trial(self, space: Space, search: RegimeSearch, models: Models, order: Indices | slice) -> Trial:
         shares = search.loop.sharing(models).shares(self.setting.fuzziness)[:, order]
         start = Start(np.ascontiguousarray(shares), models.alpha, self.bandwidth or models.bandwidth)
         trial = Trial(FuzzySolver(self.rows, space, self.setting, self.folds, start), self.dependent)

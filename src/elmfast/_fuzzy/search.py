@@ -11,11 +11,12 @@ from itertools import chain, islice
 
 import numpy as np
 
-from elmfast._data.rows import evenly
-from elmfast._fuzzy.criteria import DEVIATIONS_PER_BANDWIDTH, Ridge, automatic_bandwidth, likeliest_ridge
-from elmfast._fuzzy.loop import ROUNDING, SQUARED, TOLERANCE, FuzzyLoop, Models
+from elmfast._data.blocks import evenly
+from elmfast._fuzzy.criteria import LikeliestRidge, automatic_bandwidth, likeliest_ridge
+from elmfast._fuzzy.loop import LEAST_RESIDUAL, SQUARED, TOLERANCE, FuzzyLoop, Models
 from elmfast._fuzzy.starts import addition, exchanges, patches
 from elmfast._progress import progress
+from elmfast._robust.correntropy import DEVIATIONS_PER_BANDWIDTH
 from elmfast._types import Array, Indices
 
 _HEAT_STEPS = 9
@@ -29,7 +30,7 @@ _FIRST_ALPHA = 1e-4
 
 
 @dataclass(frozen=True)
-class Search:
+class RegimeSearch:
     loop: FuzzyLoop
     inputs: Array  # the rows' standardised inputs
     alpha: float | None  # None is "auto", here and below
@@ -37,7 +38,7 @@ class Search:
     n_init: int | None
     rng: np.random.Generator
 
-    def ridge(self, shares: Array) -> Ridge:
+    def ridge(self, shares: Array) -> LikeliestRidge:
         return likeliest_ridge(self.loop.moments(shares), *self.loop.Y.shape)
 
     @cached_property
@@ -47,7 +48,7 @@ class Search:
         return np.ones_like(sizes) if self.bandwidth == SQUARED else 1 / (1 + sizes)
 
     @cached_property
-    def _first_ridge(self) -> Ridge:
+    def _first_ridge(self) -> LikeliestRidge:
         return self.ridge(self._trust)
 
     @property
@@ -84,12 +85,12 @@ class Search:
         return self._tuned(first._replace(moments=moments, bandwidth=SQUARED if self.bandwidth == SQUARED else np.inf))
 
     @cached_property
-    def _on_fewer_rows(self) -> "Search | None":
+    def _on_fewer_rows(self) -> "RegimeSearch | None":
         Z, Y, weights, fuzziness = self.loop
         if len(Z) < 2 * (size := max(_RACE_ROWS[0], _RACE_ROWS[1] * Z.shape[1])):
             return None
         some = evenly(len(Z), size)
-        loop = FuzzyLoop(Z[some], Y[some], None if weights is None else weights[some], fuzziness)
+        loop = FuzzyLoop(Z[some], Y[some], weights if weights is None else weights[some], fuzziness)
         return replace(self, loop=loop, inputs=self.inputs[some], alpha=self.alpha and self.alpha * size / len(Z))
 
     def _race(self, starts: Iterable[Indices], n_models: int, alpha: float, bandwidth: float) -> Models:
@@ -124,4 +125,5 @@ class Search:
 
 def _is_lower(models: Models, other: Models) -> bool:
     """Closer objectives are those of one optimum, and rounding must not choose between them."""
-    return (1 + 2 * TOLERANCE) * models.objectives[-1] + ROUNDING * other.moments[:, 0, 0].sum() < other.objectives[-1]
+    rounding = LEAST_RESIDUAL * other.moments[:, 0, 0].sum()
+    return (1 + 2 * TOLERANCE) * models.objectives[-1] + rounding < other.objectives[-1]

@@ -1,17 +1,20 @@
 """One fuzzy fit on given columns and from a given start: the loop, then the gate, as a model of the raw rows."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
 
-from elmfast._data.rows import Block, Rows
+from elmfast._data.blocks import Block, unless_even
+from elmfast._data.rows import Rows
 from elmfast._data.summary import Summary
-from elmfast._fuzzy.gate import Evidence, Gate, learn_gate
+from elmfast._fuzzy.gate import Gate, GateRows, learn_gate
 from elmfast._fuzzy.loop import TOLERANCE, FuzzyLoop, Models, Sharing
 from elmfast._fuzzy.space import Space, followed_by
+from elmfast._numbers import HUGE
 from elmfast._solvers.base import Folds, Solution, Solver, out_of_fold
+from elmfast._solvers.factor import row_squares
 from elmfast._stages.core import Dense, Scale, Stage, chain
 from elmfast._stages.mixture import Mixture, Proximity, in_strips
 from elmfast._types import Array, Indices
@@ -20,9 +23,8 @@ SAMPLE_ROWS = 2000
 _GATE_ROWS = 30_000
 
 
-def spread(weights: Array | None, n_rows: int, count: int) -> tuple[Indices, Array]:
+def spread(weights: Array, count: int) -> tuple[Indices, Array]:
     """At most `count` rows that stand for all, and their weights. Heavy rows are sure to be among them."""
-    weights = np.ones(n_rows) if weights is None else weights
     rows = np.flatnonzero(weights)
     if len(rows) <= count:
         return rows, weights[rows]
@@ -41,8 +43,8 @@ def residuals_by_model(model: Stage, block: Block) -> Array:
 
 def scaled_errors(residuals: Array, targets: Scale) -> Array:
     """The squares, added over the targets."""
-    scaled = np.clip(residuals * targets.factor, -1e50, 1e50)
-    return np.einsum("...t,...t->...", scaled, scaled)
+    scaled = np.clip(residuals * targets.factor, -HUGE, HUGE)
+    return row_squares(scaled)
 
 
 class Setting(NamedTuple):
@@ -56,8 +58,8 @@ class Setting(NamedTuple):
     tol: float
 
     def loop(self, rows: Rows, space: Space) -> FuzzyLoop:
-        Y = rows.map_rows(lambda block: np.clip(self.targets(block.Y), -1e50, 1e50))
-        return FuzzyLoop(space.Z, Y, rows.weights, self.fuzziness)
+        Y = np.clip(self.targets(rows.targets()), -HUGE, HUGE)
+        return FuzzyLoop(space.Z, Y, unless_even(rows.weights), self.fuzziness)
 
 
 class Start(NamedTuple):
@@ -71,6 +73,15 @@ class FuzzySolution(Solution):
     model: Mixture
     models: Models
     gate: Gate | None  # if it is learned
+    solver: "FuzzySolver"
+
+    @cached_property
+    def sharing(self) -> Sharing:
+        return self.solver.loop.sharing(self.models)
+
+    @property
+    def reweighting(self) -> tuple[Array | bool, int]:
+        return self.sharing.trust, len(self.models.objectives)
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,15 +102,13 @@ class FuzzySolver(Solver):
         coefficients[:, :, 0] += self.setting.targets.shift
         return self.space.on_columns(coefficients.reshape(-1, coefficients.shape[2]))
 
-    def _evidence(self, models: Models, weights: Array | None, count: int) -> Evidence:
-        which, weights = spread(weights, self.rows.n_rows, count)
+    def _evidence(self, models: Models, weights: Array, count: int) -> GateRows:
+        which, weights = spread(weights, count)
         errors = FuzzyLoop(self.loop.Z[which], self.loop.Y[which], None, self.setting.fuzziness).errors(models)
         trust = Sharing.of(errors.copy(), self.setting.fuzziness, models.bandwidth).trust
-        return Evidence.of(self.rows.take(which).X, errors, weights, trust)
+        return GateRows.of(self.rows.take(which).X, errors, weights, trust)
 
-    def _mixture(
-        self, models: Models, weights: Array | None, gate: Gate | None, rough: bool
-    ) -> tuple[Mixture, Gate | None]:
+    def _mixture(self, models: Models, weights: Array, gate: Gate | None, rough: bool) -> tuple[Mixture, Gate | None]:
         hidden, layer = self.space.hidden, self.on_columns(models)
         if len(models.coefficients) == 1:
             return Mixture(
@@ -114,24 +123,24 @@ class FuzzySolver(Solver):
                 gate = learn_gate(evidence(SAMPLE_ROWS), many, self.setting.summary, may_bend=not rough)
             return Mixture(followed_by(hidden, *layer), gate.stage), gate
         held, sums = models.moments[:, :1, 0], models.moments[:, 1 : 1 + self.loop.Z.shape[1], 0]
-        centers = self.space.mean + np.einsum("ik,jk->ij", sums / np.where(held > 0, held, 1), self.space.axes)
+        centers = self.space.mean + sums / np.where(held > 0, held, 1) @ self.space.axes.T
         # The centres need the hidden columns anyway, so the models then read them too.
         scores: Stage = Proximity(centers, self.setting.fuzziness / (self.setting.fuzziness - 1))
         return Mixture(chain(hidden, Dense(*layer)), chain(hidden, scores)), None
 
     def solve(
-        self, weights: Array | None, start: Solution | None = None, *, rough: bool = False, leave_one_out: bool = False
+        self, weights: Array, start: Solution | None = None, *, rough: bool = False, leave_one_out: bool = False
     ) -> FuzzySolution:
         """The loop always runs from `self.start`. An earlier solution lends its gate's form."""
-        loop, (shares, alpha, bandwidth) = self.loop._replace(weights=weights), self.start
-        if rough and weights is not None:
+        loop, (shares, alpha, bandwidth) = self.loop._replace(weights=unless_even(weights)), self.start
+        if rough and not weights.all():
             used = np.flatnonzero(weights)
             loop, shares = FuzzyLoop(loop.Z[used], loop.Y[used], weights[used], self.setting.fuzziness), shares[used]
         models = loop.run(
             loop.moments(shares), alpha, bandwidth, self.setting.max_iter, TOLERANCE if rough else self.setting.tol
         )
         model, gate = self._mixture(models, weights, start.gate if isinstance(start, FuzzySolution) else None, rough)
-        solution = FuzzySolution(self, weights, model, None, "direct", rough, models, gate)
-        return (
-            replace(solution, left_out=out_of_fold(self, weights, self.folds, solution)) if leave_one_out else solution
-        )
+        return FuzzySolution(self, weights, model, None, "direct", 0, models, gate)
+
+    def held_out_residuals(self, solution: Solution, folds: Folds) -> Array:
+        return out_of_fold(self, solution.weights, folds or self.folds, solution)

@@ -7,12 +7,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from elmfast._solvers.factor import row_squares
 from elmfast._types import Array, Indices
 
 
 def _nearest(points: Array, row: int, count: int) -> Indices:
     offsets = points - points[row]
-    return np.argpartition(np.einsum("ij,ij->i", offsets, offsets), count - 1)[:count]
+    return np.argpartition(row_squares(offsets), count - 1)[:count]
 
 
 def patches(U: Array, Y: Array, n_models: int, n_columns: int, rng: np.random.Generator) -> Iterator[Indices]:

@@ -15,9 +15,10 @@ from functools import cached_property
 import numpy as np
 from scipy.special import stdtrit
 
-from elmfast._fuzzy.criteria import DEVIATIONS_PER_BANDWIDTH
-from elmfast._fuzzy.loop import ROUNDING, SQUARED, TOLERANCE
+from elmfast._fuzzy.loop import LEAST_RESIDUAL, SQUARED, TOLERANCE
 from elmfast._fuzzy.solver import FuzzySolution, FuzzySolver, residuals_by_model, scaled_errors
+from elmfast._numbers import HUGE
+from elmfast._robust.correntropy import DEVIATIONS_PER_BANDWIDTH
 from elmfast._robust.deviation import robust_deviation
 from elmfast._solvers.base import fold_solutions
 from elmfast._types import Array, Indices
@@ -32,7 +33,7 @@ _CONFIDENCE = 0.975  # in Student's paired test
 def _half_steps(y: Array) -> Array:
     """Half of the gap from each value to the nearest other one."""
     levels, level = np.unique(y, return_inverse=True)
-    gaps = np.diff(levels, prepend=-1e300, append=1e300)
+    gaps = np.diff(levels, prepend=-HUGE, append=HUGE)
     return np.minimum(gaps[:-1], gaps[1:])[level] / 2
 
 
@@ -94,7 +95,7 @@ class Trial:
         errors, weights = np.array([self._errors(nearest), other._errors(nearest)]), self.solver.rows.weights
         if self.solver.start.bandwidth != SQUARED:
             errors = np.minimum(errors, (DEVIATIONS_PER_BANDWIDTH * min(map(robust_deviation, np.sqrt(errors)))) ** 2)
-        losses = np.maximum(errors, ROUNDING**2) * (1 if weights is None else weights[self.tested])
+        losses = np.maximum(errors, LEAST_RESIDUAL**2) * weights[self.tested]
         starts = np.cumsum([0] + [len(test) for _, test in self.solver.folds[:-1]])
         return tuple(np.add.reduceat(losses, starts, axis=1) if self.dependent else losses)
 

@@ -5,12 +5,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from elmfast._estimators.base import Estimator
 from elmfast._estimators.classifier import Classifier
 from elmfast._estimators.regressor import Regressor
 from elmfast._estimators.soft_sensor import SoftSensor
-from elmfast._onnx import warp  # noqa: F401
-from elmfast._onnx.graph import Graph, Value, integers
+from elmfast._estimators.table_model import TableModel
+from elmfast._onnx.graph import Graph, Value
 from elmfast._onnx.schema import encoded_inputs
 from elmfast._onnx.stages import translate
 from elmfast._types import Array
@@ -29,20 +28,9 @@ def _label_table(classes: Array) -> Array:
 
 def _add_classes(graph: Graph, scores: Value, model: Classifier) -> None:
     labels = _label_table(model.classes_)
-    is_binary = len(labels) == 2
-    per_class = graph("Concat", graph("Neg", scores), scores, axis=1) if is_binary else scores
-    graph.add_output("label", graph("Gather", labels, graph("ArgMax", per_class, axis=1, keepdims=0)), (), labels.dtype)
-    probabilities = graph("Softmax", graph("Mul", per_class, model.probability_slope_), axis=1)
-    graph.add_output("probabilities", probabilities, (len(labels),))
-    _add_columns(graph, "scores", scores, None if len(labels) <= 2 else len(labels))
-
-
-def _add_columns(graph: Graph, name: str, value: Value, n_columns: int | None) -> None:
-    """None drops the axis of a single column."""
-    if n_columns is None:
-        graph.add_output(name, graph("Squeeze", value, integers(1)), ())
-    else:
-        graph.add_output(name, value, (n_columns,))
+    per_class = scores.Neg().beside(scores) if len(labels) == 2 else scores
+    graph.add_output("label", per_class.ArgMax(axis=1, keepdims=0).rows_of(labels), dtype=labels.dtype)
+    graph.add_output("probabilities", (per_class * float(model.probability_slope_)).Softmax(axis=1), len(labels))
 
 
 def to_onnx(model: Any) -> "ModelProto":
@@ -60,19 +48,19 @@ def to_onnx(model: Any) -> "ModelProto":
         are ``label``, ``probabilities`` and ``scores``; `StackedAutoencoder`'s is ``codes``. Each has the shape that
         the matching method returns. The metadata entry ``feature_names`` holds the columns' order, as JSON.
     """
-    if not isinstance(model, Estimator):
-        raise TypeError(f"to_onnx takes an elmfast estimator, not a {type(model).__name__}.")
     if isinstance(model, SoftSensor):
         raise TypeError("A SoftSensor remembers rows and learns from the lab, which an ONNX graph cannot: use save.")
-    model._require_fitted()
-    graph, n_outputs = Graph(), model.model_.output_width(model.schema_.n_encoded)
-    names = getattr(model, "feature_names_in_", None)
-    columns = [f"x{column}" for column in range(model.n_features_in_)] if names is None else names.tolist()
-    outputs = translate(model.model_, graph, encoded_inputs(graph, model.schema_, columns))
+    if not isinstance(model, TableModel):
+        raise TypeError(f"to_onnx takes an elmfast estimator, not a {type(model).__name__}.")
+    graph, names, n_outputs = Graph(), model._names, model.fitted_.n_targets
+    columns = names or [f"x{column}" for column in range(model.n_features_in_)]
+    outputs = translate(model.model_, encoded_inputs(graph, model.schema_, columns))
+    name, is_1d = "prediction" if isinstance(model, Regressor) else "codes", model.target_is_1d_
     if isinstance(model, Classifier):
         _add_classes(graph, outputs, model)
-    elif isinstance(model, Regressor):
-        _add_columns(graph, "prediction", outputs, None if model.target_is_1d_ else n_outputs)
+        name, is_1d = "scores", n_outputs == 1
+    if is_1d:
+        graph.add_output(name, outputs.Squeeze([1]))
     else:
-        _add_columns(graph, "codes", outputs, n_outputs)
-    return graph.finish(type(model).__name__, {} if names is None else {"feature_names": json.dumps(names.tolist())})
+        graph.add_output(name, outputs, n_outputs)
+    return graph.finish(type(model).__name__, {"feature_names": json.dumps(names)} if names else {})

@@ -6,6 +6,7 @@ the input's total effect in Sobol's sense (Jansen's estimator): what it explains
 
 import numpy as np
 
+from elmfast._numbers import ROUNDING
 from elmfast._stages.core import Stage
 from elmfast._types import Array, Indices
 
@@ -24,5 +25,5 @@ def importances(model: Stage, X: Array, origin: Indices) -> Array:
     )
     # Each output counts alike, whatever its units. Changes at rounding level are none.
     totals = effects.sum(axis=0)
-    moves = totals > 1e-24 * np.square(usual).mean(axis=0)
+    moves = totals > ROUNDING**2 * np.square(usual).mean(axis=0)
     return (effects[:, moves] / totals[moves]).mean(axis=1) if moves.any() else np.full(n_columns, 1 / n_columns)

@@ -5,15 +5,17 @@ from typing import Annotated, Literal
 
 import numpy as np
 
-from elmfast._data.rows import evenly
+from elmfast._data.blocks import thinned
 from elmfast._diagnosis.diagnosis import Diagnosis
 from elmfast._invariants import require
+from elmfast._numbers import TINY
 from elmfast._records import Record, Sizes
 from elmfast._report.check import Check
+from elmfast._robust.correntropy import REJECTED
 from elmfast._stages.core import Stage
-from elmfast._types import Array, Indices
+from elmfast._types import NO_INDICES, Array, Indices
 
-REJECTED = 0.1  # a row's robust weight
+MOST_LISTED = 8
 _FEW_REJECTED = 5
 _HELD_OUT_AS = {
     "independent": "independent",
@@ -27,14 +29,14 @@ def _figure(value: float | Array) -> str:
 
 
 def listed(numbers: Indices) -> str:
-    return ", ".join(map(str, numbers[:8].tolist())) + (", …" if len(numbers) > 8 else "")
+    return ", ".join(map(str, numbers[:MOST_LISTED].tolist())) + (", …" if len(numbers) > MOST_LISTED else "")
 
 
 def _positions(rows: Indices) -> str:
     return f"{len(rows):,}, at {listed(rows)}" if len(rows) else "none"
 
 
-class Table(Record):
+class Printable(Record):
     """Prints as a few plain lines, and as a table in a notebook."""
 
     def lines(self) -> list[tuple[str, str]]:
@@ -50,7 +52,7 @@ class Table(Record):
         return f"<table>{''.join(rows)}</table>"
 
 
-class FitSummary(Table):
+class FitSummary(Printable):
     """What a fit did, and how good it is. An error is a number, one for each of several targets, or None if unmeasured.
 
     Attributes
@@ -78,7 +80,7 @@ class FitSummary(Table):
     linear_log_loss: float | None = None
     mean_log_loss: float | None = None
 
-    __repr__ = Table.__str__
+    __repr__ = Printable.__str__
 
     def check(self, sizes: Sizes) -> None:
         for name in ("rmse", "log_loss"):
@@ -98,10 +100,10 @@ class FitSummary(Table):
 
 
 def rejected_among(robust: Array | None) -> Indices:
-    return np.empty(0, np.intp) if robust is None else np.flatnonzero(robust < REJECTED)
+    return NO_INDICES if robust is None else np.flatnonzero(robust < REJECTED)
 
 
-def root_mean_square(residuals: Array, weights: Array | None) -> float | Array:
+def root_mean_square(residuals: Array, weights: Array) -> float | Array:
     errors = np.sqrt(np.average(np.square(residuals), axis=0, weights=weights))
     return float(errors[0]) if len(errors) == 1 else errors
 
@@ -113,30 +115,28 @@ def errors_of(check: Check) -> dict[str, float | Array]:
         return {f"{name}_rmse": root_mean_square(residuals, weights) for name, residuals in models.items()}
     shares = np.average(Y > 0, axis=0, weights=weights)
     shares = np.append(shares, 1 - shares.sum())  # two classes share one column
-    entropy = float(-shares @ np.log(np.maximum(shares, 1e-300)))
+    entropy = float(-shares @ np.log(np.maximum(shares, TINY)))
     return {"held_out_log_loss": check.error, "linear_log_loss": check.linear_error, "mean_log_loss": entropy}
 
 
 def _error_with_rejected(diagnosis: Diagnosis, check: Check, model: Stage, rejected: Indices) -> Array:
     """The model has not seen the rejected rows, so its errors there are held out too."""
-    X, Y, weights = diagnosis.rows.take(rejected[evenly(len(rejected), len(check.rows))])
-    share = len(rejected) / (len(rejected) + diagnosis.n_counted)
+    X, Y, weights = diagnosis.rows.take(thinned(rejected, len(check.rows)))
+    share = len(rejected) / len(diagnosis.rows.counted)
     good, bad = root_mean_square(check.residuals, check.block.weights), root_mean_square(Y - model(X), weights)
     return np.hypot(np.sqrt(1 - share) * good, np.sqrt(share) * bad)
 
 
 def summarise(diagnosis: Diagnosis, check: Check | None, model: Stage) -> FitSummary:
-    used = np.ones(diagnosis.rows.n_rows, bool) if diagnosis.unused is None else ~diagnosis.unused
-    weights = np.ones(len(used)) if diagnosis.robust is None else diagnosis.robust
-    counts = used if diagnosis.rows.weights is None else diagnosis.rows.weights > 0
-    rejected = rejected_among(diagnosis.in_users_rows(np.where(counts, weights, 1)))
+    is_rejected = ~diagnosis.kept & (diagnosis.rows.weights > 0)
+    rejected = np.flatnonzero(diagnosis.in_users_rows(is_rejected))
     decisions = diagnosis.findings
     if len(rejected):
         decisions += ("The rejected lab values are far off, and the inputs do not tell which rows have such values.",)
     if len(rejected) and check:
-        error = _error_with_rejected(diagnosis, check, model, np.flatnonzero(counts & (weights < REJECTED)))
+        error = _error_with_rejected(diagnosis, check, model, np.flatnonzero(is_rejected))
         decisions += (f"If such values are real, the RMSE to expect is {_figure(error)}.",)
     if 0 < len(rejected) <= _FEW_REJECTED:
         decisions += ('So few rows cannot be told apart from a rare real event. If they are real, use loss="squared".',)
-    unused = np.flatnonzero(diagnosis.in_users_rows(~used))
+    unused = np.flatnonzero(diagnosis.in_users_rows(np.broadcast_to(diagnosis.unused, is_rejected.shape)))
     return FitSummary(rejected, unused, diagnosis.kind, decisions, **(errors_of(check) if check else {}))  # type: ignore[arg-type]

@@ -5,97 +5,96 @@ half-quadratic loop of the paper maximises it: solve, weigh each row by its scor
 data, the judge keeps or drops each row whole, since a bell curve would also tilt a skewed target's mean.
 """
 
-from typing import Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from elmfast._data.rows import Rows
 from elmfast._ext.layers import evaluate
 from elmfast._progress import progress
-from elmfast._robust.judge import judge
+from elmfast._robust.judge import Verdict, judge
 from elmfast._solvers.base import HeldOut, Solution, Solver
 from elmfast._stages.warp import Warp
 from elmfast._types import Array
 
-ACCEPTED = 0.3  # a row of lower weight takes no part in the tuning or the intervals
+REJECTED = 0.1  # a row with less weight than this counts as a bad lab value
+DEVIATIONS_PER_BANDWIDTH = 3  # robust ones, where a bandwidth is needed and none is given
 _STIFFNESS = 100  # times the ridge
 
 
 def gaussian_weights(sizes: Array, bandwidth: float) -> Array:
     with np.errstate(over="ignore"):
-        return evaluate("decay", -0.5 * np.square(sizes / bandwidth))
-
-
-def combined(base: Array | None, robust: Array | None) -> Array | None:
-    return robust if base is None else base if robust is None else base * robust
+        return evaluate("decay", -np.square(sizes / bandwidth) / 2)
 
 
 class Loss(NamedTuple):
-    name: str  # "squared", "correntropy", "auto" (correntropy if there are bad lab values), or "classes"
-    bandwidth: float | None = None  # in the target's units; None is automatic
+    name: str = "squared"  # or "correntropy", or "auto", which is correntropy if there are bad lab values
+    bandwidth: float | None = None  # in the target's units; None leaves each row to the judge
     max_iter: int = 1
     tol: float = 0.0
-    warp: Warp | Literal[True] | None = None  # of the target, before errors are taken. True leaves it to the data
-    score_map: Array | Literal[True] | None = None  # the same, from the classes' scores to their logits
-
-    @property
-    def of_classes(self) -> bool:
-        """The squared loss on ±1 targets."""
-        return self.name == "classes"
+    warp: Warp | None = None  # of the target, before errors are taken
+    tries_warp: bool = False  # whether the data are to choose one
 
     @property
     def is_robust(self) -> bool:
-        return self.name in ("auto", "correntropy")
+        return self.name != "squared"
 
     @property
     def judges(self) -> bool:
         """Whether held-out errors decide which rows are bad."""
-        return self.name == "auto" or (self.name == "correntropy" and self.bandwidth is None)
+        return self.name == "auto" or (self.is_robust and self.bandwidth is None)
 
 
-class Reweighted(NamedTuple):
-    weights: Array | None  # None is all ones
+class Solved(NamedTuple):
+    trust: Array | None  # the share of its own weight that each row kept. None stands for the squared loss
     n_iter: int
     solution: Solution
 
 
-def solve_judged(solver: Solver, robust: Array | None, in_time: bool, most_rounds: int, stiff: bool) -> Reweighted:
-    """Solve without the rows that the solver's own leave-one-out errors condemn. `robust` is an earlier verdict.
+def solve_under(loss: Loss, solver: Solver, verdict: Verdict[Any], in_time: bool, leave_one_out: bool) -> Solved:
+    """`verdict` is what is known of the rows so far. If it is not final, the solver's own errors complete it."""
+    kept = verdict.kept
+    if loss.bandwidth is not None and (loss.name == "correntropy" or (loss.is_robust and not kept.all())):
+        return _solve_half_quadratic(solver, loss, loss.bandwidth, leave_one_out)
+    if loss.judges and not verdict.is_final:
+        verdict = _judge_by_own_errors(solver, loss, kept if verdict.n_rounds else None, in_time)
+        kept, solution = verdict.kept, verdict.witness
+    else:
+        solution = solver.solve(weights_of(solver.rows, kept), leave_one_out=leave_one_out)
+    trust, n_steps = solution.reweighting
+    if not kept.all():
+        return Solved(1.0 * kept * trust, max(n_steps, min(verdict.n_rounds, loss.max_iter)), solution)
+    return Solved(1.0 * kept * trust if loss.name == "correntropy" or trust is not True else None, n_steps, solution)
 
-    A flexible model follows its bad values, and the errors then say little. So the first solve may be `stiff`.
-    """
-    base = solver.rows.weights
+
+def weights_of(rows: Rows, kept: Array) -> Array:
+    return rows.weights if kept.all() else rows.weights * kept
+
+
+def _judge_by_own_errors(solver: Solver, loss: Loss, earlier: Array | None, in_time: bool) -> Verdict[Solution]:
+    """A flexible model follows its bad values. So if nothing is known of them yet, the first solve is a stiffer one."""
+    starts_stiff = earlier is None and loss.name == "correntropy"
 
     def refit(kept: Array, start: Solution | None) -> tuple[Solution, HeldOut]:
-        weights = base if kept.all() else combined(base, 1.0 * kept)
-        solution = solver.solve(weights, start, leave_one_out=True)
+        weights, is_stiff = weights_of(solver.rows, kept), bool(starts_stiff and kept.all())
+        solution = solver.solve(weights / _STIFFNESS**is_stiff, start, rough=is_stiff, leave_one_out=True)
         assert solution.left_out is not None
         return solution, solution.left_out
 
-    def refit_stiffly(kept: Array, start: Solution | None) -> tuple[Solution, HeldOut]:
-        if not kept.all():
-            return refit(kept, start)
-        solution = solver.solve(combined(base, kept / _STIFFNESS), rough=True, leave_one_out=True)
-        assert solution.left_out is not None
-        return solution, solution.left_out
-
-    earlier = None if robust is None else robust > 0
-    kept, solution, n_rounds = judge(solver.rows, refit_stiffly if stiff else refit, in_time, earlier, most_rounds + 1)
-    if not kept.all():
-        return Reweighted(1.0 * kept, min(n_rounds, most_rounds), solution)
-    return Reweighted(None, 1, refit(kept, solution)[0] if stiff else solution)
+    verdict = judge(solver.rows, refit, in_time, earlier, loss.max_iter + 1)
+    if starts_stiff and verdict.kept.all():
+        return verdict._replace(witness=solver.solve(solver.rows.weights, verdict.witness, leave_one_out=True))
+    return verdict
 
 
-def solve_half_quadratic(solver: Solver, loss: Loss, leave_one_out: bool) -> Reweighted:
+def _solve_half_quadratic(solver: Solver, loss: Loss, bandwidth: float, leave_one_out: bool) -> Solved:
     """The paper's loop, on the training residuals."""
-    assert loss.bandwidth is not None
-    base, robust = solver.rows.weights, np.ones(solver.rows.n_rows)
-    solution = solver.solve(base, rough=True)
+    trust, solution = np.ones(solver.rows.n_rows), solver.solve(solver.rows.weights, rough=True)
     for n_iter in progress(range(1, loss.max_iter + 1), "reweighting"):
-        previous, robust = robust, gaussian_weights(np.linalg.norm(solution.residuals, axis=1), loss.bandwidth)
-        weights = robust if base is None else base * robust
-        if not weights.any():
-            raise ValueError(f"bandwidth={loss.bandwidth} rejects every row: it is in the target's units.")
-        if np.abs(robust - previous).max() <= loss.tol or n_iter == loss.max_iter:
+        previous, trust = trust, gaussian_weights(np.linalg.norm(solution.residuals, axis=1), bandwidth)
+        if not (weights := solver.rows.weights * trust).any():
+            raise ValueError(f"bandwidth={bandwidth} rejects every row: it is in the target's units.")
+        if np.abs(trust - previous).max() <= loss.tol or n_iter == loss.max_iter:
             break
         solution = solver.solve(weights, solution, rough=True)
-    return Reweighted(robust, n_iter, solver.solve(weights, solution, leave_one_out=leave_one_out))
+    return Solved(trust, n_iter, solver.solve(weights, solution, leave_one_out=leave_one_out))

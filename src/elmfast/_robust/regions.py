@@ -10,29 +10,26 @@ from typing import Annotated
 
 import numpy as np
 
-from elmfast._data.rows import evenly
+from elmfast._data.blocks import MOST_COLUMNS, thinned
 from elmfast._invariants import require
+from elmfast._numbers import TINY
 from elmfast._records import Record, Sizes
 from elmfast._types import Array, Indices
 
-_MOST_FEATURES = 64
 _BEYOND_CHANCE = 6.0  # a log likelihood ratio, on top of the logarithm of the number of features
 
 
 class Regions(Record):
     """Node k sends a row to node `left[k]`, or to the one after it if its feature exceeds the threshold."""
 
-    features: Annotated[Indices, "nodes", np.intp]
+    features: Annotated[Indices, "nodes", "[0, inputs]"]  # in a model, its inputs and then a prediction
     thresholds: Annotated[Array, "nodes"]
-    left: Annotated[Indices, "nodes", np.intp]  # 0 at a leaf
+    left: Annotated[Indices, "nodes"]  # 0 at a leaf
     values: Annotated[Array, "nodes"]
 
     def check(self, sizes: Sizes) -> None:
-        """In a model, the features are its inputs and then a prediction."""
         leads_on = (self.left == 0) | ((self.left > np.arange(len(self.left))) & (self.left < len(self.left) - 1))
-        require(
-            leads_on.all() and 0 <= self.features.min() <= self.features.max() <= sizes["inputs"], "unsound Regions"
-        )
+        require(leads_on.all(), "Regions.left does not lead to leaves")
 
     def __call__(self, features: Array) -> Array:
         nodes, moving = np.zeros(len(features), np.intp), np.arange(len(features))
@@ -60,19 +57,18 @@ def _best_split(ordered: Array, scores: Array, fewest: int) -> tuple[float, int,
     n, sums = scores.shape[1], np.cumsum(scores, axis=1)
     total, below, counts = sums[0, -1], sums[:, fewest - 1 : n - fewest], np.arange(fewest, n - fewest + 1)
     above = np.maximum(total - below, 0)
-    evidence = below * np.log(below / counts + 1e-300) + above * np.log(above / (n - counts) + 1e-300)
+    evidence = below * np.log(below / counts + TINY) + above * np.log(above / (n - counts) + TINY)
     evidence[ordered[:, fewest - 1 : n - fewest] == ordered[:, fewest : n - fewest + 1]] = -np.inf
     feature, place = np.unravel_index(evidence.argmax(), evidence.shape)
-    return float(evidence[feature, place] - total * np.log(total / n + 1e-300)), int(feature), int(counts[place])
+    return float(evidence[feature, place] - total * np.log(total / n + TINY)), int(feature), int(counts[place])
 
 
 def find_regions(
     features: Array, values: Array, leaf_value: Callable[[Array], float], fewest: int, in_time: bool
 ) -> Regions:
     """`values` are sizes, or True for the suspects. A region holds at least `fewest` rows."""
-    n_features = features.shape[1]
-    looked_at = n_features - 1 - evenly(n_features, _MOST_FEATURES)
-    looked_at = np.union1d(looked_at, np.arange(n_features)[-4:])  # the callers' own features stand last
+    numbers = np.arange(features.shape[1])
+    looked_at = np.union1d(thinned(numbers[::-1], MOST_COLUMNS), numbers[-4:])  # the callers' own features stand last
     columns = np.ascontiguousarray(features.T[looked_at])
     score = (lambda flags: 1.0 * flags) if values.dtype == bool else _savage_scores
     needed = (_BEYOND_CHANCE + np.log(len(columns))) / (independent_share(score(values)) if in_time else 1)

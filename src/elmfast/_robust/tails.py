@@ -11,12 +11,13 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtr
 
+from elmfast._numbers import LOOSE_TIE, TINY
 from elmfast._types import Array
 
 SUSPICIOUS, CONVINCING = 2.0, 6.0  # log likelihood ratios
-LEAST_GROSS = 3.5  # in robust deviations
+_LEAST_GROSS = 3.5  # in robust deviations
 _SCALES = 2 ** np.arange(-1.5, 1.6, 0.25)  # times the scale that the smallest errors suggest
-_SKEWS = np.array([1e-6, 0.15, 0.3, 0.5, 0.8, 1.2, 1.7, 2.3])
+_SKEWS = np.array([LOOSE_TIE, 0.15, 0.3, 0.5, 0.8, 1.2, 1.7, 2.3])
 _SYMMETRIC_SKEW = 0.5  # two tails wilder than this ruin a squared fit, and dropping both keeps the mean
 _SKEW_COST = 2.0  # in log likelihood per unit of g
 _GROSS_STARTS = np.array([0, 0.15, 0.3, 0.7])  # as shares of the largest error
@@ -41,7 +42,7 @@ def _outermost_cut(sizes: Array, skews: Array) -> Cut:
     gross = np.diff(np.maximum(edges / top, _GROSS_STARTS[:, None])) / (1 - _GROSS_STARTS[:, None])
     n_gross = np.append(0, np.geomspace(1, 0.65 * n, 12))[:, None, None, None]
     good, bad = (n - n_gross) * natural[:, None], n_gross * gross  # (count, natural tail, start, bin)
-    expected, trust = good + bad + 1e-100, 1 / (1 + counts / _EXACT_COUNT)
+    expected, trust = good + bad + TINY, 1 / (1 + counts / _EXACT_COUNT)
     likelihoods = np.log(expected) @ (counts * trust) - expected @ trust
     likelihoods -= _SKEW_COST * np.repeat(skews, len(_SCALES))[:, None]
     count, tail, start = np.unravel_index(likelihoods.argmax(), likelihoods.shape)
@@ -53,26 +54,26 @@ def _outermost_cut(sizes: Array, skews: Array) -> Cut:
     return Cut(float(edges[first]), float(likelihoods.max() - likelihoods[0].max()))
 
 
-def find_cut(errors: Array, evidence: float = CONVINCING, is_wild: bool = True) -> Cut:
+def find_cut(errors: Array, evidence: float, is_wild: bool) -> Cut:
     """For the positive errors, in robust deviations. Gross errors may come in several sizes: the smallest count.
 
     Two very long tails are natural unless they are `is_wild` noise.
     """
-    if not errors.max() > LEAST_GROSS:
+    if not errors.max() > _LEAST_GROSS:
         return Cut()
     sizes, others = np.sort(errors[errors >= 0]).clip(max=1e8), np.sort(-errors[errors < 0])
     two_tailed = len(others) and 2 * others[int(0.9 * len(others))] > sizes[int(0.9 * len(sizes))]
     skews, cut = _SKEWS[_SKEWS <= _SYMMETRIC_SKEW] if two_tailed and is_wild else _SKEWS, Cut()
-    while len(sizes) and sizes[-1] > LEAST_GROSS and (inner := _outermost_cut(sizes, skews)).evidence >= evidence:
+    while len(sizes) and sizes[-1] > _LEAST_GROSS and (inner := _outermost_cut(sizes, skews)).evidence >= evidence:
         # An error far smaller than the gross ones is more likely a hard row than one of them.
-        size = max(inner.size, LEAST_GROSS, np.median(sizes[sizes > inner.size]) / 3)
+        size = max(inner.size, _LEAST_GROSS, np.median(sizes[sizes > inner.size]) / 3)
         cut, sizes, evidence = Cut(size, max(inner.evidence, cut.evidence)), sizes[sizes <= size], 1.5 * CONVINCING
     return cut
 
 
 def find_cuts(errors: Array, evidence: float, is_wild: bool) -> tuple[Cut, Cut]:
     """Above and below. Where gross errors are many, a weak hint of much smaller ones on the other side is no proof."""
-    cuts = [find_cut(errors, evidence, is_wild), find_cut(-errors, evidence, is_wild)]
+    cuts = [find_cut(sign * errors, evidence, is_wild) for sign in (1, -1)]
     weaker = int(cuts[1].evidence < cuts[0].evidence)
     weak, strong = cuts[weaker], cuts[1 - weaker]
     if weak.evidence < 2 * CONVINCING and np.count_nonzero(np.abs(errors) > strong.size) >= _MANY:

@@ -4,10 +4,12 @@ import json
 import os
 from typing import Any
 
+from sklearn.utils.validation import check_is_fitted
+
 import elmfast
 from elmfast._estimators.base import Estimator
-from elmfast._invariants import check_attributes, require
-from elmfast._records import Sizes
+from elmfast._invariants import check_record, require
+from elmfast._records import Record
 from elmfast._saving import format_1, format_2
 from elmfast._saving.archive import MOST_HEADER_BYTES, read_archive, write_archive
 from elmfast._saving.layout import FORMAT
@@ -32,13 +34,12 @@ def _describe(model: Estimator) -> tuple[bytes, Array]:
     encoder = Encoder()
     parameters = {name: storable(name, value) for name, value in model.get_params(deep=False).items()}
     state: Any = model.__getstate__()
-    fitted = {name: value for name, value in state.items() if _is_fitted_name(name)}
     header = {
         "format": FORMAT,
         "estimator": type(model).__name__,
         "output": getattr(model, "_sklearn_output_config", {}).get("transform"),
         "parameters": encoder.encode_each(parameters),
-        "fitted": encoder.encode_each(fitted),
+        "fitted": encoder.encode_each({name: value for name, value in state.items() if _is_fitted_name(name)}),
     }
     return json.dumps(header, allow_nan=False, separators=(",", ":")).encode(), encoder.data()
 
@@ -52,23 +53,23 @@ def _rebuild(text: bytes, data: Array) -> Any:
     name = header["estimator"]
     require(name in _ESTIMATORS, f"it holds a {name!r}, which this version of elmfast does not know")
     decoder = Decoder(data, _UPGRADES[version])
-    parameters, fitted = decoder.decode_each(header["parameters"]), decoder.decode_each(header["fitted"])
-    if version == 1:
-        fitted = format_1.upgrade_estimator(parameters, fitted)
-    if version == 2:
-        fitted = format_2.upgrade_estimator(fitted)
-    for attribute in fitted:
-        require(_is_fitted_name(attribute), f"{attribute!r} is not the name of a fitted attribute")
+    parameters, attributes = decoder.decode_each(header["parameters"]), decoder.decode_each(header["fitted"])
     model = getattr(elmfast, name)(**parameters)
-    model.__dict__.update(fitted)
+    if version == 1:
+        attributes = format_1.in_format_2(parameters, attributes)
+    fitted = attributes.pop("fitted_", None) if version == FORMAT else format_2.upgrade_fitted(attributes)
     if header["output"] is not None:
         require(isinstance(header["output"], str), "its output is not the name of a container")
         model.set_output(transform=header["output"])
-    require(model.__sklearn_is_fitted__(), "it holds no fitted model")
+    require(isinstance(fitted, Record), "it holds no fitted model")
+    check_record(fitted, {})
+    model.fitted_ = fitted
     model._check_parameters()
-    sizes: Sizes = {}
-    check_attributes(type(model), fitted, sizes)
-    model._check_fitted(sizes)
+    model._check_fitted()
+    for attribute, value in attributes.items():  # the user may have added some
+        require(_is_fitted_name(attribute), f"{attribute!r} is not the name of a fitted attribute")
+        if not (hasattr(model, attribute) or attribute in format_2.RETIRED):
+            setattr(model, attribute, value)
     return model
 
 
@@ -86,7 +87,7 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
     name = type(model).__name__
     if name not in _ESTIMATORS or getattr(elmfast, name) is not type(model):
         raise TypeError(f"save takes an elmfast estimator, not a {name}. Use pickle for pipelines and subclasses.")
-    model._require_fitted()
+    check_is_fitted(model)
     try:
         header, data = _describe(model)
     except TypeError as error:

@@ -4,18 +4,18 @@ Every format has these two members, so every release can read a file's version.
 """
 
 import os
-import secrets
 import shutil
 import zipfile
 from contextlib import suppress
 from io import BufferedReader, FileIO
 from pathlib import Path
+from uuid import uuid4
 
 import numpy as np
 from numpy.lib import format as npy
 
 from elmfast._invariants import require
-from elmfast._memory import fits_in_memory
+from elmfast._memory import fits_in_memory, gigabytes
 from elmfast._types import Array
 
 MOST_HEADER_BYTES = 1 << 24
@@ -39,7 +39,7 @@ def _copy_access(source: Path, draft: Path) -> None:
 def write_archive(path: str | os.PathLike[str], header: bytes, data: Array) -> None:
     """A reader sees the old file or the new one, also after a crash."""
     target = Path(path).resolve()
-    draft = target.with_name(f".elmfast-{secrets.token_hex(8)}.tmp")
+    draft = target.with_name(f".elmfast-{uuid4().hex}.tmp")
     # A model holds training rows, so the draft is never open to more people than the file that it becomes.
     mode = 0o600 if (replaces := target.exists()) else 0o666
     try:
@@ -71,7 +71,7 @@ def _read_member(archive: zipfile.ZipFile, name: str, file_size: int) -> Array:
     size = (entry := archive.getinfo(name)).file_size
     require(entry.compress_type == zipfile.ZIP_STORED, f"{name} is compressed, which the format does not allow")
     require(0 <= entry.header_offset <= file_size - size, f"{name} claims more bytes than the file has")
-    require(fits_in_memory(size), f"{name} takes {size / 1e9:,.1f} GB, more than this process may use")
+    require(fits_in_memory(size), f"{name} takes {gigabytes(size)}, more than this process may use")
     with archive.open(name) as member:
         # NumPy allocates the shape that an array claims, so the claim is checked first.
         version, (shape, _, dtype) = npy.read_magic(member), npy.read_array_header_1_0(member)

@@ -8,15 +8,17 @@ from dataclasses import replace
 import numpy as np
 
 from elmfast._data.schema import Schema
+from elmfast._data.vocabulary import Vocabulary
+from elmfast._estimators.streaming import adjustable_inputs
 from elmfast._saving import format_2
 from elmfast._saving.format_2 import Fields
 from elmfast._stages.kernel import Kernel, Term
-from elmfast._stream.learner import adjustable_inputs
 from elmfast._stream.memory import memories_of
 from elmfast._stream.span import Span
+from elmfast._types import NO_INDICES
 
 
-def _in_format_2(name: str, fields: Fields) -> tuple[str, Fields]:
+def _record_in_format_2(name: str, fields: Fields) -> tuple[str, Fields]:
     if name == "Radial":
         term = Term(fields.pop("kernel", "gaussian"), fields.pop("gammas"), fields.pop("weights"))
         fields["kernel"] = Kernel((term,))
@@ -27,7 +29,7 @@ def _in_format_2(name: str, fields: Fields) -> tuple[str, Fields]:
         return name, fields | {"doubts": np.zeros((n_rows, 2)), "robust": np.ones(n_rows)}
     if name == "Screen":  # `Stream` drops it
         return "Chain", {}
-    if name == "Anchor":  # `upgrade_estimator` knows the inputs
+    if name == "Anchor":  # `in_format_2` knows the inputs
         fields["memories"] = memories_of(fields.pop("statistics"), fields["policy"].forgetting)
         counts = dict.fromkeys(("n_seen", "refreshed_at"), fields["n_learned"])
         return name, fields | counts | {"span": None, "domain": None}
@@ -40,30 +42,32 @@ def _in_format_2(name: str, fields: Fields) -> tuple[str, Fields]:
 
 def upgrade_record(name: str, fields: Fields) -> tuple[str, Fields]:
     """The kind and the fields in format 3. The records among the fields are today's already."""
-    return format_2.upgrade_record(*_in_format_2(name, fields))
+    return format_2.upgrade_record(*_record_in_format_2(name, fields))
 
 
 def _streaming(parameters: Fields, fitted: Fields) -> Fields:
     """An input that the layer has no weights for was stuck. Without a domain, no input's range is known."""
     stream, domain, is_used = fitted["stream_"], fitted.get("domain_"), fitted["hidden_weights_"].any(axis=1)
-    adjustable = adjustable_inputs(parameters["standardize"], parameters["variable_weights"], fitted)
+    adjustable = adjustable_inputs(
+        parameters["standardize"], parameters["variable_weights"], fitted["variable_weights_"]
+    )
     span = Span(np.zeros(len(is_used)), np.full(len(is_used), np.inf), adjustable)
     if domain is not None:
         span = Span.of(domain.summary, stream.anchor.statistics.count, adjustable)
         span = replace(span, reach=span.reach * is_used)
     anchor = replace(stream.anchor, span=span, domain=domain)
-    return {"stream_": replace(stream, anchor=anchor), "forgetting_": anchor.forgetting}
+    return {"stream_": replace(stream, anchor=anchor)}
 
 
 def _schema(fitted: Fields) -> Schema:
     """Every column held numbers. A gap is refused if the model kept no means to fill it with."""
-    if "domain_" in fitted:
-        return Schema.of_numbers(fitted["domain_"].summary.mean)
     fitted["model_"].output_width(n_inputs := fitted["n_features_in_"])  # a damaged count must not size an array
-    return Schema.of_numbers(np.full(n_inputs, np.nan))
+    fills = fitted["domain_"].summary.mean if "domain_" in fitted else np.full(n_inputs, np.nan)
+    return Schema(Vocabulary(n_inputs), fills, NO_INDICES)
 
 
-def upgrade_estimator(parameters: Fields, fitted: Fields) -> Fields:
-    """Today's fitted attributes."""
+def in_format_2(parameters: Fields, fitted: Fields) -> Fields:
+    """The fitted attributes."""
     streaming = _streaming(parameters, fitted) if "stream_" in fitted else {}
-    return fitted | streaming | {"schema_": _schema(fitted)}
+    degree = {"degree_": parameters["degree"]} if "coef_" in fitted else {}
+    return degree | fitted | streaming | {"schema_": _schema(fitted)}

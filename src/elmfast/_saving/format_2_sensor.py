@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from elmfast._ext.sensing import Front
+from elmfast._ext.sensing import MONITOR_ROWS, Front
 from elmfast._sensor.blend import mean_gains
 from elmfast._sensor.checks import NO_CURVES, WITNESS
 from elmfast._sensor.influence import by_sensor, probe
 from elmfast._sensor.session import Session
 from elmfast._types import Array
 
-_KEPT_ROWS = [0, 1, 2, 3, 4, 5, 7, 9, 10]  # of the monitor's state
+_DROPPED_ROWS = [6, 8]  # of the monitor's state
 
 
 def _with_a_column(table: Array) -> Array:
@@ -40,20 +40,19 @@ def upgrade_fields(name: str, fields: dict[str, Any]) -> None:
     if name == "Blend":
         fields["widths"], fields["narrowing"] = np.column_stack([fields["widths"]] * 2), np.ones(len(fields["ages"]))
     if name == "SensorState":
-        fields["monitor"] = monitor = fields["monitor"][_KEPT_ROWS]
+        fields["monitor"] = monitor = np.delete(fields["monitor"], _DROPPED_ROWS, axis=0)[:MONITOR_ROWS]
         monitor[[4, 6]] = 0  # no leap and no contradiction is on record
         fields["history"], fields["results"] = map(_with_a_column, (fields["history"], fields["results"]))
     if name == "Influence":
         fields["gain_error"], fields["weights"] = fields["gain"] * np.nan, None
 
 
-def upgrade_estimator(fitted: dict[str, Any]) -> None:
-    """In place. The step response is measured on the rows that the sensor had kept."""
-    if "live_state_" in fitted:
-        fitted["live_states_"] = (fitted.pop("live_state_"),)
+def upgraded(fitted: dict[str, Any]) -> dict[str, Any]:
+    """The fields that differ from its attributes. The step response is measured on the rows that it had kept."""
     model, state = fitted["chain_"], fitted["state_"]
     session, times = Session(model, state), state.history[:, 0].copy()
     averages = Front(session.monitor, session.history).run(times[:0], times[:0], times)
     gains = mean_gains(model.members, model.blend, session.tracker)
     weights = probe(model, gains, times, averages.reshape(len(times), len(model.timing.lags), -1))[1]
-    fitted["influence_"] = replace(fitted["influence_"], weights=by_sensor(model, weights))
+    influence = replace(fitted["influence_"], weights=by_sensor(model, weights))
+    return {"model": model, "influence": influence, "live_states": tuple(filter(None, [fitted.get("live_state_")]))}

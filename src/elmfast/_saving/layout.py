@@ -8,11 +8,26 @@ when nothing fits it any more.
 from dataclasses import fields
 from functools import cache
 
+from elmfast._choices import (
+    CascadeChoices,
+    CenterChoices,
+    EnsembleChoices,
+    InputChoices,
+    KernelChoices,
+    LayerChoices,
+    PolynomialChoices,
+    RandomScaleChoices,
+    RegimeChoices,
+    ScoreChoices,
+    StackChoices,
+    TrainingChoices,
+)
 from elmfast._data.embedding import Embedding
 from elmfast._data.field import Field
 from elmfast._data.schema import Schema
 from elmfast._data.summary import Summary
 from elmfast._data.vocabulary import Vocabulary
+from elmfast._fitted import Fit, Fitted
 from elmfast._fuzzy.describe import Regime, RegimeSummary
 from elmfast._records import Record
 from elmfast._report.summary import FitSummary
@@ -21,32 +36,32 @@ from elmfast._saving.parameters import UnsavedSplitter
 from elmfast._sensor.blend import Belief, Blend
 from elmfast._sensor.checks import Checks
 from elmfast._sensor.features import Bank, Features
+from elmfast._sensor.fitted import FittedSensor
 from elmfast._sensor.influence import Influence
 from elmfast._sensor.lags import Timing
-from elmfast._sensor.members import Members
+from elmfast._sensor.members import SensorMembers
 from elmfast._sensor.model import SensorModel, SensorState
 from elmfast._sensor.reader import SensorReader
 from elmfast._sensor.report import SensorSummary
 from elmfast._solvers.statistics import Statistics
 from elmfast._stages.basis import Basis
-from elmfast._stages.core import Chain, Dense, Expansion, Radial, Scale, Squash, Sum
+from elmfast._stages.core import Chain, Clip, Dense, Expansion, Radial, Scale, Squash, Sum
 from elmfast._stages.kernel import Kernel, Term
 from elmfast._stages.leaves import Leaves
 from elmfast._stages.members import Ensemble
-from elmfast._stages.mixture import Clip, Mixture, Products, Proximity
+from elmfast._stages.mixture import Mixture, Products, Proximity
 from elmfast._stages.ranks import Beside, Ranks
-from elmfast._stages.warp import Exponential
+from elmfast._stages.warp import Exponential, Warp
 from elmfast._stream.anchor import Anchor
 from elmfast._stream.held import HeldRows
 from elmfast._stream.memory import Memory
 from elmfast._stream.recent import Recent
 from elmfast._stream.screening import Policy
 from elmfast._stream.span import Span
-from elmfast._stream.trials import Trial
+from elmfast._stream.trials import Probation
 from elmfast._stream.updates import Stream
-from elmfast._targets.parts import Part
 from elmfast._uncertainty.intervals import Calibration, Domain
-from elmfast._uncertainty.levels import Settings
+from elmfast._uncertainty.levels import GridInput
 
 FORMAT = 3
 
@@ -56,8 +71,31 @@ _OF_A_SUMMARY = (
 )
 
 RECORDS: dict[str, tuple[type[Record], str]] = {
+    # The fitted state, and what it reports.
+    "fitted": (
+        Fitted,
+        "n_features_in n_targets schema feature_names_in target_is_1d is_bounded fits classes class_weight held_rows",
+    ),
+    "fit": (
+        Fit,
+        "targets model domain choices alpha basis loss n_iter n_rows row_weights warp calibration scores summary "
+        "stream",
+    ),
+    "warp": (Warp, "origin unit top gain"),
+    "input_choices": (InputChoices, "variable_weights input_transform"),
+    "center_choices": (CenterChoices, "n_centers solver linear_weight"),
+    "kernel_choices": (KernelChoices, "scale_weights gamma rough_term"),
+    "random_scale_choices": (RandomScaleChoices, "gamma_max gamma"),
+    "layer_choices": (LayerChoices, "n_hidden input_scale hidden_weights hidden_bias direct_links picked_nodes"),
+    "training_choices": (TrainingChoices, "hidden_layer_sizes pretrain_loss_curves loss_curve validation_loss_curve"),
+    "stack_choices": (StackChoices, "encoder seed"),
+    "ensemble_choices": (EnsembleChoices, "recipe_shares seed"),
+    "regime_choices": (RegimeChoices, "n_models memberships fuzziness gate target_scale objective bandwidth"),
+    "polynomial_choices": (PolynomialChoices, "degree coef intercept"),
+    "cascade_choices": (CascadeChoices, "n_components hidden hidden_weights hidden_bias input_scale"),
+    "score_choices": (ScoreChoices, "probability_slope score_map"),
     # The user's columns.
-    "schema": (Schema, "vocabulary fills flagged embedding fences n_wild leaves_out_wild"),
+    "schema": (Schema, "vocabulary fills flagged embedding fences n_wild"),
     "vocabulary": (Vocabulary, "n_columns special"),
     "field": (Field, "column kind labels notation"),
     "embedding": (Embedding, "columns tables"),
@@ -88,11 +126,10 @@ RECORDS: dict[str, tuple[type[Record], str]] = {
         "scores n_residuals typical_distance growth target_deviation noise never_negative settings",
     ),
     "noise_tree": (Regions, "features thresholds left values"),
-    "grid_settings": (Settings, "column values doubt"),
+    "grid_settings": (GridInput, "column values doubt"),
     "fit_summary": (FitSummary, _OF_A_SUMMARY),
     "regime_summary": (RegimeSummary, _OF_A_SUMMARY + "regimes"),
     "regime": (Regime, "equation coefficients intercept terms share where"),
-    "target_group": (Part, "targets fitted"),
     "unsaved_splitter": (UnsavedSplitter, "description"),
     # A stream.
     "basis": (Basis, "inputs nodes links"),
@@ -107,9 +144,10 @@ RECORDS: dict[str, tuple[type[Record], str]] = {
     "stream_policy": (Policy, "forgetting alpha screening bandwidth"),
     "stream_recent": (Recent, "X Y weights residuals doubts robust"),
     "stream_span": (Span, "center reach adjustable"),
-    "stream_trial": (Trial, "before kind size window share"),
-    "held_rows": (HeldRows, "n_inputs seed blocks n_stored count n_fitted n_collapsed"),
+    "stream_trial": (Probation, "before kind size window share"),
+    "held_rows": (HeldRows, "n_inputs seed blocks n_stored count n_fitted"),
     # A soft sensor.
+    "fitted_sensor": (FittedSensor, "model state live_states influence filling summary library feature_names_in"),
     "sensor_model": (SensorModel, "reader timing checks features members blend center spread bounds unknown"),
     "sensor_reader": (SensorReader, "names vocabulary origins zoned"),
     "sensor_timing": (Timing, "step interval delay lags stale pause"),
@@ -119,7 +157,7 @@ RECORDS: dict[str, tuple[type[Record], str]] = {
     ),
     "sensor_features": (Features, "taps periods banks"),
     "sensor_bank": (Bank, "sensors filters means metric centers"),
-    "sensor_members": (Members, "ranks projection drifts wander longest warps"),
+    "sensor_members": (SensorMembers, "ranks projection drifts wander longest warps"),
     "sensor_blend": (Blend, "ages weights widths scatter narrowing levels"),
     "sensor_state": (SensorState, "clock monitor history belief results waiting until"),
     "sensor_belief": (Belief, "recent covariances scatter newest scale streak excess least"),

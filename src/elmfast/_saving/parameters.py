@@ -5,6 +5,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from elmfast._estimators.parameters import GENERATOR, seed_from
 from elmfast._records import Record
 
 
@@ -23,10 +24,8 @@ class UnsavedSplitter(Record):
 
 
 def storable(name: str, value: Any) -> Any:
-    if isinstance(value, np.random.RandomState):
-        return int(deepcopy(value).randint(2**31))  # the seed that the next fit would draw
-    if isinstance(value, np.random.Generator):
-        return int(deepcopy(value).integers(2**31))
+    if GENERATOR.accepts(value):
+        return seed_from(deepcopy(value))  # the seed that the next fit would draw
     if name == "cv" and not isinstance(value, int | np.integer | list | tuple | UnsavedSplitter | None):
         return UnsavedSplitter(type(value).__name__)
     return value

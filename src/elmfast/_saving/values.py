@@ -124,11 +124,13 @@ class Decoder:
             return _PRECISIONS[content]
         raise ValueError(f"it holds a value of the unknown kind {kind!r}")
 
-    def _record(self, kind: str, encoded: dict[str, Any]) -> Record:
+    def _record(self, kind: str, encoded: dict[str, Any]) -> Any:
         """A field that the file lacks takes its default."""
         fields = self.decode_each(encoded)
         if self.upgrade:
             kind, fields = self.upgrade(kind, fields)
+            if not kind:
+                return fields
         require(kind in RECORDS, f"it holds a {kind!r}, which this version of elmfast does not know")
         attributes = attributes_of(kind)
         return RECORDS[kind][0](**{attributes[name]: value for name, value in fields.items()})

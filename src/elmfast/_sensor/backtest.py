@@ -5,10 +5,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from elmfast._axes import AS_TEXT, label_times, new_axes
-from elmfast._data.rows import Block, TableRows, evenly
+from elmfast._data.blocks import Block, thinned
+from elmfast._data.rows import Rows
 from elmfast._robust.judge import suspects_among
 from elmfast._sensor.export import Export
-from elmfast._sensor.fit import Fitted
+from elmfast._sensor.fit import SensorFit
 from elmfast._sensor.frames import Library, estimate_columns, frame_of, times_like
 from elmfast._sensor.habits import sound_range
 from elmfast._sensor.lab import Lab
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _TREND_ROWS = 2000
+_EDGE = 0.02  # of the axes, where the marks of flagged rows and of typos stand
 
 
 def _stand_alone(values: Array, answers: Array) -> Array:
@@ -27,7 +29,7 @@ def _stand_alone(values: Array, answers: Array) -> Array:
     errors, steps = values - answers[:, 0], values - np.append(values[1:], answers[-1, 0])
     widths = answers[:, 2] - answers[:, 1]
     errors = np.where(np.abs(steps) < np.abs(errors), steps, errors)
-    rows = TableRows.of(Block(answers[:, :1].copy(), values[:, None], None))
+    rows = Rows.of(Block.even(answers[:, :1].copy(), values[:, None]))
     return suspects_among(rows, errors[:, None], in_time=True) & (np.abs(errors) > 2 * widths)
 
 
@@ -46,13 +48,13 @@ class Backtest:
         The online estimate as `predict` gives it, at each sample and at up to 2,000 rows, with the `lab` value.
     """
 
-    def __init__(self, fitted: Fitted, export: Export, lab: Lab, start: float, library: Library, name: str) -> None:
+    def __init__(self, fitted: SensorFit, export: Export, lab: Lab, start: float, library: Library, name: str) -> None:
         model, later = fitted.model, export.times[export.times > start]
         self.name, self.start = name, describe_time(start, export.zoned)
         is_scored = (lab.times > start) & (lab.times <= export.times[-1])
         if not len((scored := lab.take(is_scored)).times):
             raise ValueError(f"No lab sample overlaps the sensors after the start, {self.start}.")
-        times = np.union1d(scored.times, later[evenly(len(later), _TREND_ROWS)])
+        times = np.union1d(scored.times, thinned(later, _TREND_ROWS))
         answers, samples = estimate(model, [fitted.state], export, times, lab), np.searchsorted(times, scored.times)
         online, frozen = answers[samples], estimate(model, [fitted.state], export, scored.times)
         lowest, highest = sound_range(lab.values)
@@ -63,7 +65,7 @@ class Backtest:
         self.n_scored, self.typos = len(scored.times), times_like(export.native_times, scored.times[~is_sound])
         last = sound.values[np.searchsorted(sound.known_at(model.timing.delay), scored.times, "right") - 1]
         rows = {"online": online[:, 0], "frozen": frozen[:, 0], "last lab value": last}
-        rows |= {"linear, online": online[:, 5], "linear, frozen": frozen[:, 5]}
+        rows |= {"linear, online": online[:, -1], "linear, frozen": frozen[:, -1]}
         sizes, table = np.abs(np.array(list(rows.values())) - scored.values), {}
         hits = np.full(sizes.shape, np.nan)
         hits[:2] = [(each[:, 1] <= scored.values) & (scored.values <= each[:, 2]) for each in (online, frozen)]
@@ -107,17 +109,17 @@ class Backtest:
         ax.fill_between(along, lower, upper, alpha=0.25, linewidth=0, label=f"90% interval, holding {coverage:.0%}")
         values = column["lab"].copy()
         values[self._typo_rows] = np.nan  # they would set the scale
-        ax.plot(times, values, ".", color="k", markersize=4, label=f"lab (its last value: RMSE {last:.3g})")
+        ax.plot(times, values, ".", color="k", label=f"lab (its last value: RMSE {last:.3g})")
         if len(typos := times[self._typo_rows]):
-            ax.plot(typos, np.full(len(typos), 0.98), "kx", transform=ax.get_xaxis_transform(), label="typo")
+            ax.plot(typos, np.full(len(typos), 1 - _EDGE), "kx", transform=ax.get_xaxis_transform(), label="typo")
         if (flagged := ~column["in_domain"]).any():
             names = [str(name) for name in column["suspect"][flagged] if name is not None and name == name]
             label = "flagged" + (f", mostly {max(sorted(set(names)), key=names.count)}" if names else "")
             strip: dict[str, Any] = {"transform": ax.get_xaxis_transform(), "color": "C3", "label": label}
-            ax.plot(times[flagged], np.full(flagged.sum(), 0.02), "|", **strip)
+            ax.plot(times[flagged], np.full(flagged.sum(), _EDGE), "|", **strip)
         label_times(ax)
         ax.set_ylabel(self.name, **AS_TEXT)
-        ax.margins(x=0, y=0.08)
+        ax.margins(x=0)
         legend = ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=5, frameon=False, fontsize="small")
         legend.get_texts()[-1].set(**AS_TEXT)
         return ax

@@ -14,19 +14,22 @@ from functools import partial
 from typing import Annotated, NamedTuple
 
 import numpy as np
+from scipy.special import ndtri
 
 from elmfast._ext.sensing import DRIFT_STATES, Filters, Tracker, stack
+from elmfast._numbers import LOOSE_TIE, TIE, TRACE
 from elmfast._records import Record
 from elmfast._sensor.lab import Lab
 from elmfast._sensor.lags import Timing
-from elmfast._sensor.members import Members
+from elmfast._sensor.members import SensorMembers
 from elmfast._sensor.times import NEVER
+from elmfast._solvers.factor import add_to_diagonal
 from elmfast._types import Array
 from elmfast._uncertainty.intervals import spread_costs
 
-_EXTRA_AGES = np.array([0, 4, 16, 64, 256, 1024])  # in lab intervals
+_EXTRA_AGES = np.append(0, 4 ** np.arange(1, 6))  # in lab intervals
 _LEARNING = 0.3  # the share of the record that only teaches
-_NORMAL_90 = 1.645
+_COVERAGE = 0.9
 # At ages beyond the replay, the interval is so much wider, and the members without drift get this much more weight.
 _UNSEEN_WIDTH, _UNSEEN_SHARE = 1.6, 0.4
 _MOST_RECENT = 1024
@@ -81,10 +84,7 @@ class Replay(NamedTuple):
 
 
 def _scatter(errors: Array) -> Array:
-    """A few large errors must not decide the weights."""
-    sizes = np.square(errors).mean(axis=1) + 1e-30
-    errors = errors * np.sqrt(np.minimum(1, 16 * sizes.mean() / sizes))[:, None]
-    return errors.T @ errors / len(errors) + 1e-20 * np.eye(errors.shape[1])
+    return add_to_diagonal(errors.T @ errors / len(errors), TIE**2)
 
 
 def _widths(levels: tuple[float, float], errors: Array, weights: Array, y: Array) -> Array:
@@ -92,15 +92,15 @@ def _widths(levels: tuple[float, float], errors: Array, weights: Array, y: Array
     blended = (errors @ weights)[:, None]
     position = ((y[:, None] + blended - levels[0]) / (levels[1] - levels[0])).clip(0, 1)
     growths, disagreement = np.square(1 + position * (_RATIOS - 1)), np.square(errors) @ weights[:, None] - blended**2
-    needed, level = np.square(blended / _NORMAL_90), min(0.9 * (1 + 1 / len(errors)), 1)
+    needed, level = np.square(blended / ndtri((1 + _COVERAGE) / 2)), min(_COVERAGE * (1 + 1 / len(errors)), 1)
     beside, alone = np.quantile([(needed - disagreement) / growths, needed / growths], level, axis=1)
-    variances = np.maximum(beside, alone / 4) + 1e-18
+    variances = np.maximum(beside, alone / 4) + TIE**2
     costs = spread_costs(np.abs(blended), np.sqrt(variances * growths + disagreement.clip(0)))
     best = np.argmin(costs * len(y) + np.abs(np.log(_RATIOS)))
     return np.sqrt(variances[best]) * np.array([1, _RATIOS[best]])
 
 
-def measure_blend(members: Members, lab: Lab, reduced: Array, timing: Timing) -> tuple[Blend, Replay]:
+def measure_blend(members: SensorMembers, lab: Lab, reduced: Array, timing: Timing) -> tuple[Blend, Replay]:
     n, (times, y) = len(lab.times), lab
     known = np.searchsorted(lab.known_at(timing.delay), times - _EXTRA_AGES[:, None] * timing.interval, "right")
     # On a record that is short beside the delay, each sample is estimated from all the earlier ones.
@@ -112,9 +112,9 @@ def measure_blend(members: Members, lab: Lab, reduced: Array, timing: Timing) ->
     ages = [np.median(times[rows] - times[sources[rows] - 1]) for sources, rows in zip(known, scored, strict=True)]
     errors = [each[rows] for each, rows in zip(all_errors, scored, strict=True)]
     weights = [stack(_scatter(each)) for each in errors]
-    levels = float(y.min()), float(y.max() + 1e-6)
+    levels = float(y.min()), float(y.max() + LOOSE_TIE)
     widths = np.maximum.accumulate(list(map(partial(_widths, levels), errors, weights, (y[rows] for rows in scored))))
-    ages = list(np.maximum.accumulate(ages) * (1 + 1e-3 * np.arange(len(ages))))
+    ages = list(np.maximum.accumulate(ages) * (1 + TRACE * np.arange(len(ages))))
     # Of the members without drift, the best takes nearly all.
     steady = (members.drifts[:, 0] == 0) / _scatter(errors[-1]).diagonal() ** 4
     blend = Blend(
@@ -131,14 +131,14 @@ def measure_blend(members: Members, lab: Lab, reduced: Array, timing: Timing) ->
     return blend, Replay(errors[0] @ weights[0], errors[0][:, 0], *plain, gains)
 
 
-def mean_gains(members: Members, blend: Blend, filters: Filters) -> Array:
+def mean_gains(members: SensorMembers, blend: Blend, filters: Filters) -> Array:
     """On the features: the members' last gains, with their average weights. A warp's mean slope is 1."""
     states = np.split(filters.recent[filters.newest, 1:], np.cumsum(members.ranks + DRIFT_STATES)[:-1])
     weighed = [state[DRIFT_STATES:] * weight for state, weight in zip(states, blend.weights.mean(axis=0), strict=True)]
     return np.concatenate(weighed) @ members.projection
 
 
-def first_belief(members: Members, blend: Blend, lab: Lab, delay: float) -> Belief:
+def first_belief(members: SensorMembers, blend: Blend, lab: Lab, delay: float) -> Belief:
     """The ring reaches back over the samples that are usually at the lab."""
     at_the_lab = np.arange(len(lab.times)) - np.searchsorted(lab.known_at(delay), lab.times, "right")
     return Belief(*members.untaught(min(1 + int(np.median(at_the_lab)), _MOST_RECENT)), blend.scatter, least=np.inf)

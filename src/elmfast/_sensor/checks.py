@@ -19,21 +19,22 @@ from typing import Annotated, TypeAlias
 
 import numpy as np
 
-from elmfast._data.rows import evenly
+from elmfast._data.blocks import ENOUGH_ROWS, GLIMPSE_ROWS, evenly, thinned
 from elmfast._ext import linalg
 from elmfast._invariants import require
+from elmfast._numbers import TRACE
 from elmfast._records import Record, Sizes
 from elmfast._sensor.export import Export
-from elmfast._sensor.habits import FEW, Profile, profile_of
+from elmfast._sensor.habits import FEW, SensorProfile, profile_of
 from elmfast._sensor.lags import Timing
-from elmfast._types import Array, Indices
+from elmfast._solvers.factor import add_to_diagonal
+from elmfast._types import NO_INDICES, Array, Indices
 
 WITNESS = 10  # the others predict a sensor well if they leave less than 1/WITNESS of its variance
-_SAMPLED_ROWS = 4096
 _ROWS_A_SAMPLE = 32  # before each sample, in which the plant is taken to run normally
 _LEAST_OFFSET = 0.75  # of the sensor's deviation: less is left to the drift
 
-NO_CURVES = np.empty(0, np.intp), np.empty((0, 2))
+NO_CURVES = NO_INDICES, np.empty((0, 2))
 
 PerColumn: TypeAlias = Annotated[Array, "inputs", np.float64]
 
@@ -83,9 +84,7 @@ class Checks(Record):
 def _precision(X: Array) -> Array:
     """The ridge keeps twins apart, and grows where there are few rows for each sensor."""
     n, d = max(len(X), 1), X.shape[1]
-    covariance = linalg.syrk(X.T, alpha=1 / n)
-    np.einsum("ii->i", covariance)[:] += 1e-3 + 0.1 * d / n
-    linalg.cholesky(covariance)
+    linalg.cholesky(covariance := add_to_diagonal(linalg.syrk(X.T, alpha=1 / n), TRACE + 0.1 * d / n))
     return np.ascontiguousarray(linalg.mirror(linalg.invert_from_cholesky(covariance)))
 
 
@@ -95,7 +94,7 @@ def _residuals(X: Array, precision: Array) -> Array:
 
 def _agreeing(X: Array) -> Array:
     """The rows in which no sensor is far from its witnesses, so that failures in training set no relation."""
-    is_kept, some = np.ones(len(X), bool), evenly(len(X), 512)
+    is_kept, some = np.ones(len(X), bool), evenly(len(X), 2 * GLIMPSE_ROWS)
     spreads = np.quantile(np.abs(X[some] - np.median(X[some], axis=0)), 0.7, axis=0)
     for _ in range(2):
         X = X - X[is_kept].mean(axis=0)
@@ -125,18 +124,18 @@ def _relations(before: Array, X: Array, step: float, n_last: int) -> tuple[Array
     lasting = np.abs(np.median(_residuals(last, precision), axis=0))
     limit = np.maximum(10 * np.sqrt(variances) + 2 * lasting, _LEAST_OFFSET)
     change = np.mean(_residuals(X - before, precision) ** 2, axis=0) * precision.diagonal() / 2
-    return mean, precision, np.where(variances * WITNESS < X.var(axis=0), limit, np.inf), step / change.clip(1e-3, 1)
+    return mean, precision, np.where(variances * WITNESS < X.var(axis=0), limit, np.inf), step / change.clip(TRACE, 1)
 
 
 def learn_checks(
     export: Export, lab_times: Array, timing: Timing, overruled: Mapping[int, list[str]]
-) -> tuple[Checks, list[Profile]]:
+) -> tuple[Checks, list[SensorProfile]]:
     """The columns that never move are dropped from the export. `overruled` is by column, as `profile_of` takes it."""
     times, reader = export.times, export.reader
     next_sample = np.append(lab_times, np.inf)[np.searchsorted(lab_times, times[1:])]
     running = 1 + np.flatnonzero(next_sample - times[1:] <= _ROWS_A_SAMPLE * timing.step)
     running = running if len(running) >= FEW else np.arange(1, len(times))
-    sampled = running[evenly(len(running), _SAMPLED_ROWS)]
+    sampled = thinned(running, ENOUGH_ROWS)
     is_level = reader.vocabulary.levels[reader.origins] > 0
     pairs = np.concatenate([sampled - 1, sampled])
     found = [

@@ -11,18 +11,18 @@ import numpy as np
 
 from elmfast._ext.sensing import SENTINEL
 from elmfast._sensor.lab import Lab
-from elmfast._sensor.pilot import Pilot
-from elmfast._sensor.survey import Survey
+from elmfast._sensor.pilot import SensorPilot
+from elmfast._sensor.relevance import CLEARLY_LIKELIER
+from elmfast._sensor.survey import SensorSurvey
 from elmfast._types import Array
 
-_CLEARLY = 5  # in log likelihood
 _MOST_TRIED = 6
 _ABSURD = 1e6  # deviations
 
 
-def _other_ways(survey: Survey, column: int) -> Iterator[tuple[str, Array]]:
+def _other_ways(survey: SensorSurvey, column: int) -> Iterator[tuple[str, Array]]:
     """For each doubt about a column: its name, and the column's averages if the first guess is wrong."""
-    (target, near), checks, doubted = survey.profiles[column].doubts, survey.checks, {}
+    (target, near), checks, doubted = survey.profiles[column].ambiguities, survey.checks, {}
     if np.isnan(target) and not near:
         return
     raw, readings = survey.export.column(column), survey.readings(column)
@@ -36,21 +36,21 @@ def _other_ways(survey: Survey, column: int) -> Iterator[tuple[str, Array]]:
         yield name, averages / (averages.std() or 1)
 
 
-def overruled_guesses(survey: Survey, judged: Pilot) -> dict[int, list[str]]:
+def overruled_guesses(survey: SensorSurvey, judged: SensorPilot) -> dict[int, list[str]]:
     """By column. The judge rejects the very samples that a wrong guess spoils, so here they count, held in range."""
     others = [(k, *each) for k in range(judged.n_sensors) for each in _other_ways(survey, k)]
     believed = judged.center + judged.spread * judged.lab.values
     lab = Lab(survey.sample.times, survey.sample.values.clip(believed.min(), believed.max()))
 
-    def pilot_on(averages: Array) -> Pilot:
-        return Pilot(lab, averages, survey.timing, judged.seed, judged.features.taps)
+    def pilot_on(averages: Array) -> SensorPilot:
+        return SensorPilot(lab, averages, survey.timing, judged.seed, judged.features.taps)
 
     pilot = pilot_on(survey.averages) if others and len(believed) < len(lab.times) else judged
     hints = np.array([pilot.error_removed_by(other).max() for *_, other in others])
     found: dict[int, list[str]] = {}
-    for column, name, other in (others[k] for k in np.argsort(-hints)[:_MOST_TRIED] if hints[k] > 4 * _CLEARLY):
+    for column, name, other in (others[k] for k in np.argsort(-hints)[:_MOST_TRIED] if hints[k] > 4 * CLEARLY_LIKELIER):
         averages = survey.averages.copy()
         averages[:, :, column] = other
-        if pilot_on(averages).misfit < pilot.misfit - _CLEARLY:
+        if pilot_on(averages).misfit < pilot.misfit - CLEARLY_LIKELIER:
             found.setdefault(column, []).append(name)
     return found

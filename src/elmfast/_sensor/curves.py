@@ -10,8 +10,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from elmfast._sensor.pilot import Pilot
-from elmfast._sensor.survey import Survey
+from elmfast._numbers import TRACE
+from elmfast._sensor.pilot import SensorPilot
+from elmfast._sensor.survey import SensorSurvey
 from elmfast._types import Array
 
 _MOST_TRIED = 3  # sensors
@@ -21,11 +22,11 @@ _CLEARLY = 0.8  # of the rival's squared error
 
 def _regress(columns: Array, target: Array, penalty: Array | float = 0.0) -> tuple[float, Array]:
     """The squared error and the gains."""
-    gains = np.linalg.solve(columns.T @ columns + penalty + 1e-3 * np.eye(columns.shape[1]), target @ columns)
+    gains = np.linalg.solve(columns.T @ columns + penalty + TRACE * np.eye(columns.shape[1]), target @ columns)
     return float(np.square(target - columns @ gains).sum()), gains
 
 
-def _curve(survey: Survey, pilot: Pilot, column: int) -> Array | None:
+def _curve(survey: SensorSurvey, pilot: SensorPilot, column: int) -> Array | None:
     """Its values at the knots, standardised over the samples."""
     low, high = survey.checks.low[column], survey.checks.high[column]
     positions = (survey.readings(column)[:, None] - low) / (high - low) * (_KNOTS - 1)
@@ -49,7 +50,7 @@ def _curve(survey: Survey, pilot: Pilot, column: int) -> Array | None:
     return (curve - bent.mean()) / (bent.std() or 1)
 
 
-def bend_sensors(survey: Survey, pilot: Pilot) -> bool:
+def bend_sensors(survey: SensorSurvey, pilot: SensorPilot) -> bool:
     """Whether any sensor gets a curve. The survey then reads the rows again."""
     some = pilot.averages[:, : 1 + 2 * pilot.n_lags // 3 : 4].reshape(len(pilot.averages), -1)
     hints = pilot.error_removed_by(np.hstack([some * some, some * some * some])).reshape(-1, pilot.n_sensors).max(0)

@@ -10,15 +10,15 @@ from dataclasses import replace
 import numpy as np
 
 from elmfast._sensor.lags import peak_lag
-from elmfast._sensor.pilot import Pilot
-from elmfast._sensor.survey import Survey
+from elmfast._sensor.pilot import SensorPilot
+from elmfast._sensor.survey import SensorSurvey
 from elmfast._types import Array
 
 _MOST_SENSORS = 4
 _MOST_TRIED = 48  # lags
 
 
-def _narrow_bins(survey: Survey, pilot: Pilot) -> dict[int, Array]:
+def _narrow_bins(survey: SensorSurvey, pilot: SensorPilot) -> dict[int, Array]:
     """By column: the bin's two edges."""
     step, longest = survey.timing.step, survey.timing.lags[-1]
     found = {}
@@ -37,7 +37,7 @@ def _narrow_bins(survey: Survey, pilot: Pilot) -> dict[int, Array]:
     return found
 
 
-def sharpened(survey: Survey, pilot: Pilot) -> Pilot:
+def sharpened(survey: SensorSurvey, pilot: SensorPilot) -> SensorPilot:
     """If it finds any, the survey reads the rows again with the new lags."""
     if not (bins := _narrow_bins(survey, pilot)):
         return pilot
@@ -47,4 +47,4 @@ def sharpened(survey: Survey, pilot: Pilot) -> Pilot:
     taps += [np.searchsorted(survey.timing.lags, edges) * width + column for column, edges in bins.items()]
     joined, kept = np.unique(np.concatenate(taps)), np.isin(survey.sample.times, pilot.lab.times)
     by_sensor = joined[np.argsort(joined % width, kind="stable")]
-    return Pilot(survey.sample.take(kept), survey.averages[kept], survey.timing, pilot.seed, by_sensor)
+    return SensorPilot(survey.sample.take(kept), survey.averages[kept], survey.timing, pilot.seed, by_sensor)

@@ -9,10 +9,12 @@ from typing import Annotated
 
 import numpy as np
 
+from elmfast._numbers import ROUNDING, TRACE
 from elmfast._records import Record
 from elmfast._sensor.times import DAY
 from elmfast._types import Array, Indices
 
+N_BIASES = 3
 _MOST_UNITS = 24
 _MOST_CENTERS = 48
 _WIDE = 0.15  # the sum of the metric
@@ -47,8 +49,8 @@ def make_bank(averages: Array, filters: Array, relevance: Array, rng: np.random.
     """Of the most relevant sensors. `averages` is (samples, lags, sensors), and `filters` is (sensors, lags)."""
     sensors = np.sort(np.argsort(-relevance, kind="stable")[:_MOST_UNITS])
     units = np.einsum("iks,sk->is", averages[:, : filters.shape[1], sensors], filters[sensors])
-    deviations = units.std(axis=0) + 1e-3
+    deviations = units.std(axis=0) + TRACE
     units /= deviations
-    means, metric = units.mean(axis=0), relevance[sensors] + 1e-12
+    means, metric = units.mean(axis=0), relevance[sensors] + ROUNDING
     centers = units[rng.choice(len(units), min(_MOST_CENTERS, len(units) // 2), replace=False)] - means
     return Bank(sensors, filters[sensors] / deviations[:, None], means, _WIDE * metric / metric.sum(), centers)

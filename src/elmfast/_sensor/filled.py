@@ -7,11 +7,10 @@ import numpy as np
 
 from elmfast._diagnosis.filling import corners, holds_values, run_starts, with_hidden_samples
 from elmfast._sensor.lab import Lab
+from elmfast._sensor.relevance import CLEARLY_LIKELIER
 from elmfast._types import Array
 
 Filling: TypeAlias = Literal["", "forward", "backward", "by straight lines"]
-
-_CLEARLY = 5  # in log likelihood
 
 
 def _corners(lab: Lab) -> Array | None:
@@ -54,5 +53,5 @@ def find_filling(lab: Lab, misfit: Callable[[Lab], float]) -> Filling:
     """`misfit` is the negative log likelihood of some samples. Forward filling is the usual kind, so it wins a tie."""
     if len(lab.times) and holds_values(lab.values[:, None]) and not _repeats_by_rounding(lab.values):
         forward, backward = (misfit(real_samples(lab, filling)) for filling in ("forward", "backward"))
-        return "backward" if backward < forward - _CLEARLY else "forward"
+        return "backward" if backward < forward - CLEARLY_LIKELIER else "forward"
     return "" if _corners(lab) is None else "by straight lines"

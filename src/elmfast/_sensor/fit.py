@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from elmfast._diagnosis.filling import FEWEST_SAMPLES
 from elmfast._ext.linalg import matmul
 from elmfast._ext.sensing import FeatureMap, Tracker
 from elmfast._sensor.blend import Belief, Replay, first_belief, measure_blend
@@ -23,19 +24,19 @@ from elmfast._sensor.judge import judged_pilot
 from elmfast._sensor.lab import Lab
 from elmfast._sensor.members import tune_members
 from elmfast._sensor.model import SensorModel, SensorState
-from elmfast._sensor.pilot import Pilot
-from elmfast._sensor.survey import FEWEST_SAMPLES, Survey
+from elmfast._sensor.pilot import SensorPilot
+from elmfast._sensor.survey import SensorSurvey
 from elmfast._types import Array, Indices
 
 
-class Settings(NamedTuple):
+class SensorSettings(NamedTuple):
     delay: float
     max_lag: float | None
     bounds: tuple[float, float]
     seed: int
 
 
-class Fitted(NamedTuple):
+class SensorFit(NamedTuple):
     model: SensorModel
     state: SensorState
     influence: Influence
@@ -45,14 +46,14 @@ class Fitted(NamedTuple):
     n_gaps: Indices  # in each column
 
 
-def misfit(export: Export, settings: Settings, lab: Lab) -> float:
+def misfit(export: Export, settings: SensorSettings, lab: Lab) -> float:
     """The negative log likelihood of these samples, on their ranks so that bad values do no harm."""
-    survey = Survey(export, lab, settings.delay, settings.max_lag)
+    survey = SensorSurvey(export, lab, settings.delay, settings.max_lag)
     ranks = Lab(survey.sample.times, np.argsort(np.argsort(survey.sample.values)).astype(float))
-    return Pilot(ranks, survey.averages, survey.timing, settings.seed).misfit / len(ranks.times) * len(lab.times)
+    return SensorPilot(ranks, survey.averages, survey.timing, settings.seed).misfit / len(ranks.times) * len(lab.times)
 
 
-def _tune(survey: Survey, pilot: Pilot, bounds: tuple[float, float]) -> tuple[SensorModel, Replay]:
+def _tune(survey: SensorSurvey, pilot: SensorPilot, bounds: tuple[float, float]) -> tuple[SensorModel, Replay]:
     lab, averages, timing, rng = pilot.lab, pilot.averages, survey.timing, np.random.default_rng(pilot.seed)
     filters = pilot.filters, np.ones((pilot.n_sensors, 1))
     banks = tuple(make_bank(averages, each, pilot.relevance, rng) for each in filters)
@@ -64,7 +65,7 @@ def _tune(survey: Survey, pilot: Pilot, bounds: tuple[float, float]) -> tuple[Se
     return SensorModel(survey.export.reader, timing, survey.checks, features, members, blend, *target), replay
 
 
-def _follow(survey: Survey, model: SensorModel, rejected: Array) -> tuple[SensorState, Array]:
+def _follow(survey: SensorSurvey, model: SensorModel, rejected: Array) -> tuple[SensorState, Array]:
     """Learn every lab value in turn, as in service. Also returns the times of the samples that have rows."""
     timing, lab, end = model.timing, survey.lab, survey.export.times[-1]
     tracker = Tracker(model.members, model.blend, first_belief(model.members, model.blend, survey.within, timing.delay))
@@ -85,8 +86,8 @@ def _follow(survey: Survey, model: SensorModel, rejected: Array) -> tuple[Sensor
     return state, np.concatenate([*used, lab.times[lab.times > end]])
 
 
-def fit(export: Export, lab: Lab, settings: Settings) -> Fitted:
-    survey = Survey(export, lab, settings.delay, settings.max_lag)
+def fit(export: Export, lab: Lab, settings: SensorSettings) -> SensorFit:
+    survey = SensorSurvey(export, lab, settings.delay, settings.max_lag)
     pilot = judged_pilot(survey, settings.seed)
     if overruled := overruled_guesses(survey, pilot):
         survey.learn(survey.timing, overruled)
@@ -102,4 +103,6 @@ def fit(export: Export, lab: Lab, settings: Settings) -> Fitted:
     model = replace(model, checks=replace(model.checks, effect=effect, lost_since=lost_since))
     rejected, n_gaps = np.setdiff1d(survey.sample.times, pilot.lab.times), [each.n_gaps for each in survey.profiles]
     state, used = _follow(survey, model, rejected)
-    return Fitted(model, state, influence_of(model, weights, pilot, survey), replay, used, rejected, np.array(n_gaps))
+    return SensorFit(
+        model, state, influence_of(model, weights, pilot, survey), replay, used, rejected, np.array(n_gaps)
+    )

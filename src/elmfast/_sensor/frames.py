@@ -7,6 +7,7 @@ import numpy as np
 
 from elmfast._data.cells import as_frame
 from elmfast._sensor.reader import SensorReader
+from elmfast._sensor.session import Estimate
 from elmfast._sensor.times import as_series, read_times
 from elmfast._types import Array
 
@@ -50,8 +51,6 @@ def time_labels(native: Any, microseconds: Array) -> Any:
 def estimate_columns(answers: Array, reader: SensorReader) -> dict[str, Any]:
     """From the engine's answers."""
     names = [*(reader.names[origin] for origin in reader.origins), None]
-    columns: dict[str, Any] = dict(zip(("estimate", "lower", "upper"), answers.T, strict=False))
-    return columns | {
-        "in_domain": answers[:, 3] > 0,
-        "suspect": [names[k] for k in answers[:, 4].astype(np.intp).tolist()],
-    }
+    estimate, lower, upper, in_domain, suspects, _ = answers.T
+    suspect = [names[k] for k in suspects.astype(np.intp).tolist()]
+    return Estimate(estimate, lower, upper, in_domain > 0, suspect)._asdict()

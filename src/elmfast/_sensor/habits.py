@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from elmfast._data.rows import evenly
+from elmfast._data.blocks import ENOUGH_ROWS, thinned
 from elmfast._ext.sensing import LEAP, SENTINEL, WILD
+from elmfast._numbers import HUGE
 from elmfast._types import Array, Indices
 
 FEW = 20  # readings or rows, too few to say what is usual
-_LOOKED_AT = 8192  # readings
 
 
 class Habits(NamedTuple):
@@ -29,18 +29,18 @@ class Habits(NamedTuple):
     rests: bool
 
 
-class Doubts(NamedTuple):
+class Ambiguities(NamedTuple):
     """Readings that may be real or failures."""
 
     target: float  # the value that the sensor leaps to, or NaN
     near: tuple[float, float] | None  # if some readings lie far from the others: the range of the others
 
 
-class Profile(NamedTuple):
+class SensorProfile(NamedTuple):
     habits: Habits
     sampled: Array  # the standardised readings in the sampled rows, with NaN for those that are not sound
     n_gaps: int
-    doubts: Doubts
+    ambiguities: Ambiguities
 
 
 def sound_range(values: Array, ranges: float = WILD) -> tuple[float, float]:
@@ -71,7 +71,7 @@ def _leap_target(values: Array, moves: Array) -> tuple[float, float]:
 
     Both are NaN if there is none, or if the sensor often comes to that value in another way.
     """
-    some = moves[evenly(len(moves), _LOOKED_AT)]
+    some = thinned(moves, ENOUGH_ROWS)
     usual = np.median(some[some > 0]) if some.any() else np.inf
     targets, counts = np.unique(values[1:][moves > 6 * usual], return_counts=True)
     if not len(targets):
@@ -88,7 +88,7 @@ def _standstills(values: Array, times: Array, moves: Array, low: float, high: fl
     Two long standstills may have been failures, but not one that lasts to the end. A rest at either end of the range,
     like a pump's at 0, is always the plant.
     """
-    least, never = 2 * float(np.median(np.diff(times[:_LOOKED_AT]))), np.zeros(len(values), bool)
+    least, never = 2 * float(np.median(np.diff(times[:ENOUGH_ROWS]))), np.zeros(len(values), bool)
     if moves.all():
         return least, False, never
     starts = np.flatnonzero(np.append(True, moves))
@@ -102,7 +102,7 @@ def _standstills(values: Array, times: Array, moves: Array, low: float, high: fl
     return limit, bool(is_long.sum() > 2 or is_long[-1]), np.repeat(is_long, lengths)
 
 
-def _sort_out(values: Array, moves: Array, usual: Array, overruled: Container[str]) -> tuple[Array, float, Doubts]:
+def _sort_out(values: Array, moves: Array, usual: Array, overruled: Container[str]) -> tuple[Array, float, Ambiguities]:
     """The usual readings without the failures among them, and the failure code or NaN."""
     target, stay = _leap_target(values, moves)
     target = target if target in usual else np.nan
@@ -116,14 +116,14 @@ def _sort_out(values: Array, moves: Array, usual: Array, overruled: Container[st
     looks_like_a_code = target < lowest or target > highest or drops_out
     code = target if looks_like_a_code != ("target" in overruled) else np.nan
     is_sound = (usual != code) & (~is_far | ("far" in overruled))
-    return usual[is_sound], code, Doubts(target, (lowest, highest) if is_far.any() else None)
+    return usual[is_sound], code, Ambiguities(target, (lowest, highest) if is_far.any() else None)
 
 
 def profile_of(
     column: Array, times: Array, is_level: bool, sampled: Indices, overruled: Container[str]
-) -> Profile | None:
+) -> SensorProfile | None:
     """None if the sensor never moves. `overruled` names the doubts in which the lab contradicts the first guess."""
-    present = (np.abs(column) < 1e100) & (column != SENTINEL)  # a larger number has no square
+    present = (np.abs(column) < HUGE) & (column != SENTINEL)  # a larger number has no square
     rows = np.arange(len(column)) if present.all() else np.flatnonzero(present)
     values, read_at = (column, times) if len(rows) == len(column) else (column[rows], times[rows])
     if not len(values) or (values.min() == values.max() and not is_level):
@@ -146,4 +146,4 @@ def profile_of(
     held[(held == code) | (np.abs(held - held.clip(low, high)) > span / 2)] = np.nan
     n_sound = np.count_nonzero((low - WILD * span <= values) & (values <= high + WILD * span) & (values != code))
     habits = Habits(center, factor, low, high, code, patience, still, rests)
-    return Profile(habits, (held - center) * factor, len(column) - int(n_sound), doubts)
+    return SensorProfile(habits, (held - center) * factor, len(column) - int(n_sound), doubts)

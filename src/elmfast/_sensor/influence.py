@@ -16,19 +16,19 @@ from typing import Annotated
 
 import numpy as np
 
-from elmfast._data.rows import evenly
-from elmfast._ext import linalg
+from elmfast._data.blocks import GLIMPSE_ROWS, evenly
 from elmfast._ext.sensing import FeatureMap
+from elmfast._numbers import TINY_ROOT
 from elmfast._records import Record
 from elmfast._sensor.designs import Groups
 from elmfast._sensor.lags import Timing, peak_lag
 from elmfast._sensor.model import SensorModel
-from elmfast._sensor.pilot import Pilot
+from elmfast._sensor.pilot import SensorPilot
 from elmfast._sensor.relevance import moments_of, posterior
-from elmfast._sensor.survey import Survey
+from elmfast._sensor.survey import SensorSurvey
+from elmfast._solvers.factor import row_squares
 from elmfast._types import Array
 
-_PROBED_SAMPLES = 128
 _MOST_STEPS = 2048  # in a step response
 _SIZEABLE = 0.7  # a gain, in the lab value's deviations for one of the sensor's
 _ANSWERING = 0.2  # the correlation of a surprising result and the next move
@@ -70,7 +70,7 @@ def probe(model: SensorModel, gains: Array, times: Array, averages: Array) -> tu
 
     Returns how far that moves the estimate, signed by the column's gain, and the weights of the averages.
     """
-    some, features, width = evenly(len(times), _PROBED_SAMPLES), model.features, averages.shape[2]
+    some, features, width = evenly(len(times), GLIMPSE_ROWS // 2), model.features, averages.shape[2]
     times, averages, others = times[some], averages[some], np.random.default_rng(0).permutation(len(some))
     feature_map, groups = FeatureMap(features, *averages.shape[1:]), Groups(features, model.timing, width)
     before, effects, weights = feature_map(times, averages), np.empty(width), np.zeros(averages.shape[1:])
@@ -97,7 +97,7 @@ def by_sensor(model: SensorModel, values: Array, unread: float = 0.0) -> Array:
     return found
 
 
-def _second_opinion(pilot: Pilot, gains: Array) -> tuple[Array, Array, Array]:
+def _second_opinion(pilot: SensorPilot, gains: Array) -> tuple[Array, Array, Array]:
     """Each column's gain, and two standard errors of its response so far, as (lags, columns).
 
     The second takes the other columns' responses as known: twins leave each other's gain open, but not their lag.
@@ -109,7 +109,7 @@ def _second_opinion(pilot: Pilot, gains: Array) -> tuple[Array, Array, Array]:
     moments = moments_of(pilot.lab.times, pilot.basis.design, pilot.lab.values, tuned.drift)
     both = [posterior(each, scales, tuned.drift, len(pilot.errors)) for each in (moments, moments * np.pad(is_own, 1))]
     so_far = np.pad(is_own & (groups.lags <= groups.lags[:, None]), [(0, 0), (1, 0)]) * scales
-    variances = [both[0].noise * np.square(linalg.solve_rows(each.factor, so_far.copy())).sum(axis=1) for each in both]
+    variances = [both[0].noise * row_squares(each.factor.whiten(so_far.copy())) for each in both]
     # A sensor of little importance skips some lags, at which the last of its taps so far counts.
     taps = np.zeros((pilot.n_lags, pilot.n_sensors), np.intp)
     taps[groups.lags, sensors] = np.arange(len(sensors))
@@ -117,7 +117,7 @@ def _second_opinion(pilot: Pilot, gains: Array) -> tuple[Array, Array, Array]:
     return np.bincount(sensors, both[0].gains[1:]), together, apart
 
 
-def _feedback(pilot: Pilot, delay: float) -> Array:
+def _feedback(pilot: SensorPilot, delay: float) -> Array:
     """For a column that moves in answer to the results, the gain at which its usual move equals the usual surprise.
 
     It is 0 for any other column.
@@ -126,12 +126,12 @@ def _feedback(pilot: Pilot, delay: float) -> Array:
     answered = np.searchsorted(times, times + delay, "right")
     is_answered = answered < len(times)
     moves, surprises = readings[answered[is_answered]] - readings[is_answered], pilot.errors[is_answered]
-    sizes, size = np.linalg.norm(moves, axis=0) + 1e-100, np.linalg.norm(surprises) + 1e-100
+    sizes, size = np.linalg.norm(moves, axis=0) + TINY_ROOT, np.linalg.norm(surprises) + TINY_ROOT
     is_steered = np.abs(surprises @ moves) / (size * sizes) > max(_ANSWERING, 4 / np.sqrt(len(moves) + 1))
     return is_steered * size / sizes
 
 
-def influence_of(model: SensorModel, weights: Array, pilot: Pilot, survey: Survey) -> Influence:
+def influence_of(model: SensorModel, weights: Array, pilot: SensorPilot, survey: SensorSurvey) -> Influence:
     reader, timing, checks, gains = model.reader, model.timing, model.checks, weights.sum(axis=0)
     other_gains, errors, own_errors = _second_opinion(pilot, gains)
     feedback = _feedback(pilot, timing.delay)

@@ -2,22 +2,24 @@
 
 import numpy as np
 
-from elmfast._data.rows import Block, TableRows
-from elmfast._ext import linalg
+from elmfast._data.blocks import Block
+from elmfast._data.rows import Rows
 from elmfast._ext.sensing import FeatureMap, whiten
+from elmfast._numbers import LOOSE_TIE
 from elmfast._robust.judge import judge
 from elmfast._sensor.habits import sound_range
 from elmfast._sensor.lab import Lab
-from elmfast._sensor.pilot import Pilot
-from elmfast._sensor.survey import Survey
+from elmfast._sensor.pilot import SensorPilot
+from elmfast._sensor.survey import SensorSurvey
 from elmfast._solvers.base import HeldOut
+from elmfast._solvers.factor import row_squares
+from elmfast._tuning.likelihood import REJECTED_NOISE
 from elmfast._types import Array
 
-_IGNORED = 1e12  # a noise variance
 _ABSURD = 100  # ranges beyond the others: such a value would leave no digits to judge them by
 
 
-def _held_out(pilot: Pilot, lab: Lab, averages: Array, kept: Array) -> HeldOut:
+def _held_out(pilot: SensorPilot, lab: Lab, averages: Array, kept: Array) -> HeldOut:
     """Each value's error from the earlier samples or from the later ones, whichever is smaller.
 
     A real step surprises from one side only, and so does the neighbour of a bad value.
@@ -28,26 +30,26 @@ def _held_out(pilot: Pilot, lab: Lab, averages: Array, kept: Array) -> HeldOut:
     )
     sides = []
     for way in (1, -1):
-        noise = np.where(kept, 1, _IGNORED)[::way].copy()
+        noise = np.where(kept, 1, REJECTED_NOISE)[::way].copy()
         whitened, deviations = whiten((way * lab.times)[::way].copy(), tuned.drift, columns[::way].copy(), noise)
         errors = (whitened[:, -1] - whitened[:, :-1] @ tuned.mean) * deviations
-        leverage = np.square(linalg.solve_rows(tuned.factor, whitened[:, :-1].copy())).sum(axis=1)
-        slack, variance = np.maximum(1 - leverage, 1e-6), deviations**2 - noise + 1
-        doubt = np.sqrt(variance + leverage * deviations**2 / slack)
-        sides.append(np.array([errors / slack, doubt])[:, ::way])
-    errors, doubt = np.where(np.abs(sides[0][0]) < np.abs(sides[1][0]), *sides)
-    return HeldOut(pilot.spread * errors[:, None], doubt)
+        leverage = row_squares(tuned.factor.whiten(whitened[:, :-1].copy()))
+        slack, variance = np.maximum(1 - leverage, LOOSE_TIE), deviations**2 - noise + 1
+        difficulty = np.sqrt(variance + leverage * deviations**2 / slack)
+        sides.append(np.array([errors / slack, difficulty])[:, ::way])
+    errors, difficulty = np.where(np.abs(sides[0][0]) < np.abs(sides[1][0]), *sides)
+    return HeldOut(pilot.spread * errors[:, None], difficulty)
 
 
-def judged_pilot(survey: Survey, seed: int) -> Pilot:
+def judged_pilot(survey: SensorSurvey, seed: int) -> SensorPilot:
     """The pilot, on the good values."""
     lab, averages, timing = survey.sample, survey.averages, survey.timing
     lowest, highest = sound_range(lab.values, _ABSURD)
     if not (sound := (lowest <= lab.values) & (lab.values <= highest)).all():
         lab, averages = lab.take(sound), averages[sound]
 
-    def refit(kept: Array, earlier: Pilot | None) -> tuple[Pilot, HeldOut]:
-        pilot = Pilot(lab.take(kept), averages[kept], timing, seed, earlier.features.taps if earlier else None)
+    def refit(kept: Array, earlier: SensorPilot | None) -> tuple[SensorPilot, HeldOut]:
+        pilot = SensorPilot(lab.take(kept), averages[kept], timing, seed, earlier.features.taps if earlier else None)
         return pilot, _held_out(pilot, lab, averages, kept)
 
-    return judge(TableRows.of(Block(averages[:, 0].copy(), lab.values[:, None], None)), refit, in_time=True).fitted
+    return judge(Rows.of(Block.even(averages[:, 0].copy(), lab.values[:, None])), refit, in_time=True).witness

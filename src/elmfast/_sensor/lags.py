@@ -22,16 +22,15 @@ _FINEST = 1 / 2048  # of the longest lag
 class Timing(Record):
     """Durations in microseconds."""
 
-    step: float  # between rows
-    interval: float  # between lab samples
-    delay: float
+    step: Annotated[float, "(0, inf)"]  # between rows
+    interval: Annotated[float, "(0, inf)"]  # between lab samples
+    delay: Annotated[float, "[0, inf)"]
     lags: Annotated[Array, "lags"]  # from 0 upwards
-    stale: float
-    pause: float  # after so long, the next row is overdue
+    stale: Annotated[float, "(0, inf)"]
+    pause: Annotated[float, "(0, inf)"]  # after so long, the next row is overdue
 
     def check(self, sizes: Sizes) -> None:
-        durations = np.array([self.step, self.interval, self.delay + 1, self.stale, self.pause, *np.diff(self.lags)])
-        require(self.lags[0] == 0 and (durations > 0).all() and np.isfinite(durations).all(), "a duration is wrong")
+        require(self.lags[0] == 0 and (np.diff(self.lags) > 0).all(), "Timing.lags do not rise from 0")
 
     @property
     def lateness(self) -> float:

@@ -5,13 +5,12 @@ from collections.abc import Hashable
 
 import numpy as np
 
-from elmfast._data.rows import evenly
+from elmfast._data.blocks import GLIMPSE_ROWS, evenly
+from elmfast._numbers import LOOSE_TIE
 from elmfast._sensor.export import Export
 from elmfast._sensor.habits import FEW
 from elmfast._sensor.lab import Lab
 from elmfast._types import Array
-
-_COMPARED = 256  # lab values
 
 
 def _agrees_in_rank(readings: Array, values: Array) -> bool:
@@ -22,8 +21,8 @@ def _agrees_in_rank(readings: Array, values: Array) -> bool:
 def lab_columns(export: Export, lab: Lab) -> tuple[Hashable, ...]:
     """Those that equal the results. One that may hold them in other units is only named."""
     lab = lab.during(export.times)
-    times, values = lab.take(evenly(len(lab.times), _COMPARED))
-    if len(np.unique(values)) < 3:
+    times, values = lab.take(evenly(len(lab.times), GLIMPSE_ROWS))
+    if len(np.unique(values)) <= 2:
         return ()
     # A result may have been joined to the row before its sample, or to the one after.
     rows = export.timeline.first_rows(
@@ -34,13 +33,13 @@ def lab_columns(export: Export, lab: Lab) -> tuple[Hashable, ...]:
         if column.numbers is not None:
             readings = np.asarray(column.numbers[rows], float)
             n_read = np.count_nonzero(~np.isnan(readings).all(axis=0))
-            n_equal = np.count_nonzero((np.abs(readings - values) <= 1e-6 * np.abs(values)).any(axis=0))
+            n_equal = np.count_nonzero((np.abs(readings - values) <= LOOSE_TIE * np.abs(values)).any(axis=0))
             if n_equal > 0.9 * np.clip(n_read, min(FEW, len(values)), None):
                 copies.append(name)
-                warnings.warn(f"The sensor {name!r} holds the lab's own results, so it is left out.", stacklevel=3)
+                warnings.warn(f"The sensor {name!r} holds the lab's own results, so it is left out.", stacklevel=2)
             elif _agrees_in_rank(readings[0], values):
                 warnings.warn(
-                    f"The sensor {name!r} mirrors the lab's results. If it is made from them, drop it.", stacklevel=3
+                    f"The sensor {name!r} mirrors the lab's results. If it is made from them, drop it.", stacklevel=2
                 )
     if len(copies) == len(export.cells):
         raise ValueError("sensors holds nothing but the lab's own results.")

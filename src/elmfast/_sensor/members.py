@@ -20,9 +20,9 @@ from elmfast._ext.runtime import parallel_map
 from elmfast._ext.sensing import DRIFT_STATES, whiten
 from elmfast._invariants import require
 from elmfast._records import Record, Sizes
-from elmfast._sensor.designs import Basis, Group, Groups
-from elmfast._sensor.pilot import Pilot
-from elmfast._sensor.relevance import Posterior, tune
+from elmfast._sensor.designs import Group, Groups, MemberBasis
+from elmfast._sensor.pilot import SensorPilot
+from elmfast._sensor.relevance import CLEARLY_LIKELIER, Posterior, tune
 from elmfast._sensor.times import NEVER
 from elmfast._types import Array, Indices
 
@@ -32,12 +32,11 @@ _MOST_RANK = 256
 _WANDER = 0.3  # the variance that wandering gains gather over the length of the record
 # What a plant did in the past, it does only roughly in the future. So some members shrink their gains' tuned deviation.
 _CAUTION = 1 / 3
-_HANDICAP = 5  # in log likelihood, for the unwarped values: the pilot was tuned to them
 _ORIGINS = 2.0 ** np.arange(-5, 3)  # of the logarithm, in deviations beyond the lab's short tail
 
 
-class Members(Record):
-    ranks: Annotated[Indices, "members"]
+class SensorMembers(Record):
+    ranks: Annotated[Indices, "members", "(0, inf)"]
     projection: Annotated[Array, "gains features"]  # each member's directions in turn, its intercept first
     drifts: Annotated[Array, "members 6"]
     wander: Annotated[Array, "members"]  # the gains' variance per microsecond,
@@ -45,7 +44,7 @@ class Members(Record):
     warps: Annotated[Array, "members 4"]  # bend or 0, a floor for 1 + bend·y, a top for its logarithm, and smear
 
     def check(self, sizes: Sizes) -> None:
-        require(self.ranks.min() > 0 and self.ranks.sum() == sizes["gains"], "the members' ranks do not fit")
+        require(self.ranks.sum() == sizes["gains"], "the members' ranks do not fit")
 
     def untaught(self, n_recent: int) -> tuple[Array, Array]:
         """The ring of recent states and the covariances, before any lab value."""
@@ -57,7 +56,7 @@ class Members(Record):
         return recent, np.concatenate([np.diag(prior).ravel() for prior in priors])
 
 
-class Recipe(NamedTuple):
+class MemberPlan(NamedTuple):
     groups: list[Group]
     bend: float = 0.0
     drifts: bool = False
@@ -65,35 +64,36 @@ class Recipe(NamedTuple):
     caution: float = 1.0
 
 
-def _likeliest_bend(pilot: Pilot) -> float:
+def _likeliest_bend(pilot: SensorPilot) -> float:
     """The one under which the pilot's columns explain the lab values best, as in Box and Cox's method."""
     y = pilot.lab.values
     side = np.copysign(1, np.mean(y**3))
     bends = side / (_ORIGINS - np.min(side * y))
     logs = np.log1p(np.outer(y, bends))
     unexplained = pilot.unexplained(np.column_stack([y, logs / bends]))
-    costs = len(y) / 2 * np.log(unexplained) + np.append(_HANDICAP, logs.sum(axis=0))
+    # The pilot was tuned to the unwarped values, so those must win clearly.
+    costs = len(y) / 2 * np.log(unexplained) + np.append(CLEARLY_LIKELIER, logs.sum(axis=0))
     return float(np.append(0, bends)[costs.argmin()])
 
 
-def _roster(groups: Groups, bend: float) -> list[Recipe]:
+def _roster(groups: Groups, bend: float) -> list[MemberPlan]:
     """The first is the linear model that reports are compared with. Bank 0 sees the lags, and bank 1 does not."""
     lagged, unlagged = [groups.averages(), groups.sigmoids(0)], [groups.current(), groups.sigmoids(1)]
     return [
-        Recipe([groups.averages(learned=False)]),
-        Recipe(lagged, bend, caution=_CAUTION),
-        Recipe(unlagged, bend, caution=_CAUTION),
-        Recipe(unlagged, bend, drifts=True, caution=_CAUTION),
-        Recipe([groups.averages(), *groups.cycles()], bend, drifts=True, wander=_WANDER),
-        Recipe([*lagged, *groups.gaussians(0)], bend, drifts=True, wander=_WANDER),
-        Recipe([*unlagged, *groups.gaussians(1)], bend, drifts=True, wander=_WANDER),
+        MemberPlan([groups.averages(learned=False)]),
+        MemberPlan(lagged, bend, caution=_CAUTION),
+        MemberPlan(unlagged, bend, caution=_CAUTION),
+        MemberPlan(unlagged, bend, drifts=True, caution=_CAUTION),
+        MemberPlan([groups.averages(), *groups.cycles()], bend, drifts=True, wander=_WANDER),
+        MemberPlan([*lagged, *groups.gaussians(0)], bend, drifts=True, wander=_WANDER),
+        MemberPlan([*unlagged, *groups.gaussians(1)], bend, drifts=True, wander=_WANDER),
     ]
 
 
 def _directions(found: Posterior) -> Array:
     """(rank, gains): the intercept, and the leading eigenvectors of the rest, by two steps of subspace iteration."""
     size = len(found.scales)
-    determined = size - linalg.inverse_diagonal(found.factor).sum()
+    determined = size - found.factor.inverse_diagonal().sum()
     rank = min(int(1.3 * determined) + _SPARE_RANK, _MOST_RANK)
     if rank >= size - 1:
         return np.diag(found.scales)
@@ -105,12 +105,12 @@ def _directions(found: Posterior) -> Array:
     return directions * found.scales
 
 
-def tune_members(pilot: Pilot, features: Array, groups: Groups) -> Members:
+def tune_members(pilot: SensorPilot, features: Array, groups: Groups) -> SensorMembers:
     """The pilot becomes the last of them."""
     (times, y), length = pilot.lab, float(np.ptp(pilot.lab.times))
 
-    def tune_one(recipe: Recipe) -> tuple[Array, Array, tuple[float, ...]]:
-        basis, bend, units = Basis(features, recipe.groups), recipe.bend, 1 + recipe.bend * y
+    def tune_one(recipe: MemberPlan) -> tuple[Array, Array, tuple[float, ...]]:
+        basis, bend, units = MemberBasis(features, recipe.groups), recipe.bend, 1 + recipe.bend * y
         values = np.log1p(bend * y) / bend if bend else y
         found = tune(times, basis.design, values, pilot.start if recipe.drifts else None, pilot.seed, _ROUNDS)
         directions = _directions(found)
@@ -125,4 +125,4 @@ def tune_members(pilot: Pilot, features: Array, groups: Groups) -> Members:
     directions += (np.pad(own, [(0, 0), (0, features.shape[1] - own.shape[1])]),)
     ranks, wander = np.array(list(map(len, directions))), np.append([each.wander for each in recipes], 0) / length
     all_drifts, all_warps = np.array([*drifts, pilot.tuned.drift]), np.array([*warps, (0, 0, 0, 1)])
-    return Members(ranks, np.vstack(directions), all_drifts, wander, length, all_warps)
+    return SensorMembers(ranks, np.vstack(directions), all_drifts, wander, length, all_warps)

@@ -11,7 +11,7 @@ from elmfast._sensor.blend import Belief, Blend
 from elmfast._sensor.checks import Checks
 from elmfast._sensor.features import Features
 from elmfast._sensor.lags import Timing
-from elmfast._sensor.members import Members
+from elmfast._sensor.members import SensorMembers
 from elmfast._sensor.reader import SensorReader
 from elmfast._types import Array
 
@@ -21,7 +21,7 @@ class SensorModel(Record):
     timing: Timing
     checks: Checks
     features: Features
-    members: Members
+    members: SensorMembers
     blend: Blend
     center: float  # the members model (lab value - center)/spread
     spread: float

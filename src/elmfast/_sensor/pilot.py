@@ -4,31 +4,36 @@ from functools import cached_property
 
 import numpy as np
 
+from elmfast._data.blocks import GLIMPSE_ROWS, thinned
 from elmfast._ext import linalg
 from elmfast._ext.sensing import FeatureMap, whiten
-from elmfast._sensor.designs import Basis, Groups
+from elmfast._numbers import ROUNDING, TIE
+from elmfast._sensor.designs import Groups, MemberBasis
 from elmfast._sensor.drift import first_drift
 from elmfast._sensor.features import Features, choose_taps
 from elmfast._sensor.lab import Lab
 from elmfast._sensor.lags import Timing
 from elmfast._sensor.relevance import tune
+from elmfast._solvers.factor import row_squares
 from elmfast._types import Array, Indices
 
 _MOST_TAPS = 480
 
 
-class Pilot:
+class SensorPilot:
     def __init__(
         self, lab: Lab, averages: Array, timing: Timing, seed: int, taps: Indices | None = None, rounds: int = 4
     ) -> None:
         """`averages` is (samples, lags, sensors). `self.lab` is standardised by `center` and `spread`."""
         self.center, spread = float(lab.values.mean()), float(lab.values.std())
-        self.spread = spread if spread > 1e-12 * abs(self.center) else 1.0
+        self.spread = spread if spread > ROUNDING * abs(self.center) else 1.0
         self.lab = lab = Lab(lab.times, (lab.values - self.center) / self.spread)
         self.averages, self.seed, (self.n_lags, self.n_sensors) = averages, seed, averages.shape[1:]
         self.features = Features(_screen_taps(lab, averages, timing, seed) if taps is None else taps, np.empty(0))
         self.groups = Groups(self.features, timing, self.n_sensors)
-        self.basis = Basis(FeatureMap(self.features, *averages.shape[1:])(lab.times, averages), [self.groups.bins()])
+        self.basis = MemberBasis(
+            FeatureMap(self.features, *averages.shape[1:])(lab.times, averages), [self.groups.bins()]
+        )
         self.start = first_drift(lab.times, timing.interval)
         self.tuned = tune(lab.times, self.basis.design, lab.values, self.start, seed, rounds)
 
@@ -37,7 +42,9 @@ class Pilot:
         """The negative log likelihood."""
         tuned, n = self.tuned, len(self.lab.times)
         deviations = whiten(self.lab.times, tuned.drift, np.zeros((n, 1)))[1]
-        return float(n / 2 * np.log(tuned.noise) + np.log(deviations).sum() + np.log(tuned.factor.diagonal()).sum())
+        return float(
+            n / 2 * np.log(tuned.noise) + np.log(deviations).sum() + np.log(tuned.factor.matrix.diagonal()).sum()
+        )
 
     def whitened(self, columns: Array) -> Array:
         """Columns at the samples, with the drift taken out."""
@@ -53,8 +60,8 @@ class Pilot:
         return self.whitened(self.lab.values[:, None])[:, 0] - self._design @ self.tuned.mean
 
     def _left_of(self, tried: Array) -> Array:
-        known = linalg.solve_rows(self.tuned.factor, linalg.matmul(tried.T, self._design))
-        return np.maximum(np.square(tried).sum(axis=0) - np.square(known).sum(axis=1), 1e-9)
+        known = self.tuned.factor.whiten(linalg.matmul(tried.T, self._design))
+        return np.maximum(row_squares(tried.T) - row_squares(known), TIE)
 
     def unexplained(self, columns: Array) -> Array:
         """Each column's sum of squares, beyond what the pilot's own columns and its drift explain."""
@@ -92,7 +99,7 @@ class Pilot:
 
     def unknown(self) -> Array:
         """For each lag, the variance of the error from taking the average up to it for all longer ones."""
-        some = self.averages[:: 1 + len(self.averages) // 256]
+        some = thinned(self.averages, GLIMPSE_ROWS)
         beyond = [np.einsum("iks,sk->i", some[:, k:] - some[:, k, None], self.gains[:, k:]) for k in range(self.n_lags)]
         return np.mean(np.square(beyond), axis=1)
 
@@ -102,7 +109,7 @@ def _screen_taps(lab: Lab, averages: Array, timing: Timing, seed: int) -> Indice
     n_lags, n_sensors = averages.shape[1:]
     counts = np.full(n_sensors, np.clip(_MOST_TAPS // n_sensors, 1, n_lags))
     if counts[0] < n_lags:
-        relevance = Pilot(lab, averages, timing, seed, choose_taps(n_lags, counts), rounds=2).relevance
+        relevance = SensorPilot(lab, averages, timing, seed, choose_taps(n_lags, counts), rounds=2).relevance
         counts = np.maximum(counts // 2, 1)
         counts[np.argsort(-relevance, kind="stable")[: _MOST_TAPS // 2 // n_lags]] = n_lags
     return choose_taps(n_lags, counts)

@@ -12,6 +12,7 @@ from elmfast._data.values import DURATION, NUMBER, TIME, ZONED_TIME, interpret
 from elmfast._data.vocabulary import Vocabulary
 from elmfast._invariants import require
 from elmfast._records import Record, Sizes
+from elmfast._report.summary import MOST_LISTED
 from elmfast._sensor.times import SECOND, check_zones
 from elmfast._types import Array, Indices
 
@@ -26,9 +27,9 @@ def level_flags(n_levels: int) -> Array:
 
 
 class SensorReader(Record):
-    names: tuple[Hashable, ...]
+    names: Annotated[tuple[Hashable, ...], "sensors"]
     vocabulary: Annotated[Vocabulary, "sensors fields"]
-    origins: Annotated[Indices, "inputs"]  # each column's sensor. A sensor that never moved has no column
+    origins: Annotated[Indices, "inputs", "[0, sensors)"]  # each column's sensor. One that never moved has no column
     zoned: bool
 
     @classmethod
@@ -44,8 +45,7 @@ class SensorReader(Record):
         return cls(tuple(columns), Vocabulary.of_fields(fields), np.repeat(range(len(widths)), widths), zoned)
 
     def check(self, sizes: Sizes) -> None:
-        require(sizes["sensors"] == len(self.names) == len(self.vocabulary.levels), "the sensors' names do not fit")
-        require(((self.origins >= 0) & (self.origins < len(self.names))).all(), "a column is of no sensor")
+        require(len(self.names) == len(self.vocabulary.levels), "the sensors' names do not fit")
         counts = np.bincount(self.origins, minlength=len(self.names))
         fits = ((counts == 0) | (counts == self.vocabulary.levels.clip(1))).all()
         require(fits and (np.diff(self.origins) >= 0).all(), "the sensors' levels do not fit their columns")
@@ -58,7 +58,7 @@ class SensorReader(Record):
     def place_of(self, name: Any) -> tuple[slice, Field]:
         if name not in self.places:
             raise ValueError(
-                f"Unknown sensor {name!r}: fit saw {', '.join(map(repr, self.names[:8]))} and no such name."
+                f"Unknown sensor {name!r}: fit saw {', '.join(map(repr, self.names[:MOST_LISTED]))} and no such name."
             )
         return self.places[name]
 

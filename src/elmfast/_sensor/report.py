@@ -1,20 +1,17 @@
 """What `SoftSensor.summary()` returns."""
 
 from collections.abc import Hashable
+from dataclasses import field
 from typing import Annotated
 
 import numpy as np
 
-from elmfast._invariants import require
-from elmfast._records import Sizes
-from elmfast._report.summary import FitSummary, Table
+from elmfast._report.summary import MOST_LISTED, FitSummary, Printable
 from elmfast._sensor.export import Export
 from elmfast._sensor.filled import Filling
-from elmfast._sensor.fit import Fitted
+from elmfast._sensor.fit import SensorFit
 from elmfast._sensor.times import describe_duration, describe_time
-from elmfast._types import Array, Indices
-
-_LISTED = 5
+from elmfast._types import NO_INDICES, Array, Indices
 
 
 class SensorSummary(FitSummary):
@@ -29,32 +26,25 @@ class SensorSummary(FitSummary):
     """
 
     last_value_rmse: float = np.nan
-    names: tuple[Hashable, ...] = ()
-    n_gaps: Annotated[Indices, "*"] | None = None
+    names: Annotated[tuple[Hashable, ...], "sensors"] = ()
+    n_gaps: Annotated[Indices, "sensors"] = field(default_factory=NO_INDICES.copy)
 
-    __repr__ = Table.__str__
-
-    def check(self, sizes: Sizes) -> None:
-        super().check(sizes)
-        require(self.n_gaps is not None and len(self.n_gaps) == len(self.names), "the gaps are of other sensors")
+    __repr__ = Printable.__str__
 
     @property
     def gaps(self) -> dict[Hashable, int]:
-        return dict(zip(self.names, np.asarray(self.n_gaps).tolist(), strict=True))
+        return dict(zip(self.names, self.n_gaps.tolist(), strict=True))
 
     def lines(self) -> list[tuple[str, str]]:
-        lines = super().lines()
-        worst = sorted(self.gaps.items(), key=lambda item: -item[1])[:_LISTED]
+        held_out, linear, mean, _, *others = super().lines()
+        worst = sorted(self.gaps.items(), key=lambda item: -item[1])[:MOST_LISTED]
         gaps = ", ".join(f"{count:,} in {name}" for name, count in worst if count)
         total = sum(self.gaps.values())
-        ours = [
-            ("  the last lab value's", f"{self.last_value_rmse:.4g}"),
-            ("Gaps", f"{total:,}: {gaps}" if total else "none"),
-        ]
-        return [*lines[:2], ours[0], lines[2], ours[1], *lines[4:]]
+        last_value = "  the last lab value's", f"{self.last_value_rmse:.4g}"
+        return [held_out, linear, last_value, mean, ("Gaps", f"{total:,}: {gaps}" if total else "none"), *others]
 
 
-def summarise(fitted: Fitted, row_times: Array, filling: Filling, record: Export) -> SensorSummary:
+def summarise(fitted: SensorFit, row_times: Array, filling: Filling, record: Export) -> SensorSummary:
     """`row_times` has the time of each of the user's lab rows, and NaN for a blank one."""
     model, replay = fitted.model, fitted.replay
     reader, timing = model.reader, model.timing
@@ -82,7 +72,7 @@ def summarise(fitted: Fitted, row_times: Array, filling: Filling, record: Export
         findings += (f"{len(fitted.rejected):,} lab values are far from what the sensors and the other samples say.",)
     is_rejected = np.isin(row_times, fitted.rejected)
     unused = np.flatnonzero(~np.isin(row_times, fitted.used) & ~np.isnan(row_times) & ~is_rejected)
-    ours, linear, last, mean = (model.spread * float(np.sqrt(np.mean(errors**2))) for errors in replay[:4])
+    ours, linear, last, mean = (model.spread * float(np.sqrt(np.mean(errors**2))) for errors in replay[:-1])
     errors = {"held_out_rmse": ours, "linear_rmse": linear, "last_value_rmse": last, "mean_rmse": mean}
     return SensorSummary(
         np.flatnonzero(is_rejected), unused, "record", findings, names=reader.names, n_gaps=n_gaps, **errors

@@ -4,7 +4,7 @@ The filters must take results in the order of their samples. So the recent ones 
 them. One that comes late or is corrected takes its place among them, and they are learned again.
 """
 
-from heapq import heapify, heappop, heappush
+from heapq import heappop, heappush
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -44,9 +44,9 @@ class Session(Engine):
         # By the sample's time. A result that cannot be used has no inputs.
         self.results = {row[0]: (row[1], None if np.isnan(row[2]) else row[2:].copy()) for row in state.results}
         self._learn_again()
-        self.waiting = {time: value for _, time, value in state.waiting.tolist()}
-        self.queue = [(due, time) for due, time, _ in state.waiting.tolist()]
-        self._queue_changed()
+        self.waiting: dict[float, float] = {}  # the values, by their samples' times
+        self.queue = [(np.inf, np.inf)]  # a heap of when each is due, with that time
+        self._wait_for(state.waiting.tolist())
 
     def state(self) -> SensorState:
         unusable = np.full(len(self.model.members.projection) + 1, np.nan)
@@ -62,9 +62,12 @@ class Session(Engine):
             self.until,
         )
 
-    def _queue_changed(self) -> None:
-        heapify(self.queue)
-        self.due = self.queue[0][0] if self.queue else np.inf
+    def _wait_for(self, results: list[list[float]]) -> None:
+        """Each is a row of `SensorState.waiting`."""
+        for due, time, value in results:
+            self.waiting[time] = value
+            heappush(self.queue, (due, time))
+        self.due = self.queue[0][0]
 
     def _learn(self, time: float, value: float, reduced: Array) -> None:
         model = self.model
@@ -96,10 +99,10 @@ class Session(Engine):
 
     def release(self, now: float) -> None:
         """The engine calls it when a result is due."""
-        while self.queue and self.queue[0][0] <= now:
+        while self.queue[0][0] <= now:
             if (time := heappop(self.queue)[1]) in self.waiting:
                 self._take(time, self.waiting.pop(time))
-        self.due = self.queue[0][0] if self.queue else np.inf
+        self.due = self.queue[0][0]
 
     @property
     def earliest(self) -> float:
@@ -109,9 +112,7 @@ class Session(Engine):
     def expect(self, lab: Lab) -> None:
         """Results that will be known after the lab's delay."""
         lab = lab.take(lab.times >= self.earliest)
-        self.waiting.update(zip(lab.times.tolist(), lab.values.tolist(), strict=True))
-        self.queue += zip(lab.known_at(self.model.timing.delay).tolist(), lab.times.tolist(), strict=True)
-        self._queue_changed()
+        self._wait_for(np.column_stack([lab.known_at(self.model.timing.delay), *lab]).tolist())
 
     def add(self, time: float, value: float) -> None:
         """A result that has arrived. It waits only for the sensors' rows up to its sample."""
@@ -119,9 +120,7 @@ class Session(Engine):
             self.waiting.pop(time, None)
             self._take(time, value)
         else:
-            self.waiting[time] = value
-            heappush(self.queue, (time + 1, time))
-            self.due = self.queue[0][0]
+            self._wait_for([[time + 1, time, value]])
 
     def read_series(self, readings: Any, row: Array) -> bool:
         """The engine's short way for a pandas row of floats that has all its columns. Else it takes the items."""

@@ -4,6 +4,8 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
+from elmfast._data.blocks import ENOUGH_ROWS
+from elmfast._diagnosis.filling import FEWEST_SAMPLES
 from elmfast._ext.sensing import LEAP, SENTINEL, Front, History, Monitor
 from elmfast._sensor.checks import Checks, learn_checks
 from elmfast._sensor.export import Export
@@ -12,12 +14,10 @@ from elmfast._sensor.lags import Timing, choose_timing
 from elmfast._sensor.times import describe_time
 from elmfast._types import Array
 
-FEWEST_SAMPLES = 8
-_MOST_TUNED = 4096  # samples
 _STRETCH = 256  # consecutive samples, which show the drift
 
 
-class Survey:
+class SensorSurvey:
     """`sample` and its `averages`, as (samples, lags, sensors), are what tuning sees."""
 
     def __init__(self, export: Export, lab: Lab, delay: float, max_lag: float | None) -> None:
@@ -54,8 +54,8 @@ class Survey:
 
     def read(self, timing: Timing) -> None:
         self.timing, chosen = timing, self.within
-        if (n := len(chosen.times)) > _MOST_TUNED:
-            starts = np.linspace(0, n - _STRETCH, _MOST_TUNED // _STRETCH).astype(np.intp)
+        if (n := len(chosen.times)) > ENOUGH_ROWS:
+            starts = np.linspace(0, n - _STRETCH, ENOUGH_ROWS // _STRETCH).astype(np.intp)
             chosen = chosen.take(np.unique(starts[:, None] + np.arange(_STRETCH)))
         labs, averages = zip(*self._pass(chosen), strict=True)
         self.sample, self.averages = Lab(*map(np.concatenate, zip(*labs, strict=True))), np.concatenate(averages)
@@ -77,4 +77,4 @@ class Survey:
         return np.nan_to_num(front.run(self.export.times, columns, times)).reshape(len(times), -1, width)
 
     def every_sample(self) -> Iterator[tuple[Lab, Array]]:
-        return self._pass(self.within) if len(self.within.times) > _MOST_TUNED else iter([(self.sample, self.averages)])
+        return self._pass(self.within) if len(self.within.times) > ENOUGH_ROWS else iter([(self.sample, self.averages)])

@@ -12,21 +12,20 @@ from elmfast._data.columns import Column, pandas_zone
 from elmfast._data.values import DURATION, EMPTY, TIME, ZONED_TIME, interpret
 from elmfast._types import Array
 
-SECOND = 1e6
-DAY = 86400 * SECOND
 NEVER = -1e18  # before any time
-_SECONDS_IN = {
-    unit: seconds
-    for seconds, units in {
-        1e-3: "ms",
-        1: "s sec second seconds",
-        60: "m min minute minutes",
-        3600: "h hr hour hours",
-        86400: "d day days",
-        604800: "w week weeks",
+_UNITS = {
+    word: np.timedelta64(1, unit) / np.timedelta64(1, "us")  # type: ignore[call-overload]
+    for unit, words in {
+        "ms": "ms",
+        "s": "s sec second seconds",
+        "m": "m min minute minutes",
+        "h": "h hr hour hours",
+        "D": "d day days",
+        "W": "w week weeks",
     }.items()
-    for unit in units.split()
+    for word in words.split()
 }
+SECOND, DAY = _UNITS["s"], _UNITS["d"]
 _AMOUNT = re.compile(r"\s*(\d+\.?\d*|\.\d+)\s*([a-z]+)\s*")
 
 
@@ -38,13 +37,13 @@ def duration(value: Any) -> float:
     if not isinstance(value, str) or not value or re.search(r"M\b", value) or _AMOUNT.sub("", value.lower()):
         return np.nan
     amounts = _AMOUNT.findall(value.lower())
-    return float(np.round(SECOND * sum(float(amount) * _SECONDS_IN.get(unit, np.nan) for amount, unit in amounts)))
+    return float(np.round(sum(float(amount) * _UNITS.get(unit, np.nan) for amount, unit in amounts)))
 
 
 def unit_for(microseconds: float) -> tuple[str, float]:
     """The name and the length of a unit that suits this duration."""
-    unit = next((unit for unit in ("d", "h", "min") if microseconds >= 2 * _SECONDS_IN[unit] * SECOND), "s")
-    return unit, _SECONDS_IN[unit] * SECOND
+    unit = next((unit for unit in ("d", "h", "min") if microseconds >= 2 * _UNITS[unit]), "s")
+    return unit, _UNITS[unit]
 
 
 def describe_duration(microseconds: float) -> str:

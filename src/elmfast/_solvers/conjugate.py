@@ -11,6 +11,7 @@ from itertools import count
 
 import numpy as np
 
+from elmfast._numbers import TINY
 from elmfast._progress import progress
 from elmfast._solvers.base import Solution, Solver
 from elmfast._types import Array
@@ -26,12 +27,12 @@ class IterativeSolver(Solver):
 
     @abstractmethod
     def _attempts(
-        self, weights: Array | None, start: Solution | None, rough: bool, leave_one_out: bool
+        self, weights: Array, start: Solution | None, rough: bool, leave_one_out: bool
     ) -> Iterator[Solution | None]:
         """One for each preconditioner that is worth trying, cheapest first. None where it was too slow."""
 
     def solve(
-        self, weights: Array | None, start: Solution | None = None, *, rough: bool = False, leave_one_out: bool = False
+        self, weights: Array, start: Solution | None = None, *, rough: bool = False, leave_one_out: bool = False
     ) -> Solution:
         solution = next(filter(None, self._attempts(weights, start, rough, leave_one_out)), None)
         return solution or self.fallback().solve(weights, start, rough=rough, leave_one_out=leave_one_out)
@@ -74,7 +75,7 @@ def conjugate_gradients(
         if left <= goal:
             return step
         least_share = min(least_share, np.abs(_ratio(energy, first_energy)).max())
-        rate = -np.log(least_share + 1e-300) / (2 * done)
+        rate = -np.log(least_share + TINY) / (2 * done)
         if (
             not np.isfinite(left)
             or done > 2 * most_steps

@@ -5,6 +5,7 @@ They depend on shapes alone, never on a clock, so that a fit is the same on ever
 
 import numpy as np
 
+from elmfast._numbers import TIE
 from elmfast._stages.core import Radial
 
 
@@ -17,10 +18,10 @@ def kernel_step_cost(nodes: Radial, n_targets: int, rank: float = 0, in_single: 
     """Of one product with the kernel matrix, and two with a factor of this rank, which wait for memory."""
     n = nodes.n_nodes
     cost = n * n / 2 * entry_cost(nodes, 2 * n_targets) + n * rank * (60 * min(n_targets, 3) + 4 * n_targets)
-    return cost / (2.2 if in_single else 1) + 1e4 * n * n_targets**0.5 + 1e7
+    return cost / (2.2 if in_single else 1) + 1e4 * n * np.sqrt(n_targets) + 1e7
 
 
 def gradient_steps(condition: float, tolerance: float) -> float:
     """The classical bound for conjugate gradients."""
-    root = np.sqrt(condition) + 1e-9
+    root = np.sqrt(condition) + TIE
     return float(1 + np.log(2 / tolerance) / np.log1p(2 / (root - 1)))

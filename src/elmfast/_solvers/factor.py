@@ -1,95 +1,88 @@
 """A positive semi-definite matrix A, factored so that A⁺ = WᵀW."""
 
 from collections.abc import Callable
-from typing import Protocol
+from functools import partial
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from elmfast._ext import linalg
 from elmfast._memory import require_memory
+from elmfast._numbers import EPSILON, TINY
 from elmfast._threads import interruptibly
 from elmfast._types import Array
 
-EPSILON = float(np.finfo(np.float64).eps)
+
+def row_squares(A: Array) -> Array:
+    """The sum of the squares along the last axis, without an array of them."""
+    return np.einsum("...j,...j->...", A, A)
 
 
-class Factor(Protocol):
-    def whiten(self, B: Array) -> Array:
-        """Wb for each row b. May overwrite B."""
+class Factor:
+    """It holds W itself, as (rank, size)."""
+
+    def __init__(self, matrix: Array) -> None:
+        self.matrix = matrix
+
+    def whiten(self, B: Array, transposed: bool = False) -> Array:
+        """Wb, or Wᵀb, for each row b. May overwrite B."""
+        return linalg.matmul(B, self.matrix if transposed else self.matrix.T)
 
     def solve(self, B: Array) -> Array:
         """A⁺b for each row b. May overwrite B."""
+        return self.whiten(self.whiten(B), transposed=True)
 
     def inverse_diagonal(self, first: int = 0) -> Array:
-        """That of A⁺, from this entry on. The last entries are much cheaper than the first."""
+        """That of A⁺, from this entry on."""
+        return row_squares(self.matrix.T)[first:]
 
 
-class Cholesky:
-    def __init__(self, lower: Array) -> None:
-        self.lower = lower
+class Cholesky(Factor):
+    """It holds the lower triangle L = W⁻¹."""
 
-    def whiten(self, B: Array) -> Array:
-        return linalg.solve_rows(self.lower, B)
-
-    def solve(self, B: Array) -> Array:
-        return linalg.solve_rows(self.lower, self.whiten(B), transposed=True)
+    def whiten(self, B: Array, transposed: bool = False) -> Array:
+        return linalg.solve_rows(self.matrix, B, transposed)
 
     def inverse_diagonal(self, first: int = 0) -> Array:
-        return linalg.inverse_diagonal(self.lower[first:, first:])
+        """The last entries are much cheaper than the first."""
+        return linalg.inverse_diagonal(self.matrix[first:, first:])
 
     def smallest_eigenvalue(self) -> float:
         """An estimate from above, by inverse iteration. It is seldom out by more than a factor of 2."""
-        vector = np.sin(np.arange(1.0, len(self.lower) + 1) ** 2)[None]
+        vector = np.sin(np.arange(1.0, len(self.matrix) + 1) ** 2)[None]
         for _ in range(3):
-            vector = self.solve(vector / np.sqrt(np.square(vector).sum()))
-        return float(1 / np.sqrt(np.square(vector).sum()))
+            vector = self.solve(vector / np.linalg.norm(vector))
+        return float(1 / np.linalg.norm(vector))
 
 
-class SingleCholesky:
+def at_unit_size(linear_map: Callable[[Array], Array], vectors: Array, dtype: DTypeLike) -> Array:
+    """The map of each row. The rows are scaled on their way in and out, because float32 has a short range."""
+    sizes = np.abs(vectors).max(axis=1, keepdims=True) + TINY
+    return linear_map((vectors / sizes).astype(dtype, order="C")) * sizes
+
+
+class SingleCholesky(Cholesky):
     """A float32 factor of A/scale, which takes half the time and memory."""
 
     def __init__(self, lower: Array, scale: float) -> None:
-        self.lower, self.scale = lower, scale
+        self.matrix, self.scale = lower, scale
 
-    def _in_single(self, apply: Callable[[Array], Array], B: Array, divisor: float) -> Array:
-        sizes = np.abs(B).max(axis=1, keepdims=True) + 1e-300  # float32 has a short range
-        return apply((B / sizes).astype(np.float32, order="C")) * (sizes / divisor)
-
-    def whiten(self, B: Array) -> Array:
-        return self._in_single(Cholesky(self.lower).whiten, B, np.sqrt(self.scale))
-
-    def solve(self, B: Array) -> Array:
-        return self._in_single(Cholesky(self.lower).solve, B, self.scale)
+    def whiten(self, B: Array, transposed: bool = False) -> Array:
+        return at_unit_size(partial(super().whiten, transposed=transposed), B, np.float32) / np.sqrt(self.scale)
 
     def inverse_diagonal(self, first: int = 0) -> Array:
-        return Cholesky(self.lower).inverse_diagonal(first) / self.scale
-
-
-class Whitener:
-    """W itself, (rank, size)."""
-
-    def __init__(self, W: Array) -> None:
-        self.W = W
-
-    def whiten(self, B: Array) -> Array:
-        return linalg.matmul(B, self.W.T)
-
-    def solve(self, B: Array) -> Array:
-        return linalg.matmul(self.whiten(B), self.W)
-
-    def inverse_diagonal(self, first: int = 0) -> Array:
-        return np.einsum("ij,ij->j", self.W, self.W)[first:]
+        return super().inverse_diagonal(first) / self.scale
 
 
 def spectrum(lower: Array) -> tuple[Array, Array]:
     """Eigenvalues above rounding level, and their vectors as rows. It reads the lower triangle."""
-    require_memory(5 * lower.nbytes, "Give a larger alpha, or lower n_hidden or n_centers")
+    require_memory(5 * lower.size, "Give a larger alpha, or lower n_hidden or n_centers")
     values, vectors = interruptibly(lambda: np.linalg.eigh(lower), len(lower))  # SciPy's keeps the GIL
     kept = values > len(values) * EPSILON * values[-1]
     return values[kept], np.ascontiguousarray(vectors.T[kept])
 
 
-def add_to_diagonal(A: Array, amount: float) -> Array:
+def add_to_diagonal(A: Array, amount: Array | float) -> Array:
     A.flat[:: A.shape[1] + 1] += amount
     return A
 
@@ -97,11 +90,7 @@ def add_to_diagonal(A: Array, amount: float) -> Array:
 def try_cholesky(matrix: Array, margin: float = 1) -> Cholesky | None:
     """Overwrites the matrix. None if a pivot is within `margin` of rounding level, where it would mean nothing."""
     rounding = len(matrix) * EPSILON * margin * matrix.diagonal()
-    return (
-        Cholesky(matrix)
-        if linalg.cholesky(matrix) and np.count_nonzero(matrix.diagonal() ** 2 > rounding) == len(matrix)
-        else None
-    )
+    return Cholesky(matrix) if linalg.cholesky(matrix) and (matrix.diagonal() ** 2 > rounding).all() else None
 
 
 def factor_ridged(build: Callable[[], Array], alpha: float) -> Factor:
@@ -109,4 +98,4 @@ def factor_ridged(build: Callable[[], Array], alpha: float) -> Factor:
     if factor := try_cholesky(add_to_diagonal(build(), alpha), 1 if alpha else 1e4):
         return factor
     values, vectors = spectrum(build())
-    return Whitener(vectors / np.sqrt(values + alpha)[:, None])
+    return Factor(vectors / np.sqrt(values + alpha)[:, None])

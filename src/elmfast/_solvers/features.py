@@ -6,19 +6,22 @@ alpha·‖Lᵀβ‖² is the plain one on the columns HL⁻ᵀ. A row with centr
 """
 
 from collections.abc import Callable
+from copy import copy
 from dataclasses import dataclass
 from functools import partial, reduce
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, Self, TypeAlias
 
 import numpy as np
 
-from elmfast._data.rows import Block, Rows, row_slices, stack_rows
+from elmfast._data.blocks import MANY_ROWS, Block, row_slices, stack_rows
+from elmfast._data.rows import Rows
 from elmfast._ext import linalg
 from elmfast._ext.layers import Columns
 from elmfast._ext.updates import absorb
 from elmfast._memory import require_memory
+from elmfast._numbers import EPSILON, EPSILON_32
 from elmfast._solvers.base import HeldOut, Solution, Solver, left_out, residuals_of
-from elmfast._solvers.factor import EPSILON, Factor, add_to_diagonal, factor_ridged, try_cholesky
+from elmfast._solvers.factor import Factor, add_to_diagonal, factor_ridged, row_squares, try_cholesky
 from elmfast._solvers.roots import add_root, solve_root
 from elmfast._solvers.statistics import Precision, Statistics, measure, measure_basis
 from elmfast._stages.basis import Basis
@@ -27,28 +30,27 @@ from elmfast._types import Array, Indices
 # With this many rows per column no row can pull the fit to itself, and training residuals pass for held-out ones.
 MANY_ROWS_PER_COLUMN = 30
 
-_EPSILON_32 = float(np.finfo(np.float32).eps)
 # The most that rounding may change the normal matrix, as a share of its smallest eigenvalue. Predictions move by far
 # less, because little of the target lies along that direction.
 _TOLERANCES = {"float32": 0.1, "float64": 1e-5}
 
-Ridge: TypeAlias = tuple[Array, Array, Factor]  # (columns, targets) coefficients, the intercept and the factor
+RidgeFit: TypeAlias = tuple[Array, Array, Factor]  # (columns, targets) coefficients, the intercept and the factor
 
 
-def _with_intercept(statistics: Statistics, coefficients: Array, factor: Factor, fit_intercept: bool) -> Ridge:
+def _with_intercept(statistics: Statistics, coefficients: Array, factor: Factor, fit_intercept: bool) -> RidgeFit:
     p, n_targets = coefficients.shape
     intercept = statistics.mean[p:] - statistics.mean[:p] @ coefficients if fit_intercept else np.zeros(n_targets)
     return coefficients, intercept, factor
 
 
-def _solve_normal(statistics: Statistics, p: int, factor: Factor, fit_intercept: bool) -> Ridge:
+def _solve_normal(statistics: Statistics, p: int, factor: Factor, fit_intercept: bool) -> RidgeFit:
     cross = statistics.scatter[p:, :p].copy()
     if not fit_intercept:
         cross += statistics.weight * np.outer(statistics.mean[p:], statistics.mean[:p])
     return _with_intercept(statistics, factor.solve(cross).T, factor, fit_intercept)
 
 
-def _solve_from_root(statistics: Statistics, p: int, alpha: float, fit_intercept: bool, epsilon: float) -> Ridge:
+def _solve_from_root(statistics: Statistics, p: int, alpha: float, fit_intercept: bool, epsilon: float) -> RidgeFit:
     assert statistics.root is not None
     root = statistics.root[:p].copy()
     if not fit_intercept:
@@ -56,31 +58,31 @@ def _solve_from_root(statistics: Statistics, p: int, alpha: float, fit_intercept
     if alpha:
         add_root(root, np.sqrt(alpha) * np.eye(*root.shape))
     # The columns were rounded before they were centred, and that noise has singular values of its own.
-    largest = np.sqrt((statistics.scatter.diagonal()[:p] + statistics.weight * statistics.mean[:p] ** 2).max())
+    largest = np.sqrt(statistics.moments(centered=False).diagonal()[:p].max())
     noise = 4 * epsilon * largest * (1 + np.sqrt(p / max(statistics.count, 1)))
     return _with_intercept(statistics, *solve_root(root, p * EPSILON, noise), fit_intercept)
 
 
 def solve_ridge(
     statistics: Statistics, n_targets: int, alpha: float, fit_intercept: bool, dtype: str = "float64"
-) -> Ridge:
+) -> RidgeFit:
     """Regress the last columns on the others, which were computed in `dtype`."""
     p = len(statistics.mean) - n_targets
     if statistics.root is not None:
-        return _solve_from_root(statistics, p, alpha, fit_intercept, _EPSILON_32 if dtype == "float32" else EPSILON)
+        return _solve_from_root(statistics, p, alpha, fit_intercept, EPSILON_32 if dtype == "float32" else EPSILON)
     factor = factor_ridged(lambda: statistics.moments(fit_intercept)[:p, :p], alpha)
     return _solve_normal(statistics, p, factor, fit_intercept)
 
 
 def _solve_if_accurate(
     statistics: Statistics, p: int, alpha: float, fit_intercept: bool, precision: Precision
-) -> Ridge | None:
+) -> RidgeFit | None:
     """The normal equations' solution, unless their rounding would show in it."""
     matrix = statistics.moments(fit_intercept)[:p, :p]
     rounding = EPSILON * float(matrix.trace())
     if precision == "float32":
         # The errors of its short sums are independent, so they average out over the rows and over the columns.
-        rounding += 40 * _EPSILON_32 * float(statistics.scatter[:p, :p].trace()) / np.sqrt(p * (statistics.count + 128))
+        rounding += 40 * EPSILON_32 * float(statistics.scatter[:p, :p].trace()) / np.sqrt(p * (statistics.count + 128))
     factor, least = try_cholesky(add_to_diagonal(matrix, alpha)), rounding / _TOLERANCES[precision]
     if factor is None or not (alpha >= least or factor.smallest_eigenvalue() >= least):
         return None
@@ -92,7 +94,7 @@ def _measure_whitened(basis: Basis, penalty: Array, block: Block, precision: Pre
     m, dtype = basis.nodes.n_nodes, basis.nodes.dtype
     lower = np.require(penalty[:m, :m], dtype, "A")  # a Dask worker unpickles it in place
 
-    def of_strip(X: Array, Y: Array, weights: Array | None) -> Statistics:
+    def of_strip(X: Array, Y: Array, weights: Array) -> Statistics:
         whitened = linalg.solve_rows(lower, basis.nodes.layer.columns(basis.inputs(X), np.empty((len(X), m), dtype)))
         others = Y if basis.links is None else np.hstack([basis.links(X), Y])
         return measure(Columns(whitened, others), weights, precision)
@@ -118,10 +120,14 @@ class FeatureSolution(Solution):
     intercept: Array
     equations: Equations
 
+    @property
+    def basis(self) -> Basis | None:
+        """Under a kernel's norm the columns are no hidden layer."""
+        return self.solver.basis if self.solver.penalty is None else None
+
     def some_left_out(self, count: int) -> Array:
         """The leave-one-out residuals of at most `count` rows that have weight, from all over the table."""
-        counted = range(self.solver.rows.n_rows) if self.weights is None else np.flatnonzero(self.weights)
-        block = self.solver.rows.with_weights(self.weights).take(np.asarray(counted[:: -(-len(counted) // count)]))
+        block = self.solver.rows.with_weights(self.weights).spread(count)
         leverage = self.solver.leverages(self.equations, block)
         return left_out(block.Y - self.model(block.X), leverage, block.weights).residuals
 
@@ -137,22 +143,28 @@ class FeatureSolver(Solver):
         self.rows, self.basis, self.alpha, self.fit_intercept, self.penalty = rows, basis, alpha, fit_intercept, penalty
         self.n_columns = basis.n_columns(rows.n_inputs)
         self._cheapest: Precision = "float32" if basis.nodes.dtype == "float32" else "float64"
-        self._measured: tuple[Array | None, Precision, Statistics] | None = None
+        self._measured: tuple[Array, Precision, Statistics] | None = None
 
     def measure(self, rows: Rows, precision: Precision) -> Statistics:
         matrices = 8 if precision == "root" else 3
-        require_memory(matrices * 8 * (self.n_columns + rows.n_targets) ** 2, "Lower n_hidden or n_centers")
+        require_memory(matrices * (self.n_columns + rows.n_targets) ** 2, "Lower n_hidden or n_centers")
         if self.penalty is None:
             return rows.map_merge(partial(measure_basis, self.basis, precision=precision), Statistics.merge)
         of_block = partial(_measure_whitened, self.basis, self.penalty, precision=precision)
         return rows.map_merge(of_block, Statistics.merge)
 
-    def statistics(self, weights: Array | None, precision: Precision | None = None) -> Statistics:
+    def statistics(self, weights: Array, precision: Precision | None = None) -> Statistics:
         """The last ones are kept, so that choosing alpha and solving share one pass."""
         precision = precision or self._cheapest
-        if self._measured is None or self._measured[0] is not weights or self._measured[1] != precision:
+        if self._measured is None or self._measured[1] != precision or not np.array_equal(self._measured[0], weights):
             self._measured = weights, precision, self.measure(self.rows.with_weights(weights), precision)
         return self._measured[2]
+
+    def with_alpha(self, alpha: float) -> Self:
+        """It shares the statistics that this one has kept."""
+        other = copy(self)
+        other.alpha = alpha
+        return other
 
     def unwhiten(self, B: Array, transposed: bool = False) -> Array:
         """L⁻¹b or L⁻ᵀb for each row b. May overwrite B."""
@@ -163,7 +175,7 @@ class FeatureSolver(Solver):
         mean = equations.statistics.mean[: self.n_columns] * self.fit_intercept
         return mean if self.penalty is None else self.penalty @ mean
 
-    def _guess(self, statistics: Statistics, precision: Precision, ridge: Ridge | None = None) -> Guess:
+    def _guess(self, statistics: Statistics, precision: Precision, ridge: RidgeFit | None = None) -> Guess:
         whitened, intercept, factor = ridge or solve_ridge(
             statistics, self.rows.n_targets, self.alpha, self.fit_intercept, self.basis.nodes.dtype
         )
@@ -175,18 +187,17 @@ class FeatureSolver(Solver):
 
     def solution(
         self,
-        weights: Array | None,
+        weights: Array,
         guess: Guess,
         method: str,
-        rough: bool,
-        leave_out: Callable[[Array, Equations, Array | None], HeldOut] | None,
+        leave_out: Callable[[Array, Equations, Array], HeldOut] | None,
     ) -> FeatureSolution:
         model = self.basis.model(*guess[:2])
         held_out = None if leave_out is None else leave_out(residuals_of(model, self.rows), guess[2], weights)
-        return FeatureSolution(self, weights, model, held_out, method, rough, *guess)
+        return FeatureSolution(self, weights, model, held_out, method, self.basis.nodes.n_nodes, *guess)
 
     def solve(
-        self, weights: Array | None, start: Solution | None = None, *, rough: bool = False, leave_one_out: bool = False
+        self, weights: Array, start: Solution | None = None, *, rough: bool = False, leave_one_out: bool = False
     ) -> FeatureSolution:
         precision, ridge = "root" if self.alpha == 0 else self._cheapest, None
         if isinstance(start, FeatureSolution) and start.method == self.method:
@@ -195,8 +206,8 @@ class FeatureSolver(Solver):
             statistics = self.statistics(weights, precision)
             if not (ridge := _solve_if_accurate(statistics, self.n_columns, self.alpha, self.fit_intercept, precision)):
                 precision = "float64" if precision == "float32" else "root"
-        guess = self._guess(self.statistics(weights, precision), precision, ridge)
-        return self.solution(weights, guess, self.method, False, self.left_out if leave_one_out else None)
+        guess = self._guess(statistics if ridge else self.statistics(weights, precision), precision, ridge)
+        return self.solution(weights, guess, self.method, self.left_out if leave_one_out else None)
 
     def leverages(self, equations: Equations, block: Block) -> Array:
         """Per unit of each row's weight."""
@@ -204,11 +215,11 @@ class FeatureSolver(Solver):
 
         def of_columns(which: slice | Indices) -> Array:
             whitened = equations.factor.whiten(self.unwhiten(self.basis.columns(block.X[which]) - means))
-            return np.einsum("ij,ij->i", whitened, whitened)
+            return row_squares(whitened)
 
         return stack_rows(of_columns, len(block.X), self.n_columns) + self.fit_intercept / equations.statistics.weight
 
-    def left_out(self, residuals: Array, equations: Equations, weights: Array | None) -> HeldOut:
-        if self.rows.n_rows > max(MANY_ROWS_PER_COLUMN * self.n_columns, 20_000):
+    def left_out(self, residuals: Array, equations: Equations, weights: Array) -> HeldOut:
+        if self.rows.n_rows > max(MANY_ROWS_PER_COLUMN * self.n_columns, MANY_ROWS):
             return HeldOut(residuals)
         return left_out(residuals, self.leverages(equations, self.rows.load()), weights)

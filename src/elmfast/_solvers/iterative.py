@@ -17,11 +17,11 @@ import numpy as np
 from elmfast._data.rows import Rows
 from elmfast._data.summary import Summary
 from elmfast._memory import fits_in_memory, require_memory
+from elmfast._numbers import EPSILON, TRACE
 from elmfast._progress import progress
 from elmfast._solvers.base import HeldOut, Solution, Solver, left_out
 from elmfast._solvers.conjugate import ROUGH, IterativeSolver, Operator, conjugate_gradients
 from elmfast._solvers.costs import gradient_steps, kernel_step_cost
-from elmfast._solvers.factor import EPSILON
 from elmfast._solvers.kernel import KernelMatrix
 from elmfast._solvers.pivots import PivotedCholesky
 from elmfast._solvers.preconditioners import LowRank, find_neighbors
@@ -51,13 +51,12 @@ class IteratedSolution(Solution):
 class _System:
     """The equations under one set of weights, and the best coefficients so far."""
 
-    def __init__(self, solver: "KernelIteration", weights: Array | None, start: IteratedSolution | None) -> None:
+    def __init__(self, solver: "KernelIteration", weights: Array, start: IteratedSolution | None) -> None:
         self.matrix, self.single_matrix = solver.matrix, solver.single_matrix
         self.alpha, self.fit_intercept, self.diagonal = solver.alpha, solver.fit_intercept, solver.matrix.diagonal()
-        self.weights = np.ones(len(solver.Y)) if weights is None else weights
-        self.root = np.sqrt(self.weights)
+        self.weights, self.root = weights, np.sqrt(weights)
         self.condition = float(self.weights @ self.diagonal / self.alpha)
-        self.round_gain = 2e7 * self.alpha / (np.linalg.norm(self.root * self.root) * self.matrix.nodes.kernel.diagonal)
+        self.round_gain = 2e7 * self.alpha / (np.linalg.norm(weights) * self.matrix.nodes.kernel.diagonal)
         self.in_single = self.condition < _SINGLE or self.round_gain > _LEAST_GAIN
         summary = Summary.of(solver.Y, weights)
         self.offset = summary.mean * self.fit_intercept
@@ -70,10 +69,9 @@ class _System:
     def _resume(self, start: IteratedSolution) -> None:
         """A coefficient is proportional to its row's weight, so some must shrink."""
         self.coefficients, self.fitted = start.coefficients, start.fitted
-        before = np.ones_like(self.weights) if start.weights is None else start.weights
-        if (shrunk := 4 * self.weights < before).any():
+        if (shrunk := 4 * self.weights < start.weights).any():
             moved = self.coefficients.copy()
-            moved[:, shrunk] *= self.weights[shrunk] / before[shrunk]
+            moved[:, shrunk] *= self.weights[shrunk] / start.weights[shrunk]
             moved -= self.fit_intercept * moved.sum(axis=1, keepdims=True) * self.weights / self.weights.sum()
             self.coefficients, self.fitted = moved, self.matrix.times(moved)
 
@@ -143,15 +141,15 @@ class KernelIteration(IterativeSolver):
     ) -> None:
         self.rows, self.basis, self.alpha, self.fit_intercept = rows, basis, alpha, fit_intercept
         self.tolerance, self.fallback, self.fallback_cost = tolerance, cache(fallback), fallback_cost
-        row_bytes = 8 * (_LEAST_RANK + 128 + 4 * rows.n_inputs + 32 * rows.n_targets)
-        require_memory(rows.n_rows * row_bytes, "Set n_centers below the number of rows")
+        per_row = 2 * _LEAST_RANK + 4 * rows.n_inputs + 32 * rows.n_targets
+        require_memory(rows.n_rows * per_row, "Set n_centers below the number of rows")
         X, self.Y, _ = rows.load()
         self.matrix = KernelMatrix.of(basis, X)
         self.single_matrix = KernelMatrix(replace(self.matrix.nodes, dtype="float32"), self.matrix.links)
 
     @cached_property
     def _neighbors(self) -> Indices:
-        return find_neighbors(self.matrix.nodes.centers, 0)
+        return find_neighbors(self.matrix.nodes.centers)
 
     def _step_cost(self, system: _System, rank: float) -> float:
         return kernel_step_cost(self.matrix.nodes, self.Y.shape[1], rank, system.in_single)
@@ -178,11 +176,11 @@ class KernelIteration(IterativeSolver):
 
     def _low_rank(self, system: _System, pivots: PivotedCholesky, with_neighbors: bool) -> LowRank:
         # Rows without weight keep a trace of it, too small to matter, by which their variance can be read.
-        root = np.maximum(system.root, np.sqrt(1e-3 * self.alpha / system.diagonal.sum()))
+        root = np.maximum(system.root, np.sqrt(TRACE * self.alpha / system.diagonal.sum()))
         return LowRank(pivots, self._neighbors if with_neighbors else None, root, self.alpha)
 
     def _attempts(
-        self, weights: Array | None, start: Solution | None, rough: bool, leave_one_out: bool
+        self, weights: Array, start: Solution | None, rough: bool, leave_one_out: bool
     ) -> Iterator[Solution | None]:
         if not isinstance(start, IteratedSolution | None):
             return  # the fallback made it
@@ -199,7 +197,7 @@ class KernelIteration(IterativeSolver):
             if min(self._iteration_cost(system, pivots), 150 * step) < budget:
                 low_rank = self._low_rank(system, pivots, leave_one_out or pivots.decay < _SLOW_DECAY)
                 if system.refine(low_rank, tolerance, 0.7 * budget / step):  # rounds restart, which adds steps
-                    yield self._solution(system, weights, tolerance, pivots, low_rank if leave_one_out else None)
+                    yield self._solution(system, pivots, low_rank if leave_one_out else None)
                 del low_rank
             del pivots
         # The least ridge covers float32's rounding, which would otherwise break the factorisation.
@@ -207,13 +205,11 @@ class KernelIteration(IterativeSolver):
         if single and system.refine(single.solve, tolerance, self.fallback_cost / factor_step):
             del single
             near = self._low_rank(system, self._grow_pivots(system, budget), True) if leave_one_out else None
-            yield self._solution(system, weights, tolerance, None, near)
+            yield self._solution(system, None, near)
 
     def _solution(
         self,
         system: _System,
-        weights: Array | None,
-        tolerance: float,
         pivots: PivotedCholesky | None,
         near: LowRank | None,
     ) -> Solution:
@@ -228,7 +224,6 @@ class KernelIteration(IterativeSolver):
             slack = np.clip(self.alpha * near.inverse_diagonal(), 1 / (1 + traced * system.diagonal / self.alpha), 1)
             # Where a row is all but interpolated, its coefficient has more correct digits than its residual.
             residuals = np.where(slack < 0.5, self.alpha * system.coefficients / traced, errors)
-            held_out = left_out(residuals.T, (1 - slack) / traced, weights, slack)
+            held_out = left_out(residuals.T, (1 - slack) / traced, system.weights, slack)
         state = system.coefficients, system.fitted, errors, pivots
-        rough = tolerance > self.tolerance
-        return IteratedSolution(self, weights, model, held_out, "conjugate gradients", rough, *state)
+        return IteratedSolution(self, system.weights, model, held_out, "conjugate gradients", len(kept), *state)

@@ -5,15 +5,18 @@ no small weight is ever inverted. A row's residual is alpha·aᵢ/wᵢ. Its slac
 times its entry on the diagonal of the inverse (Rasmussen and Williams, Gaussian Processes for Machine Learning, 5.4.2).
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from elmfast._data.rows import Rows, row_slices
+from elmfast._data.blocks import row_slices, unless_even
+from elmfast._data.rows import Rows
 from elmfast._ext import linalg
 from elmfast._memory import require_memory
+from elmfast._numbers import ROUNDING
 from elmfast._solvers.base import HeldOut, Solution, Solver, left_out
-from elmfast._solvers.factor import Factor, SingleCholesky, add_to_diagonal, factor_ridged
+from elmfast._solvers.factor import Factor, SingleCholesky, add_to_diagonal, at_unit_size, factor_ridged, row_squares
 from elmfast._stages.basis import Basis
 from elmfast._stages.core import Radial, Stage
 from elmfast._types import Array, Indices
@@ -34,18 +37,18 @@ class KernelMatrix:
         """Indices ascend."""
         if len(rows) == self.nodes.n_nodes:
             return self
-        nodes = self.nodes.take(rows)
-        return KernelMatrix(nodes, None if self.links is None else self.links[rows])
+        return KernelMatrix(self.nodes.take(rows), None if self.links is None else self.links[rows])
 
     def diagonal(self) -> Array:
         curved = np.full(self.nodes.n_nodes, self.nodes.kernel.diagonal)
-        return curved if self.links is None else curved + np.square(self.links).sum(axis=1)
+        return curved if self.links is None else curved + row_squares(self.links)
 
-    def weighted(self, root: Array | None, out: Array) -> Array:
+    def weighted(self, root: Array, out: Array) -> Array:
         """The lower triangle of SKS, in the precision of `out`."""
-        self.nodes.layer.columns(self.nodes.centers, out, row_scale=root, column_scale=root, lower_only=True)
+        scale = unless_even(root)
+        self.nodes.layer.columns(self.nodes.centers, out, row_scale=scale, column_scale=scale, lower_only=True)
         if self.links is not None:
-            linalg.syrk((self.links if root is None else self.links * root[:, None]).astype(out.dtype, copy=False), out)
+            linalg.syrk((self.links * root[:, None]).astype(out.dtype, copy=False), out)
         return out
 
     def single_factor(self, root: Array, alpha: float, least_ridge: float = 0.0) -> SingleCholesky | None:
@@ -55,13 +58,11 @@ class KernelMatrix:
         factored = linalg.cholesky(add_to_diagonal(lower, max(alpha / scale, least_ridge)))
         return SingleCholesky(lower, scale) if factored else None
 
-    def factor(self, root: Array | None, alpha: float) -> Factor:
+    def factor(self, root: Array, alpha: float) -> Factor:
         """Of SKS + alpha·I, in the precision of the nodes if that is enough."""
         n = self.nodes.n_nodes
-        require_memory(8 * n * n, "Set n_centers below the number of rows")
-        if self.nodes.dtype == "float32" and (
-            single := self.single_factor(np.ones(n) if root is None else root, alpha)
-        ):
+        require_memory(n * n, "Set n_centers below the number of rows")
+        if self.nodes.dtype == "float32" and (single := self.single_factor(root, alpha)):
             return single
         square = np.empty((n, n))
         return factor_ridged(lambda: self.weighted(root, square), alpha)
@@ -73,8 +74,7 @@ class KernelMatrix:
 
     def times(self, vectors: Array) -> Array:
         """Kv for each row v, without building K."""
-        sizes = np.abs(vectors).max(axis=1, keepdims=True) + 1e-300  # float32 has a short range
-        product = self.nodes.layer.apply_symmetric(self.nodes.centers, vectors / sizes) * sizes
+        product = at_unit_size(partial(self.nodes.layer.apply_symmetric, self.nodes.centers), vectors, np.float64)
         return product if self.links is None else product + vectors @ self.links @ self.links.T
 
     def model(self, basis: Basis, coefficients: Array, intercept: Array) -> Stage:
@@ -92,12 +92,12 @@ class Dual(NamedTuple):
 
 
 def solve_directly(
-    matrix: KernelMatrix, Y: Array, weights: Array | None, alpha: float, fit_intercept: bool, first_left_out: int | None
+    matrix: KernelMatrix, Y: Array, weights: Array, alpha: float, fit_intercept: bool, first_left_out: int | None
 ) -> Dual:
     """Leave-one-out is for the rows from `first_left_out` on."""
-    kept = np.arange(len(Y)) if weights is None else np.flatnonzero(weights)
-    among_kept, root = matrix.take(kept), np.ones(len(Y)) if weights is None else np.sqrt(weights[kept])
-    factor = among_kept.factor(None if weights is None else root, alpha)
+    kept = np.flatnonzero(weights)
+    among_kept, root = matrix.take(kept), np.sqrt(weights[kept])
+    factor = among_kept.factor(root, alpha)
     if fit_intercept:
         intercept = root**2 @ Y[kept] / (root @ root)  # a first guess, which keeps the digits of a far-off target
         solved = factor.solve(np.multiply(np.vstack([(Y[kept] - intercept).T, np.ones(len(kept))]), root, order="C"))
@@ -113,14 +113,14 @@ def solve_directly(
     first = int(kept.searchsorted(first_left_out))
     tested, inverse = kept[first:], factor.inverse_diagonal(first)
     if fit_intercept:
-        inverse = np.maximum(inverse - ones[first:] ** 2 / (ones @ root), 1e-14 * inverse)
+        inverse = np.maximum(inverse - ones[first:] ** 2 / (ones @ root), ROUNDING * inverse)
     # Residual and slack both vanish with the ridge, and a trace of one keeps their ratio.
-    ridge = max(alpha, 1e-12 * float(np.mean(root**2 * among_kept.diagonal())))
+    ridge = max(alpha, ROUNDING * float(np.mean(root**2 * among_kept.diagonal())))
     residuals, leverage, slack = np.zeros_like(Y), np.zeros(len(Y)), np.ones(len(Y))
     residuals[tested], slack[tested] = ridge * (solved / root).T[first:], ridge * inverse
     leverage[tested] = (1 - alpha * inverse) / root[first:] ** 2
     # A row without weight has no entry in the inverse. Its leverage is the variance of the fit there.
-    if weights is not None and (dropped := first_left_out + np.flatnonzero(weights[first_left_out:] == 0)).size:
+    if (dropped := first_left_out + np.flatnonzero(weights[first_left_out:] == 0)).size:
         for which in row_slices(len(dropped), len(kept)):
             others = matrix.take(rows := dropped[which])
             cross, variance = among_kept.between(others) * root, others.diagonal()
@@ -128,7 +128,7 @@ def solve_directly(
             if fit_intercept:
                 variance += (1 - cross @ ones) ** 2 / (ones @ root)
             whitened = factor.whiten(cross)
-            leverage[rows] = (variance - np.einsum("ij,ij->i", whitened, whitened)) / ridge
+            leverage[rows] = (variance - row_squares(whitened)) / ridge
     errors, deviation, _ = left_out(residuals, leverage, weights, slack)
     return Dual(kept, coefficients, intercept, HeldOut(errors[first_left_out:], np.asarray(deviation)[first_left_out:]))
 
@@ -142,10 +142,10 @@ class KernelSolver(Solver):
         self.matrix = KernelMatrix.of(basis, X)
 
     def solve(
-        self, weights: Array | None, start: Solution | None = None, *, rough: bool = False, leave_one_out: bool = False
+        self, weights: Array, start: Solution | None = None, *, rough: bool = False, leave_one_out: bool = False
     ) -> Solution:
         dual = solve_directly(
             self.matrix, self.Y, weights, self.alpha, self.fit_intercept, 0 if leave_one_out else None
         )
         model = self.matrix.take(dual.kept).model(self.basis, dual.coefficients, dual.intercept)
-        return Solution(self, weights, model, dual.left_out, "direct", False)
+        return Solution(self, weights, model, dual.left_out, "direct", len(dual.kept))

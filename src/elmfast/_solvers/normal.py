@@ -11,8 +11,10 @@ from operator import add
 
 import numpy as np
 
-from elmfast._data.rows import Block, Rows
+from elmfast._data.blocks import Block, unless_even
+from elmfast._data.rows import Rows
 from elmfast._ext import linalg
+from elmfast._numbers import TINY_ROOT
 from elmfast._solvers.base import HeldOut, Solution
 from elmfast._solvers.conjugate import IterativeSolver, conjugate_gradients
 from elmfast._solvers.factor import SingleCholesky, add_to_diagonal
@@ -30,9 +32,8 @@ def _gradient_of(basis: Basis, coefficients: Array, intercept: Array, with_targe
     links = np.empty((len(errors), 0)) if basis.links is None else basis.links(block.X)
     if links.size:
         errors += links @ coefficients[n_nodes:]
-    weights = None if block.weights is None else np.ascontiguousarray(block.weights)
     of_nodes = layer.back_project(
-        basis.inputs(block.X), layer.pack_coefficients(coefficients[:n_nodes]), errors, weights
+        basis.inputs(block.X), layer.pack_coefficients(coefficients[:n_nodes]), errors, unless_even(block.weights)
     )
     return np.hstack([of_nodes, errors.T @ links, errors.sum(axis=0)[:, None]])
 
@@ -49,20 +50,20 @@ class NormalSolver(IterativeSolver):
         self.direct, self.rows, self.most_steps, self.renewal_steps = direct, direct.rows, most_steps, renewal_steps
         self.basis, self.fallback = direct.basis, lambda: direct
 
-    def _guess(self, weights: Array | None, start: FeatureSolution | None) -> Guess | None:
+    def _guess(self, weights: Array, start: FeatureSolution | None) -> Guess | None:
         """From all rows, summed and factored in float32."""
         direct, p = self.direct, self.direct.n_columns
-        if (self.rows.n_rows if weights is None else weights.sum()) * p >= SINGLE_CONDITION * direct.alpha:
+        if weights.sum() * p >= SINGLE_CONDITION * direct.alpha:
             return None
         statistics = direct.measure(self.rows.with_weights(weights), "float32")
-        moments = statistics.scatter if direct.fit_intercept else statistics.moments(False)
+        moments = statistics.scatter if direct.fit_intercept else statistics.moments(centered=False)
         lower = add_to_diagonal(np.divide(moments[:p, :p], direct.alpha, out=np.empty((p, p), np.float32)), 1)
         if not linalg.cholesky(lower):
             return None
         equations = Equations(statistics, "float32", SingleCholesky(lower, direct.alpha))
         return np.zeros((p, self.rows.n_targets)), statistics.mean[p:] * direct.fit_intercept, equations
 
-    def _left_out(self, residuals: Array, equations: Equations, weights: Array | None) -> HeldOut:
+    def _left_out(self, residuals: Array, equations: Equations, weights: Array) -> HeldOut:
         return HeldOut(residuals)
 
     def _gradient(self, rows: Rows, unknowns: Array, with_targets: bool = False) -> Array:
@@ -76,12 +77,12 @@ class NormalSolver(IterativeSolver):
         return gradient
 
     def _refine(
-        self, weights: Array | None, rough: bool, leave_one_out: bool, guess: Guess, most_steps: float
+        self, weights: Array, rough: bool, leave_one_out: bool, guess: Guess, most_steps: float
     ) -> Solution | None:
         direct, p, (coefficients, intercept, near) = self.direct, self.direct.n_columns, guess
         means, weight = direct.column_means(near), near.statistics.weight
         deviation = np.sqrt(np.abs(near.statistics.scatter.diagonal()[p:]) / weight)
-        deviation += 1e-4 * np.abs(near.statistics.mean[p:]) + 1e-100
+        deviation += 1e-4 * np.abs(near.statistics.mean[p:]) + TINY_ROOT
         tolerance = self.rough_tolerance if rough else self.tolerance
 
         def precondition(residual: Array) -> Array:
@@ -96,11 +97,11 @@ class NormalSolver(IterativeSolver):
         unknowns = np.column_stack([coefficients.T, intercept])
         if (step := conjugate_gradients(gradient, precondition, -gradient(unknowns, True), excess, most_steps)) is None:
             return None
-        guess, rough = (coefficients + step[:, :-1].T, intercept + step[:, -1], near), tolerance > self.tolerance
-        return direct.solution(weights, guess, self.method, rough, self._left_out if leave_one_out else None)
+        guess = coefficients + step[:, :-1].T, intercept + step[:, -1], near
+        return direct.solution(weights, guess, self.method, self._left_out if leave_one_out else None)
 
     def _attempts(
-        self, weights: Array | None, start: Solution | None, rough: bool, leave_one_out: bool
+        self, weights: Array, start: Solution | None, rough: bool, leave_one_out: bool
     ) -> Iterator[Solution | None]:
         if (
             leave_one_out

@@ -6,18 +6,16 @@ leverage, and precondition conjugate gradients over all rows.
 """
 
 from dataclasses import replace
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from elmfast._data.rows import Block, Rows, TableRows
-from elmfast._ext import linalg
+from elmfast._data.rows import Rows
 from elmfast._memory import require_memory
+from elmfast._numbers import TRACE
 from elmfast._progress import progress
 from elmfast._solvers.base import HeldOut, left_out
 from elmfast._solvers.conjugate import ROUGH
-from elmfast._solvers.factor import Cholesky
 from elmfast._solvers.features import (
     MANY_ROWS_PER_COLUMN,
     Equations,
@@ -35,10 +33,6 @@ _SKETCH = 16  # random directions, which give each row's leverage to within abou
 _DOUBTFUL_LEVERAGE = 0.1  # above it that is not close enough
 
 
-def _mean_square(model: Stage, block: Block) -> Array:
-    return np.square(model(block.X)).mean(axis=1)
-
-
 class Centers(NamedTuple):
     basis: Basis
     rows: Indices
@@ -50,9 +44,10 @@ class Centers(NamedTuple):
 def choose_centers(rows: Rows, basis: Basis, candidates: Indices, count: int, seed: int, negligible: float) -> Centers:
     """At most `count` of the `candidates` that `basis` is centred on, and no more once they leave a negligible part."""
     assert isinstance(basis.nodes, Radial)
-    require_memory(8 * count * (len(candidates) + 6 * count), "Lower n_centers")
-    weights = None if rows.weights is None else rows.weights[candidates]
-    cholesky = PivotedCholesky(replace(basis.nodes, dtype="float64"), None, weights, count, np.float64, seed)
+    require_memory(count * (len(candidates) + 6 * count), "Lower n_centers")
+    cholesky = PivotedCholesky(
+        replace(basis.nodes, dtype="float64"), None, rows.weights[candidates], count, np.float64, seed
+    )
     for _ in progress(iter(cholesky.grow, False), "centres"):
         if cholesky.usually_unexplained < negligible:
             break
@@ -74,39 +69,34 @@ class NystromSolver(FeatureSolver):
     def sketch(self, equations: Equations) -> Stage:
         """A leverage is a squared length, and so the mean square of these products with random directions."""
         random = np.random.default_rng(self.seed).standard_normal((_SKETCH, self.n_columns + 1))
-        factor = equations.factor
-        if isinstance(factor, Cholesky):
-            directions = linalg.solve_rows(factor.lower, random[:, 1:].copy(), transposed=True)
-        else:
-            W = factor.whiten(np.eye(self.n_columns))
-            directions = linalg.matmul(random[:, 1 : 1 + W.shape[1]], W.T)
+        directions = equations.factor.whiten(random[:, 1 : 1 + len(equations.factor.matrix)].copy(), transposed=True)
         directions = self.unwhiten(directions, transposed=True).T
         of_intercept = random[:, 0] * self.fit_intercept / np.sqrt(equations.statistics.weight)
         return self.basis.model(directions, of_intercept - self.column_means(equations) @ directions)
 
     def sketched_leverages(self, equations: Equations) -> Array:
-        return self.rows.map_rows(partial(_mean_square, self.sketch(equations)))
+        sketch = self.sketch(equations)
+        return self.rows.map_rows(lambda block: np.square(sketch(block.X)).mean(axis=1))
 
     def left_out_by_sketch(
-        self,
-        residuals: Array,
-        leverage: Array,
-        equations: Equations,
-        weights: Array | None,
-        rows: Indices | None = None,
+        self, residuals: Array, leverage: Array, equations: Equations, weights: Array, rows: Indices
     ) -> HeldOut:
-        """From the sketched leverages of these rows, or of all."""
-        unit = 1.0 if weights is None else weights
-        if (doubtful := np.flatnonzero(leverage * unit > _DOUBTFUL_LEVERAGE)).size:
-            leverage[doubtful] = self.leverages(equations, self.rows.take(doubtful if rows is None else rows[doubtful]))
+        """From the residuals and the sketched leverages of these rows."""
+        weights = weights[rows]
+        if (doubtful := np.flatnonzero(leverage * weights > _DOUBTFUL_LEVERAGE)).size:
+            leverage[doubtful] = self.leverages(equations, self.rows.take(rows[doubtful]))
         # Under a sample's equations, a row that was not drawn can seem to have more leverage than is possible.
-        return left_out(residuals, leverage, weights, np.maximum(1 - leverage * unit, 1e-3))
+        return left_out(residuals, leverage, weights, np.maximum(1 - leverage * weights, TRACE))
 
-    def left_out(self, residuals: Array, equations: Equations, weights: Array | None) -> HeldOut:
+    def left_out_of_all(self, residuals: Array, equations: Equations, weights: Array) -> HeldOut:
+        leverage = self.sketched_leverages(equations)
+        return self.left_out_by_sketch(residuals, leverage, equations, weights, np.arange(len(weights)))
+
+    def left_out(self, residuals: Array, equations: Equations, weights: Array) -> HeldOut:
         """The centres stay as they are."""
         if self.rows.n_rows <= MANY_ROWS_PER_COLUMN * self.n_columns:
             return super().left_out(residuals, equations, weights)
-        return self.left_out_by_sketch(residuals, self.sketched_leverages(equations), equations, weights)
+        return self.left_out_of_all(residuals, equations, weights)
 
 
 class SampledNystromSolver(NormalSolver):
@@ -129,14 +119,13 @@ class SampledNystromSolver(NormalSolver):
         sample = self.rows.take(chosen)._replace(weights=weights[chosen] / np.minimum(chances[chosen], 1))
         # These columns fall steadily in size, which hides much of the condition number.
         in_single = weights.sum() * direct.nodes.kernel.diagonal < 10 * SINGLE_CONDITION * direct.alpha
-        return direct.solve_on(TableRows.of(sample), "float32" if in_single else "float64")
+        return direct.solve_on(Rows.of(sample), "float32" if in_single else "float64")
 
-    def _guess(self, weights: Array | None, start: FeatureSolution | None) -> Guess:
-        weights = np.ones(self.rows.n_rows) if weights is None else weights
+    def _guess(self, weights: Array, start: FeatureSolution | None) -> Guess:
         pilot = start.equations if start else self._solve_sample(weights, weights, 3 * self.direct.n_columns // 2)[2]
         leverage = np.minimum(self.direct.sketched_leverages(pilot) * weights, 1)
         importance = leverage + weights * (0.1 * max(leverage.sum(), 1) / weights.sum())
         return self._solve_sample(weights, importance, self.sample_size)
 
-    def _left_out(self, residuals: Array, equations: Equations, weights: Array | None) -> HeldOut:
-        return self.direct.left_out_by_sketch(residuals, self.direct.sketched_leverages(equations), equations, weights)
+    def _left_out(self, residuals: Array, equations: Equations, weights: Array) -> HeldOut:
+        return self.direct.left_out_of_all(residuals, equations, weights)

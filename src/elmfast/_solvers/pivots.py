@@ -9,8 +9,10 @@ from numpy.typing import DTypeLike
 from scipy.linalg.lapack import dpstrf
 
 from elmfast._ext import linalg
+from elmfast._numbers import TINY
+from elmfast._solvers.factor import row_squares
 from elmfast._stages.core import Radial
-from elmfast._types import Array, Indices
+from elmfast._types import NO_INDICES, Array, Indices
 
 # A proposal is dropped when the others of its block explain all but this share of it.
 _NEWS = 0.02
@@ -22,15 +24,15 @@ class PivotedCholesky:
     """Of the kernel among `nodes.centers`. The links, which are exact columns of F, come before the pivots'."""
 
     def __init__(
-        self, nodes: Radial, links: Array | None, weights: Array | None, capacity: int, dtype: DTypeLike, seed: int
+        self, nodes: Radial, links: Array | None, weights: Array, capacity: int, dtype: DTypeLike, seed: int
     ) -> None:
-        self.nodes, self.weights = nodes, np.ones(nodes.n_nodes) if weights is None else weights
+        self.nodes, self.weights = nodes, weights
         self.n_links = self.rank = 0 if links is None else links.shape[1]
         self._columns = np.empty((nodes.n_nodes, self.n_links + capacity), dtype)
         self._columns[:, : self.n_links] = links
         self._generator = np.random.default_rng(seed)
         self._floor = _ROUNDING[np.dtype(dtype)] * nodes.kernel.diagonal
-        self.pivots: Indices = np.empty(0, np.intp)
+        self.pivots: Indices = NO_INDICES
         self.unexplained = np.full(nodes.n_nodes, float(nodes.kernel.diagonal))  # the diagonal of K - FFᵀ
         self._gains: list[tuple[int, float]] = []  # after each block: the pivots, and the weighted trace each took
 
@@ -52,7 +54,7 @@ class PivotedCholesky:
     def decay(self) -> float:
         """The power of the rank by which the eigenvalues have lately been falling."""
         (then, earlier), (now, later) = self._gains[(len(self._gains) - 1) // 2], self._gains[-1]
-        return max(0.0, np.log((earlier + 1e-300) / (later + 1e-300)) / np.log(now / then)) if now > then else 0.0
+        return max(0.0, np.log((earlier + TINY) / (later + TINY)) / np.log(now / then)) if now > then else 0.0
 
     def _propose(self) -> Indices:
         size = min(np.clip(len(self.pivots) // 2, 48, 144), self._columns.shape[1] - self.rank)
@@ -84,7 +86,7 @@ class PivotedCholesky:
         chosen, lower = proposed[order], np.tril(lower[:count, :count]) / scales[order, None]
         new = self._unexplained_columns(chosen, slice(None), self._columns[:, self.rank : self.rank + count])
         linalg.solve_rows(np.ascontiguousarray(lower, new.dtype), new)
-        gain = np.einsum("ij,ij->i", new, new)
+        gain = row_squares(new)
         self.unexplained = np.maximum(self.unexplained - gain, 0)
         self.unexplained[chosen] = 0
         self.pivots, self.rank = np.concatenate([self.pivots, chosen]), self.rank + count

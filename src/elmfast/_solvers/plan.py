@@ -7,13 +7,13 @@ factorisation is worth, and falls back on it rather than spend more.
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
 
-from elmfast._data.rows import Rows, TableRows
+from elmfast._data.rows import Rows
 from elmfast._memory import fits_in_memory
+from elmfast._numbers import FLOAT_BYTES
 from elmfast._solvers.base import Solver
 from elmfast._solvers.costs import entry_cost
 from elmfast._solvers.features import FeatureSolver
@@ -61,15 +61,10 @@ def _basis_on(X: Array, problem: KernelProblem) -> Basis:
     return Basis(stage, problem.nodes_at(stage(X)), problem.inputs.links)
 
 
-def _count_rows(rows: Rows) -> int:
-    return rows.n_rows if rows.weights is None else int(np.count_nonzero(rows.weights))
-
-
 def _draw_rows(rows: Rows, count: int, seed: int) -> Indices:
     """At most `count` of the rows that have weight, ascending."""
-    n = _count_rows(rows)
-    drawn = np.arange(n) if count >= n else np.sort(np.random.default_rng(seed).choice(n, count, replace=False))
-    return drawn if rows.weights is None else np.flatnonzero(rows.weights)[drawn]
+    counted = rows.counted
+    return counted if count >= len(counted) else np.sort(np.random.default_rng(seed).choice(counted, count, False))
 
 
 def _centers(rows: Rows, problem: KernelProblem, count: int, negligible: float = 0.0) -> Centers:
@@ -84,14 +79,16 @@ def _nystrom_solver(rows: Rows, problem: KernelProblem, n_centers: int) -> Solve
     n, p = rows.n_rows, direct.n_columns
     steps_per_row = 2 * p / (n * entry_cost(direct.nodes, 2 * rows.n_targets))
     # A larger sample costs more to sum, and leaves fewer steps.
-    steps = {times * p: (times + 3) * p * steps_per_row + 4 + 22 / np.log(times) for times in (6, 12, 24, 48, 96)}
+    steps = {
+        times * p: (times + 3) * p * steps_per_row + 4 + 22 / np.log(times) for times in (6 << k for k in range(5))
+    }
     size, direct_steps = min(steps, key=steps.__getitem__), n * steps_per_row + 1
     return SampledNystromSolver(direct, direct_steps, steps[size], size) if steps[size] < direct_steps else direct
 
 
 def _exact_solver(rows: Rows, problem: KernelProblem) -> Solver:
-    block, n = rows.load(), _count_rows(rows)
-    rows = rows if isinstance(rows, TableRows) else TableRows.of(block)
+    block, n = rows.load(), len(rows.counted)
+    rows = rows if isinstance(rows, Rows) else Rows.of(block)
     basis = _basis_on(block.X, problem)
     assert isinstance(basis.nodes, Radial)
     direct = partial(KernelSolver, rows, basis, problem.alpha, problem.fit_intercept)
@@ -101,7 +98,11 @@ def _exact_solver(rows: Rows, problem: KernelProblem) -> Solver:
         return direct()
     fallback: Callable[[], Solver] = direct
     fallback_cost = direct_cost + product_cost
-    if isinstance(problem.n_centers, str) and n > AUTO_CENTERS and (n > FACTORED_ROWS or not fits_in_memory(8 * n * n)):
+    if (
+        isinstance(problem.n_centers, str)
+        and n > AUTO_CENTERS
+        and (n > FACTORED_ROWS or not fits_in_memory(FLOAT_BYTES * n * n))
+    ):
         fallback, fallback_cost = partial(_nystrom_solver, rows, problem, AUTO_CENTERS), _MOST_STEPS * product_cost
     if problem.alpha == 0:
         return fallback()
@@ -111,15 +112,15 @@ def _exact_solver(rows: Rows, problem: KernelProblem) -> Solver:
 
 def _fast_solver(rows: Rows, problem: KernelProblem) -> Solver:
     """Only as exact as the noise makes worth while. Like the exact solve, it is the same on every run."""
-    n, nodes_at, problem = _count_rows(rows), problem.nodes_at, problem._replace(seed=0)
-    weight = 1.0 if rows.weights is None else rows.weights.sum() / n
+    n, nodes_at, problem = len(rows.counted), problem.nodes_at, problem._replace(seed=0)
+    weight = rows.weights.sum() / n
     noise, one = problem.alpha / weight, nodes_at(problem.inputs.stage(rows.take(slice(1)).X))
-    sizes = np.append(np.ptp(rows.map_rows(attrgetter("Y")), axis=0), [weight, one.kernel.diagonal])
+    sizes = np.append(np.ptp(rows.targets(), axis=0), [weight, one.kernel.diagonal])
     if noise > _SINGLE_NOISE * one.kernel.diagonal and 1 / _SINGLE_RANGE < sizes.min() <= sizes.max() < _SINGLE_RANGE:
         problem = problem._replace(nodes_at=lambda centers: replace(nodes_at(centers), dtype="float32"))
     if n <= DIRECT_ROWS:
         block = rows.load()
-        return KernelSolver(TableRows.of(block), _basis_on(block.X, problem), problem.alpha, problem.fit_intercept)
+        return KernelSolver(Rows.of(block), _basis_on(block.X, problem), problem.alpha, problem.fit_intercept)
     centers = _centers(rows, problem, WIDE_CENTERS, _NEGLIGIBLE * noise)
     wide = WideSolver(rows, centers, problem.alpha, weight, problem.fit_intercept)
     if centers.unexplained <= _NEGLIGIBLE * noise:
@@ -133,7 +134,7 @@ def _fast_solver(rows: Rows, problem: KernelProblem) -> Solver:
 
 def kernel_solver(rows: Rows, problem: KernelProblem) -> Solver:
     """The penalty is the kernel's norm."""
-    n, wanted = _count_rows(rows), problem.n_centers
+    n, wanted = len(rows.counted), problem.n_centers
     if wanted == "fast" and n > DOUBLE_ROWS and problem.alpha > 0:
         return _fast_solver(rows, problem)
     if isinstance(wanted, str):
@@ -143,7 +144,7 @@ def kernel_solver(rows: Rows, problem: KernelProblem) -> Solver:
 
 def center_layer_solver(rows: Rows, problem: KernelProblem) -> FeatureSolver | NormalSolver:
     """The centres make a hidden layer, and the penalty is the coefficients' norm."""
-    n, wanted = _count_rows(rows), problem.n_centers
+    n, wanted = len(rows.counted), problem.n_centers
     if isinstance(wanted, str):
         # Fewer centres on more rows keep n·m² at what the largest full layer costs, down to a floor.
         wanted = max(int(np.sqrt(_FULL_LAYER_ROWS**3 / n)), _FEWEST_CENTERS)

@@ -9,31 +9,34 @@ A ≈ SFFᵀS + (GᵀG)⁻¹ through a matrix as small as FᵀF.
 import numpy as np
 from scipy.sparse import csr_array
 
-from elmfast._data.rows import row_slices
+from elmfast._data.blocks import row_slices
 from elmfast._ext import linalg
 from elmfast._ext.layers import neighborhoods, rescale, whiten_locally
 from elmfast._ext.runtime import parallel_map
-from elmfast._solvers.factor import factor_ridged
+from elmfast._solvers.factor import at_unit_size, factor_ridged
 from elmfast._solvers.pivots import PivotedCholesky
 from elmfast._types import Array, Indices
 
 _FEW_VECTORS = 3
+_STRIP = 64  # directions at a time
 
 
-def find_neighbors(points: Array, seed: int) -> Indices:
+def find_neighbors(points: Array) -> Indices:
     """Each point's neighbourhood among those before it in a random order, so that sorted rows do no harm."""
-    order = np.random.default_rng(seed).permutation(len(points))
+    order = np.random.default_rng(0).permutation(len(points))
     found = np.empty_like(order, shape=(shuffled := neighborhoods(points[order])).shape)
     found[order] = order[shuffled]
     return found
 
 
 def _times(vectors: Array, matrix: Array) -> Array:
-    """vectors·matrix in the matrix's precision. Rows are normalised first: float32 has a short range."""
-    sizes = np.abs(vectors).max(axis=1, keepdims=True) + 1e-300
-    unit = (vectors / sizes).astype(matrix.dtype, order="C")
-    parts = np.split(unit, len(unit)) if len(unit) <= _FEW_VECTORS else [unit]
-    return np.vstack([linalg.matmul(part, matrix) for part in parts]) * sizes
+    """vectors·matrix in the matrix's precision. BLAS is faster on a few vectors one at a time."""
+
+    def product(unit: Array) -> Array:
+        parts = np.split(unit, len(unit)) if len(unit) <= _FEW_VECTORS else [unit]
+        return np.vstack([linalg.matmul(part, matrix) for part in parts])
+
+    return at_unit_size(product, vectors, matrix.dtype)
 
 
 class LowRank:
@@ -73,8 +76,8 @@ class LowRank:
         directions = self.core.whiten(np.eye(rank)).astype(dtype)
 
         def explained(start: int) -> Array:
-            columns = sparse.T @ (sparse @ (linalg.matmul(self.factor, directions[:, start : start + 64]) * root))
+            columns = sparse.T @ (sparse @ (linalg.matmul(self.factor, directions[:, start : start + _STRIP]) * root))
             return np.einsum("ij,ij->i", columns, columns, dtype=np.float64)
 
         local = np.bincount(self.sparse.indices, np.square(self.sparse.data), n)
-        return local - sum(parallel_map(explained, range(0, directions.shape[1], 64)))
+        return local - sum(parallel_map(explained, range(0, directions.shape[1], _STRIP)))

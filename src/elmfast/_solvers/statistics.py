@@ -5,12 +5,13 @@ from typing import Annotated, Literal, TypeAlias
 
 import numpy as np
 
-from elmfast._data.rows import Block
+from elmfast._data.blocks import Block, evenly, thinned, unless_even
 from elmfast._ext import linalg
 from elmfast._ext.layers import Columns
 from elmfast._ext.runtime import thread_limit
 from elmfast._ext.updates import absorb, add_columns, add_gram
 from elmfast._memory import fits_in_memory
+from elmfast._numbers import FLOAT_BYTES
 from elmfast._records import Record
 from elmfast._solvers.roots import add_root
 from elmfast._stages.basis import Basis
@@ -23,11 +24,12 @@ Precision: TypeAlias = Literal["float32", "float64", "root"]
 # Up to this many columns each thread sums into its own matrix; above, the threads share one.
 _NARROW = 768
 _LEAST_LANE_WORK = 5e5
+_CENTER_ROWS = 12
 
 
 class Statistics(Record):
     count: int  # rows of positive weight
-    weight: float
+    weight: Annotated[float, "(0, inf)"]
     mean: Annotated[Array, "columns"]
     scatter: Annotated[Array, "columns columns"]  # Σw(z - mean)(z - mean)ᵀ, lower triangle
     root: Annotated[Array, "columns columns"] | None = None  # upper R with RᵀR = scatter, good to twice the digits
@@ -64,7 +66,9 @@ def sum_rows(blocks: Iterable[Columns], n_rows: int, shape: tuple[int, int], pre
     by_qr = precision == "root"
     n_lanes = max(1, min(thread_limit(), int(n_rows * (order + 16) * (width + 16) / _LEAST_LANE_WORK)))
     if by_qr:
-        n_lanes = max(1, min(n_lanes, n_rows // order)) if fits_in_memory(16 * n_lanes * order * width) else 1
+        n_lanes = (
+            max(1, min(n_lanes, n_rows // order)) if fits_in_memory(2 * FLOAT_BYTES * n_lanes * order * width) else 1
+        )
     elif width > _NARROW:
         n_lanes = 1
     total, *others = totals = [np.zeros(shape) for _ in range(n_lanes)]
@@ -75,15 +79,17 @@ def sum_rows(blocks: Iterable[Columns], n_rows: int, shape: tuple[int, int], pre
     return total
 
 
-def measure(columns: Columns, weights: Array | None, precision: Precision | None = None) -> Statistics:
+def measure(columns: Columns, weights: Array, precision: Precision | None = None) -> Statistics:
     """By default in the columns' own precision."""
     precision = precision or ("float32" if columns.is_float32 else "float64")
     n, size = columns.n_rows, columns.width + 1
     # Sums about a point among the rows lose no digits to the intercept.
-    counted = range(n) if weights is None else (weights >= weights.sum() / (2 * n)).nonzero()[0]
-    shift = columns.center(counted[:: -(-len(counted) // 12)], None if weights is None else np.sqrt(weights))
+    if unless_even(weights) is None:
+        count, weight, shift = n, float(n), columns.center(evenly(n, _CENTER_ROWS), None)
+    else:
+        count, weight = int(np.count_nonzero(weights)), float(weights.sum())
+        shift = columns.center(thinned(np.flatnonzero(weights >= weight / (2 * n)), _CENTER_ROWS), np.sqrt(weights))
     total = sum_rows((columns,), n, (size, size), precision)
-    count, weight = (n, float(n)) if weights is None else (int(np.count_nonzero(weights)), float(weights.sum()))
     if precision == "root":
         root = total[1:, 1:]
         return Statistics(count, weight, shift + total[0, 1:] / (total[0, 0] or 1), linalg.syrk(root.T), root)

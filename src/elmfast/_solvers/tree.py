@@ -12,14 +12,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from elmfast._data.rows import evenly
+from elmfast._data.blocks import GLIMPSE_ROWS, row_slices, thinned
 from elmfast._ext.linalg import matmul
 from elmfast._ext.runtime import parallel_map
+from elmfast._numbers import LOOSE_TIE, TINY, TRACE
+from elmfast._solvers.axes import leading_direction
 from elmfast._stages.kernel import Kernel
 from elmfast._types import Array, Indices
 
-_DIRECTION_ROWS = 512
-_POWER_STEPS = 8
 _VISITS = 1.15  # how many leaves a new row blends, on average
 
 
@@ -46,7 +46,7 @@ def column_stretch(X: Array, links: Array, kernel: Kernel) -> Array:
         differ = X[:, k, None] != X[:, k]
         linked[k], overall[k] = strengths[differ].sum(), differ.mean()
     overall[~kernel.reads(X.shape[1]) | (np.ptp(U, axis=0) == 0)] = np.inf
-    return np.sqrt(np.maximum(1 / (linked + 1e-3 * overall + 1e-300) - 1 / (overall + 1e-300), 0))
+    return np.sqrt(np.maximum(1 / (linked + TRACE * overall + TINY) - 1 / (overall + TINY), 0))
 
 
 def _direction(sample: Array, stretch: Array, categories: Array | None) -> Array:
@@ -57,12 +57,7 @@ def _direction(sample: Array, stretch: Array, categories: Array | None) -> Array
         shares = np.unique(sample[:, k], return_counts=True)[1] / len(sample)
         stretch[k] *= np.sqrt((1 - shares @ shares) / 2) / (offsets[:, k].std() or 1)
     offsets = np.clip(offsets * stretch, -1e6, 1e6)
-    offsets -= offsets.mean(axis=0)
-    direction = np.eye(1, len(stretch), int(np.einsum("ij,ij->j", offsets, offsets).argmax()))[0]
-    for _ in range(_POWER_STEPS):
-        direction = offsets @ direction @ offsets
-        direction /= np.linalg.norm(direction) or 1
-    return direction * stretch
+    return leading_direction(offsets) * stretch
 
 
 def grow_tree(X: Array, stretch: Array, categories: Array | None, n_leaves: int, n_members: int) -> Tree:
@@ -76,9 +71,10 @@ def grow_tree(X: Array, stretch: Array, categories: Array | None, n_leaves: int,
     def split(index: int) -> None:
         rows, distances, n_own = nodes.pop(index)
         own = np.arange(len(rows) - n_own, len(rows))
-        direction = _direction(X[rows[own[evenly(n_own, _DIRECTION_ROWS)]]], stretch, categories)
-        parts = np.array_split(rows, len(rows) // 65536 + 1)
-        positions = np.concatenate([X.take(part, axis=0) @ direction for part in parts])
+        direction = _direction(X[rows[thinned(own, 2 * GLIMPSE_ROWS)]], stretch, categories)
+        positions = np.concatenate(
+            [X.take(rows[part], axis=0) @ direction for part in row_slices(len(rows), X.shape[1])]
+        )
         cut = n_own * leaves_below[2 * index + 1] // leaves_below[index]
         own = own[np.argpartition(positions[own], cut)]
         border = (positions[own[:cut]].max() + positions[own[cut]]) / 2
@@ -86,9 +82,9 @@ def grow_tree(X: Array, stretch: Array, categories: Array | None, n_leaves: int,
         n_blended = int(blended * n_own)
         width = 2 * np.partition(np.abs(positions[own]), n_blended)[n_blended]
         # Many rows that tie on the border all go one way. If they went both, some would reach every leaf below.
-        tie = 1e-6 * (1 + abs(border))
-        width, share = (width, 0.5) if width > tie else (tie, -0.5)
-        splits[index] = *direction / width, share - border / width
+        tie = LOOSE_TIE * (1 + abs(border))
+        width, side = (width, 1) if width > tie else (tie, -1)
+        splits[index] = *direction / width, side / 2 - border / width
         for child, side, its_own in ((2 * index + 1, 1, own[:cut]), (2 * index + 2, -1, own[cut:])):
             outside = distances + np.square(np.maximum(side * positions, 0))
             outside[its_own] = np.inf

@@ -6,9 +6,7 @@ leave is noise to this fit, and adds to its ridge. The sums are taken once, in t
 
 from dataclasses import replace
 
-import numpy as np
-
-from elmfast._data.rows import Block, Rows, TableRows, evenly
+from elmfast._data.rows import Rows
 from elmfast._ext import linalg
 from elmfast._solvers.base import Solution
 from elmfast._solvers.features import FeatureSolution
@@ -30,14 +28,12 @@ class WideSolver(NystromSolver):
         return linalg.matmul(whitened, whitened.T, nodes.kernel.gram(points), -1)
 
     def solve(
-        self, weights: Array | None, start: Solution | None = None, *, rough: bool = False, leave_one_out: bool = False
+        self, weights: Array, start: Solution | None = None, *, rough: bool = False, leave_one_out: bool = False
     ) -> FeatureSolution:
         """A rough solve takes a sample of the rows."""
         rows, enough = self.rows.with_weights(weights), _ROUGH_ROWS_PER_COLUMN * self.n_columns
-        counted = np.arange(rows.n_rows) if weights is None else np.flatnonzero(weights)
-        if rough := rough and not leave_one_out and len(counted) > enough:
-            X, Y, its_weights = rows.take(counted[evenly(len(counted), enough)])
-            scaled = np.full(enough, len(counted) / enough) * (1 if its_weights is None else its_weights)
-            rows = TableRows.of(Block(X, Y, scaled))
+        if rough and not leave_one_out and (n_counted := len(rows.counted)) > enough:
+            sample = rows.spread(enough)
+            rows = Rows.of(sample._replace(weights=sample.weights * (n_counted / enough)))
         guess = self.solve_on(rows, "float32" if self.nodes.dtype == "float32" else "float64")
-        return self.solution(weights, guess, self.method, rough, self.left_out if leave_one_out else None)
+        return self.solution(weights, guess, self.method, self.left_out if leave_one_out else None)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from elmfast._data.embedding import Embedding
+from elmfast._data.embedding import with_fixed_points
 from elmfast._data.summary import Summary
 from elmfast._stages.core import Scale
 from elmfast._stages.inputs import standard_scale
@@ -19,7 +19,4 @@ def scale_beside_codes(summary: Summary, levels: Array) -> Scale:
 
 def standardised(summary: Summary, levels: Array) -> Callable[[Array], Array]:
     """To rows in which two levels are about as far apart as two values of a number, whatever their codes."""
-    if not levels.any():
-        return standard_scale(summary)
-    scale, embedding = scale_beside_codes(summary, levels), Embedding.fixed(levels)
-    return lambda X: embedding(scale(X))
+    return with_fixed_points(levels, scale_beside_codes(summary, levels))

@@ -4,10 +4,12 @@ Predicting, saving and ONNX export are written per stage, never per estimator.
 """
 
 from functools import cached_property
-from typing import Annotated, TypeAlias
+from typing import Annotated, Literal, TypeAlias
 
 import numpy as np
 
+from elmfast._data.blocks import GLIMPSE_ROWS
+from elmfast._ext.columns import clip
 from elmfast._ext.layers import Layer, dense_layer, evaluate, radial_layer, rescale
 from elmfast._invariants import check_record, require
 from elmfast._memory import fits_in_memory
@@ -16,9 +18,6 @@ from elmfast._stages.kernel import PROFILES, Kernel
 from elmfast._types import Array
 
 Deferred: TypeAlias = "tuple[Scale | Dense, ...]"
-
-_ACTIVATIONS = ("identity", "sigmoid", "tanh", "relu", "sine")
-_PRECISIONS = ("float64", "float32")
 
 
 class Stage(Record):
@@ -42,6 +41,21 @@ class Scale(Stage):
         return rescale(X, self.shift, self.factor)
 
 
+class Clip(Stage):
+    """min(max(x, low), high)"""
+
+    low: Annotated[Array, "inputs"]
+    high: Annotated[Array, "inputs"]
+
+    @cached_property
+    def _limits(self) -> list[Array]:
+        """Repeated for several rows, so that even a narrow table is checked with whole vectors."""
+        return [np.tile(limit, (1 + GLIMPSE_ROWS // len(limit), 1)) for limit in (self.low, self.high)]
+
+    def __call__(self, X: Array) -> Array:
+        return clip(X, *self._limits)
+
+
 class Squash(Stage):
     """asinh(x) in the chosen columns; the others pass through."""
 
@@ -56,12 +70,8 @@ class Dense(Stage):
 
     weights: Annotated[Array, "inputs outputs"]
     bias: Annotated[Array, "outputs"]
-    activation: str = "identity"
-    dtype: str = "float64"  # what it computes in; the arrays are float64
-
-    def check(self, sizes: Sizes) -> None:
-        require(self.activation in _ACTIVATIONS, f"Dense.activation cannot be {self.activation!r}")
-        require(self.dtype in _PRECISIONS, f"Dense.dtype cannot be {self.dtype!r}")
+    activation: Literal["identity", "sigmoid", "tanh", "relu", "sine"] = "identity"
+    dtype: Literal["float64", "float32"] = "float64"  # what it computes in; the arrays are float64
 
     @property
     def n_nodes(self) -> int:
@@ -80,14 +90,11 @@ class Radial(Stage):
 
     centers: Annotated[Array, "outputs inputs"]
     kernel: Kernel
-    center_gammas: Annotated[Array, "outputs"] | None = None
-    dtype: str = "float64"
+    center_gammas: Annotated[Array, "outputs", "[0, inf)"] | None = None
+    dtype: Literal["float64", "float32"] = "float64"
 
     def check(self, sizes: Sizes) -> None:
-        require(self.dtype in _PRECISIONS, f"Radial.dtype cannot be {self.dtype!r}")
-        if self.center_gammas is not None:
-            require(self.center_gammas.min() >= 0, "a Radial stage has a negative gamma")
-            require(not self._n_waves, "wavelets cannot have a gamma for each centre")
+        require(self.center_gammas is None or not self._n_waves, "wavelets cannot have a gamma for each centre")
         require(
             fits_in_memory(self.layer_bytes(self.n_nodes)), "its kernel needs more memory than this process may use"
         )
@@ -171,10 +178,7 @@ def _run(X: Array, deferred: Deferred) -> Array:
 class Sum(Stage):
     """The branches' outputs, added."""
 
-    branches: tuple[Annotated[Stage, "inputs outputs"], ...]
-
-    def check(self, sizes: Sizes) -> None:
-        require(self.branches, "a Sum has no branches")
+    branches: Annotated[tuple[Annotated[Stage, "inputs outputs"], ...], "branches"]
 
     def __call__(self, X: Array) -> Array:
         total = self.branches[0](X)

@@ -1,18 +1,18 @@
 """The stages between raw units and a model's nodes."""
 
-from functools import partial
 from operator import add
 
 import numpy as np
 
-from elmfast._data.rows import Block, Rows
+from elmfast._data.rows import Rows
 from elmfast._data.summary import Summary, summarise_inputs
-from elmfast._ext.layers import rescale
 from elmfast._ext.linalg import matmul
 from elmfast._records import Record
 from elmfast._stages.core import Dense, Scale, Squash, Stage, chain
 from elmfast._stages.ranks import Beside, Ranks
 from elmfast._types import Array, Indices
+
+SQUASHING_ROWS = 4  # of a transform
 
 
 def standard_scale(summary: Summary, standardize: bool = True) -> Scale:
@@ -41,8 +41,12 @@ class InputMap(Record):
         return np.zeros(len(self.scale.shift), bool) if self.categories is None else self.categories
 
     @property
+    def weights(self) -> Array:
+        return np.ones(len(self.scale.shift)) if self.variable_weights is None else self.variable_weights
+
+    @property
     def n_directions(self) -> int:
-        return 0 if self.transform is None else len(self.transform) - 4
+        return 0 if self.transform is None else len(self.transform) - SQUASHING_ROWS
 
     @property
     def origins(self) -> Indices:
@@ -61,14 +65,16 @@ class InputMap(Record):
         if self.transform is None:
             return stage
         if (chosen := (self.transform[1] > 0) & ~self.is_code).any():
-            location, knee, center, spread = np.where(chosen, self.transform[:4], [[0.0], [1.0], [0.0], [1.0]])
+            location, knee, center, spread = np.where(
+                chosen, self.transform[:SQUASHING_ROWS], [[0.0], [1.0], [0.0], [1.0]]
+            )
             last = Scale(center, (1.0 if weights is None else weights) / spread)
             stage = chain(scale, Scale(location, 1 / knee), Squash(chosen), last)
         if not self.n_directions:
             return stage
         origins = self.origins
         turn = 1.0 * (np.arange(len(chosen))[:, None] == origins)
-        turn[:, origins < 0] = (self.transform[4:] * ~self.is_code).T
+        turn[:, origins < 0] = (self.transform[SQUASHING_ROWS:] * ~self.is_code).T
         return chain(stage, Dense(turn, np.zeros(len(origins))))
 
     @property
@@ -81,21 +87,14 @@ class InputMap(Record):
         if not self.linear_weight:
             return None
         # An input that the user has switched off stays off.
-        used = ~self.is_code if self.variable_weights is None else ~self.is_code & (self.variable_weights != 0)
+        used = ~self.is_code & (self.weights != 0)
         return Scale(self.scale.shift, self.scale.factor * used * np.sqrt(self.linear_weight))
-
-
-def _summarise_targets(block: Block) -> Summary:
-    return Summary.of(block.Y, block.weights)
-
-
-def _cross_sums(inputs: Scale, targets: Scale, block: Block) -> Array:
-    return matmul(inputs(block.X).T, rescale(block.Y, targets.shift, targets.factor, block.weights))
 
 
 def correlation_weights(rows: Rows) -> Array:
     """|ρ| of each input with the target (the mean over several targets), scaled to sum to 1."""
     inputs = standard_scale(summarise_inputs(rows))
-    targets = standard_scale(rows.map_merge(_summarise_targets, Summary.merge))
-    strength = np.abs(rows.map_merge(partial(_cross_sums, inputs, targets), add)).mean(axis=1)
+    targets = standard_scale(rows.map_merge(lambda block: Summary.of(block.Y, block.weights), Summary.merge))
+    sums = rows.map_merge(lambda block: matmul(inputs(block.X).T, targets(block.Y) * block.weights[:, None]), add)
+    strength = np.abs(sums).mean(axis=1)
     return strength / strength.sum() if strength.any() else np.full(rows.n_inputs, 1 / rows.n_inputs)

@@ -11,14 +11,13 @@ In a column of categories the gap is 1 between different codes and 0 between equ
 the distance between one-hot rows, at a cost that does not grow with the levels.
 """
 
-from typing import Annotated, NamedTuple
+from typing import Annotated, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from elmfast._ext.layers import radial_layer
-from elmfast._invariants import require
-from elmfast._records import Record, Sizes
+from elmfast._records import Record
 from elmfast._types import Array
 
 
@@ -36,26 +35,18 @@ PROFILES = {"gaussian": Profile(2), "laplacian": Profile(1), "wavelet": Profile(
 
 
 class Term(Record):
-    profile: str
-    gammas: Annotated[Array, "scales"]
+    profile: Literal["gaussian", "laplacian", "wavelet"]
+    gammas: Annotated[Array, "scales", "[0, inf)"]
     weights: Annotated[Array, "scales"]
-    metric: Annotated[Array, "inputs"] | None = None  # 0 leaves a column out, at no cost, and None is all 1
-
-    def check(self, sizes: Sizes) -> None:
-        require(self.profile in PROFILES, f"Term.profile cannot be {self.profile!r}")
-        require(self.gammas.min() >= 0, "a kernel has a negative gamma")
-        require(self.metric is None or self.metric.min() >= 0, "a kernel has a negative weight in its metric")
+    metric: Annotated[Array, "inputs", "[0, inf)"] | None = None  # 0 leaves a column out, and None is all 1
 
     def n_used(self, n_columns: int) -> int:
         return n_columns if self.metric is None else int(np.count_nonzero(self.metric))
 
 
 class Kernel(Record):
-    terms: tuple[Term, ...]
+    terms: Annotated[tuple[Term, ...], "terms"]
     categories: Annotated[Array, "inputs", np.bool_] | None = None  # the columns that hold codes
-
-    def check(self, sizes: Sizes) -> None:
-        require(self.terms, "a kernel has no terms")
 
     @classmethod
     def gaussian(cls, gammas: ArrayLike = 1.0, weights: ArrayLike = 1.0) -> "Kernel":

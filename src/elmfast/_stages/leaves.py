@@ -23,11 +23,10 @@ class Leaves(Stage):
 
     splits: Annotated[Array, "splits inputs+1"]
     nodes: Annotated[Radial, "inputs centers"]
-    members: Annotated[Array, "splits+1 members", np.int32]
+    members: Annotated[Array, "splits+1 members", np.int32, "[0, centers)"]
     coefficients: Annotated[Array, "splits+1 members outputs"]
 
     def check(self, sizes: Sizes) -> None:
-        require(0 <= self.members.min() <= self.members.max() < sizes["centers"], "Leaves.members names no centre")
         size = self.nodes.layer_bytes(sizes["members"]) * len(self.members)
         require(fits_in_memory(size), "its leaves need more memory than this process may use")
 

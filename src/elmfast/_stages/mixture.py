@@ -7,33 +7,20 @@ from typing import Annotated
 
 import numpy as np
 
-from elmfast._ext.fuzzy import clip, mix
+from elmfast._data.blocks import ENOUGH_ROWS
+from elmfast._ext.fuzzy import mix
 from elmfast._ext.layers import Layer, distance_layer, evaluate
 from elmfast._invariants import require
+from elmfast._numbers import TINY
 from elmfast._records import Sizes
 from elmfast._stages.core import Stage, chain
 from elmfast._types import Array
-
-_STRIP_ROWS = 4096
-
-
-class Clip(Stage):
-    """min(max(x, low), high)"""
-
-    low: Annotated[Array, "inputs"]
-    high: Annotated[Array, "inputs"]
-
-    def __call__(self, X: Array) -> Array:
-        return clip(X, self.low, self.high)
 
 
 class Products(Stage):
     """One column per row of `factors`: the product of those entries of [1, x]."""
 
-    factors: Annotated[Array, "outputs degree", np.signedinteger]
-
-    def check(self, sizes: Sizes) -> None:
-        require(0 <= self.factors.min() <= self.factors.max() <= sizes["inputs"], "Products names an unknown input")
+    factors: Annotated[Array, "outputs degree", np.signedinteger, "[0, inputs]"]
 
     def __call__(self, X: Array) -> Array:
         padded = np.empty((len(X), X.shape[1] + 1))
@@ -48,17 +35,16 @@ class Proximity(Stage):
     """-power·log(‖x - c‖²) for each centre c, the squared distance held within [1e-300, 1e300]."""
 
     centers: Annotated[Array, "outputs inputs"]
-    power: float
-
-    def check(self, sizes: Sizes) -> None:
-        require(np.isfinite(self.power), "Proximity.power is not finite")
+    power: Annotated[float, "(-inf, inf)"]
 
     @cached_property
     def _negated_distances(self) -> Layer:
         return distance_layer(self.centers)
 
     def __call__(self, X: Array) -> Array:
-        return -self.power * evaluate("log", np.minimum(np.maximum(-self._negated_distances.columns(X), 1e-300), 1e300))
+        return -self.power * evaluate(
+            "log", np.minimum(np.maximum(-self._negated_distances.columns(X), TINY), 1 / TINY)
+        )
 
 
 class Mixture(Stage):
@@ -95,6 +81,6 @@ def _equal(a: object, b: object) -> bool:
 
 def in_strips(function: Callable[[Array], Array], X: Array) -> Array:
     """For stages whose inner columns may far outnumber the inputs, by which the caller has sized X."""
-    if len(X) <= _STRIP_ROWS:
+    if len(X) <= ENOUGH_ROWS:
         return function(X)
-    return np.concatenate([function(X[start : start + _STRIP_ROWS]) for start in range(0, len(X), _STRIP_ROWS)])
+    return np.concatenate([function(X[start : start + ENOUGH_ROWS]) for start in range(0, len(X), ENOUGH_ROWS)])

@@ -1,6 +1,7 @@
 """The ELM's random hidden layer."""
 
 from math import sqrt
+from typing import Any
 
 import numpy as np
 
@@ -20,7 +21,7 @@ class RandomLayer(Record):
 
     weights: Array  # (inputs, nodes)
     bias: Array
-    activation: str
+    activation: Any  # one of ACTIVATIONS
 
     @classmethod
     def draw(cls, used: Array, n_hidden: int, activation: str, rng: np.random.Generator) -> "RandomLayer":
@@ -31,7 +32,7 @@ class RandomLayer(Record):
         weights[used] = rng.standard_normal((n_used, n_hidden)) / (1 if radial else sqrt(n_used))
         return cls(weights, bias, activation)
 
-    def nodes(self, input_scale: float, variable_weights: Array | None, dtype: str) -> Dense | Radial:
+    def nodes(self, input_scale: float, variable_weights: Array | None, dtype: Any) -> Dense | Radial:
         """The stage that takes λu."""
         if self.activation == "rbf":
             centers = self.weights.T * (1.0 if variable_weights is None else variable_weights)

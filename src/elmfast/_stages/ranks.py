@@ -1,62 +1,72 @@
 """Inputs as their ranks among the training rows, which are the same in any units and under any tail."""
 
-from typing import Annotated, NamedTuple
+from typing import Annotated
 
 import numpy as np
 
+from elmfast._data.blocks import MOST_TARGETS
 from elmfast._ext.layers import interpolate
 from elmfast._invariants import require
+from elmfast._numbers import TIE, TINY
 from elmfast._records import Sizes
 from elmfast._stages.core import Stage
 from elmfast._types import Array, Indices
 
 _KNOTS = 33
-_TIE = 1e-9  # of a column's range: 0.1 + 0.2 ties with 0.3
+_WINDOWS = 40
+_CONVINCING = 30.0  # in variances. By chance, the largest of a million jumps has about 25
 
 
-class Jump(NamedTuple):
-    column: int
-    below: float  # the nearest values on either side
-    above: float
-    length: float  # in units of the column's ranks
+def mid_ranks(ordered: Array, values: Array) -> Array:
+    """From 0 to 1, among some sorted values. Tied values share their middle rank."""
+    tie = TIE * (ordered[-1] - ordered[0])
+    return (ordered.searchsorted(values - tie) + ordered.searchsorted(values + tie, "right")) / (2 * len(ordered))
+
+
+def _largest_jump(ordered: Array, targets: Array) -> tuple[int, float]:
+    """The first row after the targets' largest jump along one sorted input, and its squared size or else 0.
+
+    Let d be the targets' mean in the m rows after a place, less that in the m rows before it, and D the same for 2m
+    rows. On a slope D is twice d, and at a jump they are equal. So 2d - D is the jump. Independent noise gives it 5/m
+    times its own variance. A rough curve gives it more, which the usual place shows. A real jump is far beyond both,
+    and has no near rival elsewhere, as the steepest place of a fast wave has.
+    """
+    m, sums = 1 + len(ordered) // _WINDOWS, np.cumsum(targets, axis=0)
+    places = np.arange(2 * m, len(ordered) - 2 * m)
+    if not len(places := places[ordered[places + 1] - ordered[places] > TIE * np.ptp(ordered)]):
+        return 0, 0.0
+    d, D = ((sums[places + k] - 2 * sums[places] + sums[places - k]) / k for k in (m, 2 * m))
+    sizes, noise = np.square(2 * d - D).sum(axis=1), np.square(np.diff(targets, axis=0)).sum() / (2 * len(ordered))
+    best = places[sizes.argmax()]
+    elsewhere = sizes[np.abs(places - best) > 2 * m].max(initial=0)
+    is_real = sizes.max() > max(_CONVINCING * max(5 / m * noise, 2 * np.median(sizes)), 2 * elsewhere)
+    return (best + 1, sizes.max()) if is_real else (0, 0.0)
 
 
 class Ranks(Stage):
     """Some columns' ranks, from 0 to 1: a broken line through a few quantiles, which is flat beyond them."""
 
-    columns: Annotated[Indices, "outputs"]
+    columns: Annotated[Indices, "outputs", "[0, inputs)"]
     knots: Annotated[Array, "outputs knots"]
     heights: Annotated[Array, "outputs knots"]
 
     def check(self, sizes: Sizes) -> None:
-        require(0 <= self.columns.min() <= self.columns.max() < sizes["inputs"], "Ranks.columns names no input")
         require(sizes["knots"] > 1 and (np.diff(self.knots) >= 0).all(), "Ranks.knots do not ascend")
 
     @classmethod
-    def of(cls, X: Array, columns: Indices) -> "Ranks":
-        """Tied values share their middle rank."""
-        ordered = np.sort(X.T[columns], axis=1)
-        knots = ordered.take(np.linspace(0, len(X) - 1, _KNOTS).round().astype(np.intp), axis=1)
-        ties = _TIE * (knots[:, -1:] - knots[:, :1])
-        heights = np.empty_like(knots)
-        for values, at, tie, height in zip(ordered, knots, ties, heights, strict=True):
-            height[:] = values.searchsorted(at - tie) + values.searchsorted(at + tie, "right")
-        return cls(columns, knots, heights / (2 * len(X)))
-
-    def with_jumps(self, jumps: list[Jump]) -> "Ranks":
-        """Each line rises by the length of its column's jumps, and is scaled back to run from 0 to 1."""
-        by_column = [[jump for jump in jumps if jump.column == column] for column in self.columns]
-        if not (most := max(map(len, by_column))):
-            return self
-        knots = np.pad(self.knots, ((0, 0), (0, 2 * most)), "edge")
-        heights = np.empty_like(knots)
-        for at, height, plain, its_jumps in zip(knots, heights, self.heights, by_column, strict=True):
-            before = at[: len(plain)].copy()
-            at[len(at) - 2 * len(its_jumps) :] = [side for jump in its_jumps for side in (jump.below, jump.above)]
-            at.sort()
-            height[:] = np.interp(at, before, plain) + sum(jump.length * (at >= jump.above) for jump in its_jumps)
-            height /= 1 + sum(jump.length for jump in its_jumps)
-        return Ranks(self.columns, knots, heights)
+    def of(cls, X: Array, Y: Array, columns: Indices) -> "Ranks":
+        """Where the targets jump at a threshold, so does the line. A kernel would otherwise blur the jump."""
+        # The targets count by their ranks, so that neither a skew nor a bad lab value matters.
+        targets = np.column_stack([mid_ranks(np.sort(y), y) for y in Y.T[:MOST_TARGETS]])
+        targets = (targets - 1 / 2) * 2 / (targets.std(axis=0) + TINY)
+        knots, heights = np.empty((2, len(columns), _KNOTS + 2))
+        for values, at, height in zip(X.T[columns], knots, heights, strict=True):
+            ordered = values[order := np.argsort(values)]
+            after, size = _largest_jump(ordered, targets[order])
+            places = np.sort([after - 1, after, *np.linspace(0, len(X) - 1, _KNOTS).round().astype(np.intp)])
+            at[:] = ordered.take(places, mode="clip")
+            height[:] = (mid_ranks(ordered, at) + size * (places >= after)) / (1 + size)
+        return cls(columns, knots, heights)
 
     def __call__(self, X: Array) -> Array:
         return interpolate(X, self.columns, self.knots, self.heights)

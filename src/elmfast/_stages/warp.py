@@ -7,7 +7,7 @@ A negative unit mirrors a target whose long tail points down.
 
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Annotated
 
 import numpy as np
 
@@ -26,10 +26,7 @@ class Exponential(Stage):
     is nearly level, since a skewed target's short end is a bound.
     """
 
-    top: float
-
-    def check(self, sizes: Sizes) -> None:
-        require(0 <= self.top < 700, "Exponential.top is out of range")
+    top: Annotated[float, "[0, 700)"]
 
     def __call__(self, X: Array) -> Array:
         within = np.minimum(np.maximum(X, 0), self.top)
@@ -37,19 +34,13 @@ class Exponential(Stage):
 
 
 class Warp(Record):
-    origin: float
-    unit: float  # the training targets begin one unit from the origin
-    top: float  # and end at this z
-    gain: float = 1.0
+    origin: Annotated[float, "(-inf, inf)"]
+    unit: Annotated[float, "(-inf, inf)"]  # the training targets begin one unit from the origin
+    top: Annotated[float, "[0, 700)"]  # and end at this z
+    gain: Annotated[float, "(0, inf)"] = 1.0
 
     def check(self, sizes: Sizes) -> None:
-        sound = np.isfinite([self.origin, self.unit, self.gain]).all() and self.unit and self.gain > 0
-        require(bool(sound) and 0 <= self.top < 700, "unsound Warp")
-
-    @classmethod
-    def of(cls, values: Any) -> "Warp | None":
-        """From `target_transform_`."""
-        return None if values is None else cls(*map(float, values))
+        require(self.unit, "Warp.unit is 0")
 
     def __call__(self, Y: Array) -> Array:
         units = (Y - self.origin) / self.unit
@@ -66,7 +57,7 @@ class Warp(Record):
         """In the target's own units."""
         return Y - self.inverse(self(Y) - warped_residuals)
 
-    def keeping_the_mean(self, Y: Array, fitted: Array, weights: Array | None) -> "Warp":
+    def keeping_the_mean(self, Y: Array, fitted: Array, weights: Array) -> "Warp":
         """With the gain at which these fitted values of z have the targets' mean."""
         wanted = np.average(Y[:, 0] - self.origin, weights=weights) / self.unit
         found = np.average(Exponential(self.top)(fitted[:, 0]), weights=weights)

@@ -7,14 +7,17 @@ from typing import Annotated
 
 import numpy as np
 
-from elmfast._data.rows import Block, evenly, stack_rows
+from elmfast._data.blocks import Block, stack_rows, thinned
 from elmfast._data.summary import Summary
 from elmfast._ext import linalg
 from elmfast._invariants import require
+from elmfast._numbers import EPSILON, HUGE, TIE
 from elmfast._records import Record, Sizes
+from elmfast._robust.correntropy import DEVIATIONS_PER_BANDWIDTH
 from elmfast._robust.deviation import robust_deviation
-from elmfast._solvers.factor import EPSILON, Cholesky, add_to_diagonal, try_cholesky
-from elmfast._solvers.features import Ridge, solve_ridge
+from elmfast._solvers.factor import Cholesky, add_to_diagonal, row_squares, try_cholesky
+from elmfast._solvers.features import RidgeFit, solve_ridge
+from elmfast._solvers.ridge_path import Moments, RidgePath
 from elmfast._solvers.statistics import Statistics
 from elmfast._stages.basis import Basis
 from elmfast._stages.core import Dense, Stage
@@ -22,15 +25,11 @@ from elmfast._stream.memory import Memory, after_rows, memories_of
 from elmfast._stream.recent import CALIBRATING_ROWS, CELL, KEPT_ROWS, LAB, Recent
 from elmfast._stream.screening import DOUBTED_BANDWIDTHS, LATEST, Policy
 from elmfast._stream.span import Span, taking_up
-from elmfast._tuning.ridge import alpha_by_gcv
 from elmfast._types import Array
 from elmfast._uncertainty.intervals import Domain, landmark_count
 
 PERIOD = 128  # rows between anchors, at least; wide layers take half their width
-LARGEST_DOUBT = 1e100
 _LEAST_RIDGE_SHARE = 0.25  # forgetting fades the ridge too, until the next anchor restores it
-_RETUNING_ROWS = 512
-_BANDWIDTH = 3.0  # in robust deviations
 _GROSS_DEVIATIONS, _GROSS_SPREADS = 12.0, 3.0  # robust deviations of the errors, and the target's own
 _STAND_INS_PER_COLUMN = 16
 
@@ -40,17 +39,17 @@ class Anchor(Record):
     memories: tuple[Memory, ...]  # the first one answers
     fit_intercept: bool
     policy: Policy
-    alpha: float
+    alpha: Annotated[float, "[0, inf)"]
     least_alpha: float  # that tuning may choose
     deviation: Annotated[Array, "outputs"]  # robust, of each target's out-of-sample residuals
     recent: Recent
     span: Span
     domain: Domain | None
-    tolerance: float = 1.0  # a change in the plant raises the doubt in a lab value that is let in
+    tolerance: Annotated[float, "[1, inf]"] = 1.0  # the largest doubt that is let in. A change in the plant raises it
     n_undone: int = 0  # bursts
     # Counts of rows since `fit`.
     n_seen: int = 0
-    n_learned: int = 0
+    n_learned: Annotated[int, "[0, inf)"] = 0
     tuned_at: int = 0  # n_learned
     refreshed_at: int = 0  # n_seen
 
@@ -58,7 +57,6 @@ class Anchor(Record):
         n_moments = self.basis.n_columns(sizes["inputs"]) + sizes["outputs"]
         widths = {len(memory.statistics.mean) for memory in self.memories}
         require(widths == {n_moments}, "Anchor.memories are of other columns")
-        require(0 <= self.alpha < np.inf and self.n_learned >= 0 and self.tolerance >= 1, "unsound Anchor")
 
     @property
     def statistics(self) -> Statistics:
@@ -69,7 +67,7 @@ class Anchor(Record):
         return self.memories[0].forgetting
 
     @cached_property
-    def solved(self) -> Ridge:
+    def solved(self) -> RidgeFit:
         dtype = self.basis.nodes.dtype
         return solve_ridge(self.statistics, len(self.deviation), self.alpha, self.fit_intercept, dtype)
 
@@ -85,10 +83,10 @@ class Anchor(Record):
         if not isinstance(factor, Cholesky):
             # A singular matrix gets a ridge at rounding level. A row that leaves its range is then too large a step.
             matrix = self.statistics.moments(self.fit_intercept)[:p, :p]
-            ridge = self.alpha + 4 * p * EPSILON * matrix.trace() + 1e-100
-            factor = try_cholesky(add_to_diagonal(matrix, ridge)) or Cholesky(1e-50 * np.eye(p))
+            ridge = self.alpha + 4 * p * EPSILON * matrix.trace() + 1 / HUGE
+            factor = try_cholesky(add_to_diagonal(matrix, ridge)) or Cholesky(np.eye(p) / sqrt(HUGE))
         center = self.statistics.mean[:p] * self.fit_intercept
-        return factor.lower, center, self.fit_intercept / sqrt(self.statistics.weight)
+        return factor.matrix, center, self.fit_intercept / sqrt(self.statistics.weight)
 
     def _whitened(self, X: Array) -> Array:
         lower, center, intercept_root = self.whitening
@@ -110,20 +108,26 @@ class Anchor(Record):
         n_targets = len(self.deviation)
         if self.policy.bandwidth is not None:
             return np.full(n_targets, DOUBTED_BANDWIDTHS * self.policy.bandwidth)
-        rounding = 1e-9 * (np.abs(self.statistics.mean[-n_targets:]) + self._spread) + 1e-100
-        deviations = DOUBTED_BANDWIDTHS * _BANDWIDTH if self.policy.screening == "correntropy" else _GROSS_DEVIATIONS
+        rounding = TIE * (np.abs(self.statistics.mean[-n_targets:]) + self._spread) + 1 / HUGE
+        deviations = (
+            DOUBTED_BANDWIDTHS * DEVIATIONS_PER_BANDWIDTH
+            if self.policy.screening == "correntropy"
+            else _GROSS_DEVIATIONS
+        )
         return deviations * sqrt(n_targets) * np.maximum(self.deviation, rounding)
 
     @cached_property
     def leeway(self) -> float:
-        """The doubt that is let in if the two rows before had none. Clean tables have heavy tails, which are real."""
+        """How large a doubt is let in, unless the two rows before were doubted too.
+
+        A table without bad values may still have heavy tails, so a lone error within the target's own range is real.
+        """
         usual = _GROSS_SPREADS * sqrt(len(self.limits)) * float((self._spread / self.limits).min())
         return max(self.tolerance, usual if self.policy.screening == "gross" else 0)
 
     def judged(self, block: Block, model: Stage, earlier: Array) -> Recent:
         """New rows, by their errors under a model that has not seen them. See `weigh` for `earlier`."""
         X, Y, weights = block
-        weights = np.ones(len(X)) if weights is None else weights
         residuals, doubts, screens = Y.copy(), np.zeros((len(X), 2)), self.policy.screening != "none"
         needed = slice(None if screens else -KEPT_ROWS, None)
         residuals[needed] -= model(X[needed])
@@ -133,9 +137,9 @@ class Anchor(Record):
                 doubts[:, LAB] = np.linalg.norm(residuals / self.limits, axis=1)
                 if self.policy.bandwidth is None:  # a row unlike the others is expected to be further off
                     width = len(self.statistics.mean)
-                    leverages = stack_rows(lambda which: np.square(self._whitened(X[which])).sum(axis=1), len(X), width)
+                    leverages = stack_rows(lambda which: row_squares(self._whitened(X[which])), len(X), width)
                     doubts[:, LAB] /= np.sqrt(1 + weights * leverages)
-        np.fmin(doubts, LARGEST_DOUBT, out=doubts)
+        np.fmin(doubts, HUGE, out=doubts)
         return Recent(X, Y, weights, residuals, doubts, self.weigh(doubts, earlier))
 
     def weigh(self, doubts: Array, earlier: Array) -> Array:
@@ -158,8 +162,7 @@ class Anchor(Record):
 
     def _scored(self, memory: Memory, block: Block) -> Memory:
         alone = self if memory is self.memories[0] else replace(self, memories=(memory,))
-        assert block.weights is not None
-        return memory.scored(alone._whitened(block.X), block.Y - alone.model(block.X), block.weights)
+        return memory.scored(block.Y - alone.model(block.X), block.weights)
 
     def remembering(self, block: Block) -> tuple[Memory, ...]:
         """The memories after these rows, of which none has weight 0."""
@@ -187,11 +190,9 @@ class Anchor(Record):
         rng, landmarks = np.random.default_rng([self.n_seen, 1]), self.domain.landmarks
         basis, memories = taking_up(self.basis, columns, span, landmarks, rng), self.memories
         if self.span.reach[columns].any() or not isinstance(basis.nodes, Dense):
-            base, ahead, behind = landmarks[
-                rng.integers(len(landmarks), size=(3, _STAND_INS_PER_COLUMN * len(self.statistics.mean)))
-            ]
+            base, ahead, behind = rng.choice(landmarks, (3, _STAND_INS_PER_COLUMN * len(self.statistics.mean)))
             X = np.clip(base + (ahead - behind) / 4, self.domain.summary.low, self.domain.summary.high)
-            known = after_rows(self.statistics.faded(0), basis, Block(X, self.model(X)), 1.0)
+            known = after_rows(self.statistics.faded(0), basis, Block.even(X, self.model(X)), 1.0)
             memories = tuple(
                 replace(
                     m, statistics=replace(known.faded(m.statistics.weight / known.weight), count=m.statistics.count)
@@ -205,7 +206,7 @@ class Anchor(Record):
         X, weights = self.span.clipped(rows.X), rows.weights * rows.robust
         share = weights @ self.forgetting ** np.arange(len(X))[::-1] / self.statistics.weight
         room = landmark_count(X.shape[1])
-        new = X[evenly(len(X), max(1, ceil(room * min(share, 1))))]
+        new = thinned(X, max(1, ceil(room * min(share, 1))))
         kept = np.random.default_rng(self.n_learned).permutation(len(domain.landmarks))[: room - len(new)]
         summary = domain.summary.merge(Summary.of(X, weights))
         return replace(domain, summary=summary, landmarks=np.concatenate([domain.landmarks[kept], new]))
@@ -218,12 +219,12 @@ class Anchor(Record):
         if domain and len(new := self.recent.latest(self.n_seen - self.refreshed_at).learned()):
             domain = self._followed_domain(domain, new)
         # Tuning costs an eigendecomposition, so it waits until a fair share of the rows is new.
-        if self.policy.alpha is None and self.n_learned - tuned_at >= max(_RETUNING_ROWS, self.statistics.count // 4):
-            alpha = alpha_by_gcv(self.statistics, len(deviation), self.fit_intercept, self.basis.nodes.dtype)
-            alpha, tuned_at = max(alpha, self.least_alpha), self.n_learned
+        if self.policy.alpha is None and self.n_learned - tuned_at >= max(CALIBRATING_ROWS, self.statistics.count // 4):
+            moments = Moments(self.statistics, len(deviation), self.fit_intercept, self.basis.nodes.dtype)
+            alpha, tuned_at = max(RidgePath(moments).best_alpha(), self.least_alpha), self.n_learned
             # A change looks like noise until the rows before it have faded, so a ridge that has moved far may move on.
             if is_changing and self.forgetting < 1 and not self.alpha / 3 <= alpha <= 3 * self.alpha:
-                tuned_at -= _RETUNING_ROWS - PERIOD
+                tuned_at -= CALIBRATING_ROWS - PERIOD
         return replace(
             self, deviation=deviation, domain=domain, alpha=alpha, tuned_at=tuned_at, refreshed_at=self.n_seen
         )

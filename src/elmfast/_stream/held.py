@@ -8,13 +8,12 @@ from typing import Annotated
 
 import numpy as np
 
+from elmfast._data.blocks import Block
 from elmfast._data.inputs import raw_rows
-from elmfast._data.rows import Block, Rows
+from elmfast._data.rows import Rows
 from elmfast._invariants import require
 from elmfast._records import Record, Sizes
 from elmfast._types import Array
-
-_LONG_RUN = 10
 
 
 def moved(X: Array) -> Array:
@@ -29,7 +28,6 @@ class HeldRows(Record):
     n_stored: int = 0
     count: int = 0  # a run of rows with the same inputs counts once: it says nothing of how they vary
     n_fitted: int = 0  # the count when the features were last chosen
-    n_collapsed: int = 0  # rows that have gone into their runs
 
     def check(self, sizes: Sizes) -> None:
         lengths = [len(block) for block in self.blocks]
@@ -37,7 +35,6 @@ class HeldRows(Record):
 
     def extended(self, block: Block) -> "HeldRows":
         X, Y, weights = block
-        weights = np.ones(len(X)) if weights is None else weights
         opens = not self.blocks or moved(np.array([self.blocks[-1][-1, : self.n_inputs], X[0]]))[0]
         blocks = (*self.blocks, np.concatenate([X, Y, weights[:, None]], axis=1))
         count = self.count + int(opens) + int(np.count_nonzero(moved(X)))
@@ -55,21 +52,8 @@ class HeldRows(Record):
         sums = np.add.reduceat(table[:, d:-1] * weights[:, None], starts)
         np.divide(sums, totals[:, None], out=runs[:, d:-1], where=totals[:, None] > 0)
         runs[:, -1] = totals
-        n_collapsed = self.n_collapsed + self.n_stored - len(runs)
-        return replace(self, blocks=(runs,), n_stored=len(runs), n_collapsed=n_collapsed)
-
-    def one_per_run(self) -> Rows | None:
-        """If runs hold nearly all the rows: the rows with weight 1 where a run starts, so that none drowns the rest."""
-        if self.n_stored + self.n_collapsed <= _LONG_RUN * self.count:
-            return None
-        rows = self.rows()
-        X, _, weights = rows.load()
-        counted = np.arange(len(X)) if weights is None else np.flatnonzero(weights)
-        starts = np.zeros(len(X))
-        starts[counted] = np.concatenate([[True], moved(X[counted])])
-        return rows.with_weights(starts)
+        return replace(self, blocks=(runs,), n_stored=len(runs))
 
     def rows(self) -> Rows:
         table = np.concatenate(self.blocks)
-        weights = None if (table[:, -1] == 1).all() else table[:, -1].copy()
-        return raw_rows(Block(table[:, : self.n_inputs], table[:, self.n_inputs : -1], weights))
+        return raw_rows(Block(table[:, : self.n_inputs], table[:, self.n_inputs : -1], table[:, -1].copy()))

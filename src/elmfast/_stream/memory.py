@@ -2,51 +2,35 @@
 
 For `forgetting="auto"` several memories learn the same rows. Each is scored on rows that it has not seen yet, and the
 one with the least running error answers (Dawid's prequential principle).
-
-No memory need step through the rows for that. With U the rows' whitened columns and r their residuals under the last
-solve, let LLᵀ = I + UUᵀ and Lz = r. Row i's error, after the new rows before j, is then L[i, j:]·z[j:].
 """
 
 from dataclasses import replace
 from math import exp
+from typing import Annotated
 
 import numpy as np
-from scipy.linalg import solve_triangular
 
-from elmfast._data.rows import Block
-from elmfast._invariants import require
-from elmfast._records import Record, Sizes
-from elmfast._solvers.factor import EPSILON, add_to_diagonal, try_cholesky
+from elmfast._data.blocks import Block
+from elmfast._numbers import EPSILON
+from elmfast._records import Record
+from elmfast._solvers.ridge_path import log_error
 from elmfast._solvers.statistics import Precision, Statistics, measure_basis
 from elmfast._stages.basis import Basis
+from elmfast._stream.recent import CALIBRATING_ROWS
 from elmfast._types import Array
 
 _CANDIDATES = tuple(1 - 1 / rows for rows in (np.inf, 2048, 512, 128))  # a tie goes to the first
-_LEAD = 16  # lab values come late, so a row is predicted without this many rows before it
-_SCORED_ROWS = 512  # the running error looks back about so far
 
 
 class Memory(Record):
-    forgetting: float
+    forgetting: Annotated[float, "(0, 1]"]
     statistics: Statistics
-    error: float = 0.0  # the running mean of the log squared error
+    error: float = 0.0  # the running mean of the log squared error, over about CALIBRATING_ROWS
 
-    def check(self, sizes: Sizes) -> None:
-        require(0 < self.forgetting <= 1 and 0 < self.statistics.weight < np.inf, "unsound Memory")
-
-    def scored(self, whitened: Array, residuals: Array, weights: Array) -> "Memory":
+    def scored(self, residuals: Array, weights: Array) -> "Memory":
         """After some new rows' errors."""
-        # Raising each new row's weight is the same as fading all the others.
-        root = np.sqrt(weights / self.forgetting ** np.arange(1, len(weights) + 1))[:, None]
-        rows, errors = whitened * root, residuals
-        if factor := try_cholesky(add_to_diagonal(rows @ rows.T, 1.0)):
-            errors = (
-                np.triu(np.tril(factor.lower), -_LEAD)
-                @ solve_triangular(factor.lower, residuals * root, lower=True)
-                / root
-            )
-        error = float(np.log(weights @ np.square(errors) + 1e-300).mean())
-        return replace(self, error=error + (self.error - error) * exp(-len(weights) / _SCORED_ROWS))
+        error = float(log_error(weights @ np.square(residuals)))
+        return replace(self, error=error + (self.error - error) * exp(-len(weights) / CALIBRATING_ROWS))
 
 
 def memories_of(statistics: Statistics, forgetting: float | None) -> tuple[Memory, ...]:
@@ -61,7 +45,7 @@ def after_rows(statistics: Statistics, basis: Basis, block: Block, forgetting: f
         added = measure_basis(basis, block, precision)
     else:
         decay = forgetting ** np.arange(len(block.X) - 1.0, -1, -1)
-        weights = (decay if block.weights is None else decay * block.weights) * (decay > EPSILON**2)
+        weights = decay * block.weights * (decay > EPSILON**2)
         added = replace(measure_basis(basis, block._replace(weights=weights), precision), count=round(decay.sum()))
     statistics = statistics.faded(forgetting ** len(block.X)).merge(added)
     if not np.isfinite(statistics.scatter.diagonal()).all():

@@ -1,15 +1,16 @@
 """A stream's latest rows, and what it made of each."""
 
+from functools import cache
 from typing import Annotated, Final
 
 import numpy as np
 
-from elmfast._data.rows import Block
+from elmfast._data.blocks import Block
 from elmfast._records import Record
 from elmfast._types import Array
 
 KEPT_ROWS = 1024
-CALIBRATING_ROWS = 512
+CALIBRATING_ROWS = KEPT_ROWS // 2  # the latest ones, which stand for the plant as it is now
 FEWEST_TO_CALIBRATE = 100  # until then the fit's own held-out rows say more
 # The columns of `Recent.doubts`.
 LAB: Final = 0
@@ -27,6 +28,7 @@ class Recent(Record):
     robust: Annotated[Array, "rows?"]  # the share of its weight that the row was given; 0 if it is set aside
 
     @classmethod
+    @cache
     def none(cls, n_inputs: int, n_targets: int) -> "Recent":
         return cls(*(np.empty((0, *shape)) for shape in [(n_inputs,), (n_targets,), (), (n_targets,), (2,), ()]))
 

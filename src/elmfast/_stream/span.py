@@ -6,7 +6,7 @@ from typing import Annotated
 
 import numpy as np
 
-from elmfast._data.summary import Summary
+from elmfast._data.summary import FAR, Summary
 from elmfast._ext.updates import largest_gaps
 from elmfast._records import Record
 from elmfast._robust.deviation import robust_deviation
@@ -15,7 +15,7 @@ from elmfast._stages.core import Chain, Dense, Scale, Stage, chain
 from elmfast._stages.ranks import Beside
 from elmfast._types import Array
 
-_WILD = 5.0  # times the reach
+_WILD = 1 + 2 * FAR  # times the reach, which is about half of the range
 _MOVED_ROWS = 8  # fewer may be bad cells
 # How strongly the nodes take a new input, in turn. Nothing is known of its effect, and many nodes must stay free of it.
 _STRENGTHS = (3.0, 1.0, 0.3, 0.0, 0.0, 0.0, 0.0)

@@ -10,9 +10,10 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from elmfast._data.rows import Block
+from elmfast._data.blocks import Block
+from elmfast._numbers import HUGE
 from elmfast._records import Record
-from elmfast._stream.anchor import LARGEST_DOUBT, PERIOD, Anchor
+from elmfast._stream.anchor import PERIOD, Anchor
 from elmfast._stream.recent import CELL, KEPT_ROWS, LAB, Recent
 from elmfast._stream.screening import TOLERANCE, Change, by_place, find_change
 from elmfast._types import Array
@@ -22,7 +23,7 @@ _MOST_TRIALS = 4
 _HARM = 0.9  # a change has done harm if the errors would be below this share of what they are
 
 
-class Trial(Record):
+class Probation(Record):
     before: Anchor
     kind: Literal[0, 1]  # LAB or CELL
     size: float
@@ -42,7 +43,7 @@ class Trial(Record):
 
     def was_a_burst(self, rows: Recent) -> bool:
         """A plant that has only left the region that changed, or that was new, keeps what it learned there."""
-        doubts, window = np.fmin(self.doubts(rows.X, rows.Y), LARGEST_DOUBT), rows.latest(self.window)
+        doubts, window = np.fmin(self.doubts(rows.X, rows.Y), HUGE), rows.latest(self.window)
         usual = window.take(doubts[-len(window) :] <= 1)
         errors = np.array([usual.Y - self.before.model(usual.X), usual.residuals]) / self.before.limits
         before, now = np.abs(errors).sum(axis=(1, 2))
@@ -51,11 +52,11 @@ class Trial(Record):
         return bool(before < _HARM * now) and not by_place(rows.X, doubts).size
 
 
-Trials: TypeAlias = tuple[Trial, ...]
+Probations: TypeAlias = tuple[Probation, ...]
 
 
-def _opened(trials: Trials, before: Anchor, kind: Literal[0, 1], change: Change, rows: Recent) -> Trials:
-    trial, latest = Trial(before, kind, change.size, change.window), rows.latest(change.window)
+def _opened(trials: Probations, before: Anchor, kind: Literal[0, 1], change: Change, rows: Recent) -> Probations:
+    trial, latest = Probation(before, kind, change.size, change.window), rows.latest(change.window)
     share = np.count_nonzero(trial.doubts(latest.X, latest.Y) > 1) / change.window
     return (*trials[: _MOST_TRIALS - 1], replace(trial, share=share))
 
@@ -69,7 +70,9 @@ def _learned(anchor: Anchor, rows: Recent, shares: Array, n_new: int) -> Anchor:
     return replace(anchor, memories=memories, recent=rows.latest(KEPT_ROWS), n_seen=n_seen, n_learned=n_learned)
 
 
-def _following_inputs(anchor: Anchor, trials: Trials, rows: Recent, n_new: int) -> tuple[Anchor, Trials, Recent, int]:
+def _following_inputs(
+    anchor: Anchor, trials: Probations, rows: Recent, n_new: int
+) -> tuple[Anchor, Probations, Recent, int]:
     """If an input has left its span for good, the rows that this concerns are judged again, on new features."""
     change = find_change(rows, CELL)
     if not change.size and anchor.span.reach.all():
@@ -82,13 +85,13 @@ def _following_inputs(anchor: Anchor, trials: Trials, rows: Recent, n_new: int) 
     anchor, again = anchor.scaled_for(span), shown | is_new
     judged = anchor.judged(rows.take(again).block, anchor.model, anchor.recent.doubts)
     rows = rows.take(~again).then(judged)
-    rows = replace(rows, doubts=np.column_stack([rows.doubts[:, LAB], np.fmin(span.wildness(rows.X), LARGEST_DOUBT)]))
+    rows = replace(rows, doubts=np.column_stack([rows.doubts[:, LAB], np.fmin(span.wildness(rows.X), HUGE)]))
     n_seen = anchor.n_seen + n_new - len(judged)
     anchor = replace(anchor, n_seen=n_seen, refreshed_at=min(anchor.refreshed_at, n_seen - PERIOD))
     return anchor, trials, rows, len(judged)
 
 
-def _following_lab_values(anchor: Anchor, trials: Trials, rows: Recent) -> tuple[Anchor, Trials, Recent]:
+def _following_lab_values(anchor: Anchor, trials: Probations, rows: Recent) -> tuple[Anchor, Probations, Recent]:
     """The rows that show a change get the weight that they were denied."""
     change = find_change(rows, LAB)
     if (tolerance := max(TOLERANCE * change.size, 1.0)) == anchor.tolerance:
@@ -101,7 +104,7 @@ def _following_lab_values(anchor: Anchor, trials: Trials, rows: Recent) -> tuple
     return _learned(anchor, rows, owed, 0), trials, rows
 
 
-def catch_up(anchor: Anchor, rows: Recent, is_new: Array) -> tuple[Anchor, Trials, Recent]:
+def catch_up(anchor: Anchor, rows: Recent, is_new: Array) -> tuple[Anchor, Probations, Recent]:
     """After a fit that left some of its rows out, learn those that it can explain, or that show a change."""
     rows = replace(rows, robust=np.where(is_new, rows.robust, 1.0))
     learned, trials, rows = _following_lab_values(_learned(anchor, rows, rows.robust * is_new, 0), (), rows)
@@ -109,9 +112,9 @@ def catch_up(anchor: Anchor, rows: Recent, is_new: Array) -> tuple[Anchor, Trial
     return learned if trials else replace(learned, recent=anchor.recent), trials, rows
 
 
-def absorb(anchor: Anchor, trials: Trials, new: Recent) -> tuple[Anchor, Trials, Recent]:
+def absorb(anchor: Anchor, trials: Probations, new: Recent) -> tuple[Anchor, Probations, Recent]:
     """Learn rows that have been judged. The rows that are returned end with them, and hold the final verdicts."""
-    rows, n_new, lasting = anchor.recent.then(new), len(new), Trials()
+    rows, n_new, lasting = anchor.recent.then(new), len(new), Probations()
     for trial in trials:
         before, age = trial.before, anchor.n_seen + n_new - trial.before.n_seen
         if not trial.has_ended(rows):

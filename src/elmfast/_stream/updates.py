@@ -11,19 +11,19 @@ from typing import Annotated
 
 import numpy as np
 
-from elmfast._data.rows import Block
+from elmfast._data.blocks import Block
 from elmfast._ext.updates import Innovation, joined
 from elmfast._invariants import require
+from elmfast._numbers import HUGE
 from elmfast._records import Record, Sizes
 from elmfast._stages.core import Stage
-from elmfast._stream.anchor import LARGEST_DOUBT, Anchor
+from elmfast._stream.anchor import Anchor
 from elmfast._stream.recent import LAB, Recent
 from elmfast._stream.screening import LATEST, Policy
-from elmfast._stream.trials import Trial, absorb
+from elmfast._stream.trials import Probation, absorb
 from elmfast._types import Array
 
 _LARGEST_STEP = 1e7  # weight·‖u‖², beyond which a rank-one step keeps too few digits
-_SQUARABLE = 1e280  # a larger residual is left to `merge`, which can refuse it
 # Lab values come late, so a prediction is made some rows ahead of the model. Residuals are taken up to this far ahead.
 _LEAD = 32
 _WATCHED_ROWS = 8
@@ -36,7 +36,7 @@ def stacked(coefficients: Array, intercept: Array) -> Array:
 class Stream(Record):
     anchor: Anchor
     solution: Annotated[Array, "outputs unknowns"]  # the intercept last
-    trials: tuple[Trial, ...] = ()
+    trials: tuple[Probation, ...] = ()
     # Since the anchor: each row, a gain for each that was learned, and the solution before every `_LEAD` rows.
     rows: tuple[Annotated[Array, "1 inputs+outputs+4"], ...] = ()  # [x, y, weight, two doubts, robust weight]
     gains: tuple[Annotated[Array, "1 unknowns"], ...] = ()
@@ -46,7 +46,7 @@ class Stream(Record):
         require(sizes["unknowns"] == self.anchor.basis.n_columns(sizes["inputs"]) + 1, "Stream.solution is misshapen")
 
     @classmethod
-    def at(cls, anchor: Anchor, trials: tuple[Trial, ...] = ()) -> "Stream":
+    def at(cls, anchor: Anchor, trials: tuple[Probation, ...] = ()) -> "Stream":
         return cls(anchor, stacked(*anchor.solved[:2]), trials)
 
     def model(self, solution: Array | None = None) -> Stage:
@@ -67,14 +67,14 @@ class Stream(Record):
         anchor, age, solution, gains = self.anchor, len(self.rows), self.solution, self.gains
         if age >= anchor.period or (age and not age % _WATCHED_ROWS and self._may_have_turned(x, y)):
             return None
-        policy, lab, cell = anchor.policy, 0.0, min(anchor.span.wildness(x).item(), LARGEST_DOUBT)
+        policy, lab, cell = anchor.policy, 0.0, min(anchor.span.wildness(x).item(), HUGE)
         news = Innovation(*anchor.whitening, gains, solution, anchor.basis.columns(x), y)
         # Raising each new row's weight is the same as fading all the others.
         raised = weight / anchor.forgetting ** (len(gains) + 1)
-        if not (raised * news.whitened_squares < _LARGEST_STEP and raised * news.residual_squares < _SQUARABLE):
-            return None
+        if not (raised * news.whitened_squares < _LARGEST_STEP and raised * news.residual_squares < HUGE**2):
+            return None  # `merge` keeps more digits, and can refuse a value that is too large
         if policy.screening != "none":
-            lab = min(hypot(*(news.residuals[0] / anchor.limits).tolist()), LARGEST_DOUBT)
+            lab = min(hypot(*(news.residuals[0] / anchor.limits).tolist()), HUGE)
             if policy.bandwidth is None:
                 lab /= sqrt(1 + raised * news.leverage)
         earlier = self.earlier if age % _LEAD else (*self.earlier, solution)
@@ -90,12 +90,12 @@ class Stream(Record):
         """The rows since the anchor."""
         n_inputs, n_targets = len(self.anchor.span.center), len(self.solution)
         rows = np.concatenate([np.empty((0, n_inputs + n_targets + 4)), *self.rows])
-        X, Y = rows[:, :n_inputs].copy(), rows[:, n_inputs:-4].copy()
+        X, Y, rest = map(np.ascontiguousarray, np.hsplit(rows, [n_inputs, n_inputs + n_targets]))
         residuals = Y.copy()
         for number, solution in enumerate(self.earlier):
             which = slice(number * _LEAD, (number + 1) * _LEAD)
             residuals[which] -= self.model(solution)(X[which])
-        return Recent(X, Y, rows[:, -4], residuals, rows[:, -3:-1], rows[:, -1])
+        return Recent(X, Y, rest[:, 0], residuals, rest[:, 1:-1], rest[:, -1])
 
     def merge(self, block: Block, policy: Policy | None = None) -> tuple["Stream", Array]:
         """Add the pending rows and the block's to the statistics, and solve afresh. `policy` holds from then on."""

@@ -5,19 +5,23 @@ Many are probed first, by a ridge regression on a random layer that serves all o
 if it predicts them equally well, from the same inputs, and if their bad values would not cost each other many rows.
 """
 
+from collections.abc import Callable, Iterable
+
 import numpy as np
 from scipy.cluster.hierarchy import fcluster, linkage
 
-from elmfast._data.rows import Block, Rows, evenly
+from elmfast._data.blocks import Block, thinned
+from elmfast._data.rows import Rows
 from elmfast._data.summary import Summary
+from elmfast._numbers import TINY
 from elmfast._robust.deviation import robust_deviation
-from elmfast._solvers.factor import spectrum
+from elmfast._solvers.ridge_path import LINEAR_ALPHAS, RidgePath, best_ridges
 from elmfast._stages.codes import standardised
 from elmfast._types import Array, Indices
 
 _FEW_TARGETS, _MOST_GROUPS = 8, 4
 _PROBED_ROWS, _NODES, _SLOPE_ROWS = 1000, 256, 64
-_RIDGES = 10.0 ** np.arange(-6, 2)  # per row
+_RIDGES = LINEAR_ALPHAS[::2]
 _ALIKE = 0.3  # a distance between two profiles: a factor of 2 in the squared error
 _GROSS = 8.0  # robust deviations
 _SPARED_SHARE = 0.03  # of the rows, which a target may lose to the others' bad values
@@ -30,17 +34,14 @@ def _probe(U: Array, Y: Array) -> tuple[Array, Array]:
     weights = rng.standard_normal((n_inputs, _NODES)) * (rng.random((n_inputs, _NODES)) < 2 / n_inputs)
     phases = U @ weights + rng.uniform(0, 2 * np.pi, _NODES)
     H = np.hstack([np.sin(phases) / np.sqrt(_NODES), U / np.sqrt(n_inputs)])
-    H -= H.mean(axis=0)
-    values, axes = spectrum(H.T @ H)
-    rotated, shrink = H @ axes.T, 1 / (values + n_rows * _RIDGES[:, None])
-    slack = np.maximum(1 - 1 / n_rows - shrink @ np.square(rotated).T, 1e-9)
-    solutions = shrink[:, :, None] * (rotated.T @ Y)
-    residuals = (Y - rotated @ solutions) / slack[:, :, None]
-    best, targets = np.square(residuals).sum(axis=1).argmin(axis=0), np.arange(Y.shape[1])
-    of_nodes, of_inputs = np.split(axes.T @ solutions[best, :, targets].T, [_NODES])
-    gains = np.cos(phases[evenly(n_rows, _SLOPE_ROWS)]) / np.sqrt(_NODES)
+    path = RidgePath.of(block := Block.even(H, Y))
+    residuals = path.residuals(block, _RIDGES, leave_out=True)
+    best = best_ridges(residuals)
+    solutions = path.vectors.T @ (path.projections / (path.values[:, None] + n_rows * _RIDGES[best]))
+    of_nodes, of_inputs = np.split(solutions, [_NODES])
+    gains = np.cos(thinned(phases, _SLOPE_ROWS)) / np.sqrt(_NODES)
     slopes = sum(np.square(weights * gain @ of_nodes + of_inputs / np.sqrt(n_inputs)) for gain in gains)
-    return residuals[best, :, targets].T, np.asarray(slopes)
+    return residuals[:, best, np.arange(len(best))], np.asarray(slopes)
 
 
 def _profiles(block: Block, levels: Array) -> tuple[Array, Array]:
@@ -52,35 +53,36 @@ def _profiles(block: Block, levels: Array) -> tuple[Array, Array]:
     tame = np.clip(Y, -_GROSS, _GROSS)
     level = tame.mean(axis=0)
     residuals, slopes = _probe(np.clip(standardised(Summary.of(block.X), levels)(block.X), -4, 4), tame - level)
-    unexplained = np.clip((np.square(residuals).mean(axis=0) + 1e-30) / (tame.var(axis=0) + 1e-30), 1e-4, 1)
-    relevance = np.sqrt(slopes / (slopes.sum(axis=0) + 1e-300) * (1 - unexplained))
+    unexplained = np.clip((np.square(residuals).mean(axis=0) + TINY) / (tame.var(axis=0) + TINY), 1e-4, 1)
+    relevance = np.sqrt(slopes / (slopes.sum(axis=0) + TINY) * (1 - unexplained))
     errors = (residuals + Y - tame).T
     suspect = [np.abs(e) > _GROSS * max(robust_deviation(e), tied) for e, tied in zip(errors, is_tied, strict=True)]
     return np.column_stack([np.log10(unexplained), relevance.T]), np.array(suspect)
 
 
-def _sparing_rows(targets: Indices, suspect: Array) -> list[Indices]:
-    """Split a group until no target loses many rows that it would have kept alone."""
-    counts, groups = suspect.sum(axis=1), list[list[int]]()
-    for target in targets[np.argsort(counts[targets], kind="stable")]:
-        lost = (suspect[[*group, target]].any(axis=0).sum() - counts[group[0]] for group in groups)
-        if (
-            fitting := next(
-                (g for g, n in zip(groups, lost, strict=True) if n <= _SPARED_SHARE * suspect.shape[1]), None
-            )
-        ) is None:
-            groups.append(fitting := [])
-        fitting.append(target)
-    return [np.sort(group) for group in groups]
+def gathered(targets: Iterable[int], joins: Callable[[list[int], int], bool]) -> list[Indices]:
+    """Each target in turn goes to the first group that it `joins`, or else starts one."""
+    groups: list[list[int]] = []
+    for target in targets:
+        if (group := next((group for group in groups if joins(group, target)), None)) is None:
+            groups.append(group := [])
+        group.append(target)
+    return list(map(np.sort, groups))
 
 
 def group_targets(rows: Rows, judges: bool) -> list[Indices]:
     """`judges` says that a row with a bad value will be rejected, for all the targets of its group."""
     if rows.n_targets <= _FEW_TARGETS:
         return list(np.arange(rows.n_targets)[:, None])
-    counted = np.arange(rows.n_rows) if rows.weights is None else np.flatnonzero(rows.weights)
-    profiles, suspect = _profiles(rows.take(counted[evenly(len(counted), _PROBED_ROWS)]), rows.levels)
+    profiles, suspect = _profiles(rows.spread(_PROBED_ROWS), rows.levels)
     tree = linkage(profiles, "complete")
     labels = fcluster(tree, max(_ALIKE, tree[-_MOST_GROUPS, 2]), "distance")
-    alike = [np.flatnonzero(labels == label) for label in np.unique(labels)]
-    return sorted((group for targets in alike for group in _sparing_rows(targets, suspect & judges)), key=min)
+    suspect &= judges
+    counts = suspect.sum(axis=1)
+
+    def joins(group: list[int], target: int) -> bool:
+        """The first of a group has the fewest bad values, and so loses the most rows to the others'."""
+        n_lost = suspect[[*group, target]].any(axis=0).sum() - counts[group[0]]
+        return bool(labels[target] == labels[group[0]] and n_lost <= _SPARED_SHARE * suspect.shape[1])
+
+    return sorted(gathered(np.argsort(counts, kind="stable"), joins), key=min)

@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import log_ndtr, ndtr
 
+from elmfast._numbers import ROUNDING
 from elmfast._solvers.base import HeldOut
 from elmfast._tuning.likelihood import Covariance, Likelihood, Score
 from elmfast._types import Array, Indices
@@ -20,7 +21,6 @@ from elmfast._types import Array, Indices
 _SURE = 4.0  # deviations: a larger margin would leave a site too faint for float32
 _FIRST_VARIANCE = 3.0
 _DAMPING = 0.8  # all sites move at once, and would overshoot together
-_FLOAT32_REACH = 1e4  # of the kernel's diagonal
 # Fixed sites overstate the curvature: they would give way to a new kernel.
 _FIRMNESS = 0.6
 
@@ -58,19 +58,15 @@ class ClassLikelihood(Likelihood):
 
     def _sweep(self, kernel: Covariance, sites: Sites, differentiate: bool) -> Score | None:
         """Score the sites, and move them."""
-        terms, rows, measured, noise = kernel.terms(), self.rows, sites.pull / sites.precision, 1 / sites.precision
-        dtype, sums = np.float32 if len(self.Y) > 256 and kernel.diagonal < _FLOAT32_REACH else np.float64, []
-        for targets, its_noise in zip(measured, noise, strict=True):
-            arguments = terms, targets[None], its_noise, self.fit_intercept, True, differentiate
-            found = self.counted.evaluate(*arguments, dtype) or self.counted.evaluate(*arguments, np.float64)
-            if found is None:
-                return None
-            sums.append(found)
+        rows, measured, noise = self.rows, sites.pull / sites.precision, 1 / sites.precision
+        sums = [self._sums(kernel, y[None], each, True, differentiate) for y, each in zip(measured, noise, strict=True)]
+        if not all(sums):
+            return None
         traces, products, duals, precision = (np.array(each) for each in zip(*sums, strict=True))
         traces, products, duals = traces.sum(axis=0), products.sum(axis=(0, 1)), duals[:, 0]
 
         # A row that is alone in its patch with the intercept knows nothing.
-        labels, total = self.Y[rows].T, 1 / np.maximum(precision[:, rows], 1e-12)
+        labels, total = self.Y[rows].T, 1 / np.maximum(precision[:, rows], ROUNDING)
         errors, variance = duals[:, rows] * total, np.maximum(total - noise[:, rows], 0)
         mean = measured[:, rows] - errors
         margin = labels * mean / np.sqrt(1 + variance)
@@ -83,7 +79,7 @@ class ClassLikelihood(Likelihood):
         for old, new in zip(sites, wanted, strict=True):
             old[:, rows] += _DAMPING * (new - old[:, rows])
         gradient, information = (traces[1:] - products[0, 1:]) / 2, _FIRMNESS * products[1:, 1:] / 2
-        return Score(float(cost), gradient, information, duals, HeldOut(residuals))
+        return Score(float(cost), gradient, information, HeldOut(residuals))
 
     def cost(self, kernel: Covariance) -> float:
         sites = self.sites.copy()

@@ -9,10 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from elmfast._numbers import TIE
 from elmfast._progress import progress
 from elmfast._solvers.base import HeldOut
 from elmfast._tuning.kernel_space import KernelSpace
-from elmfast._tuning.likelihood import Covariance, Likelihood, Score
+from elmfast._tuning.likelihood import Likelihood, Score
 from elmfast._types import Array, Indices
 
 _LONGEST_STEP = 2.5  # in any log parameter
@@ -22,9 +23,6 @@ _WORTH_A_STEP = 1.0  # in log likelihood: a smaller gain is within the parameter
 _WORTH_PER_ROW = 1e-3  # and so is a gain of 0.1% in the error
 _MOST_STEPS = 25
 _STEPS_TO_CATCH_UP = 8
-_ABNORMAL_KURTOSIS = 15  # a normal distribution has 3
-_LEVEL = 0.04  # in log squared error
-_MOST_RAISES = 13  # fourfold each, which spans the largest amplitude
 
 
 class Point(NamedTuple):
@@ -32,10 +30,6 @@ class Point(NamedTuple):
     parameters: Array
     score: Score  # of the likelihood alone
     patches: list[Indices]
-
-    @property
-    def kernel(self) -> Covariance:
-        return self.space.kernel(self.parameters)
 
     @property
     def held_out(self) -> HeldOut:
@@ -47,19 +41,17 @@ class Point(NamedTuple):
 
     @property
     def gradient(self) -> Array:
-        """Of the cost, along the free directions."""
-        return (self.score.gradient + self.space.prior @ self.parameters) @ self.space.directions
+        return self.score.gradient + self.space.prior @ self.parameters
 
     @property
     def evidence(self) -> float:
         """Its logarithm, if the point is an optimum."""
-        precisions = self.space.prior, self.space.prior + self.score.information
-        before, after = (np.linalg.slogdet(self.space.restricted(each))[1] for each in precisions)
+        before, after = np.linalg.slogdet([self.space.prior, self.space.prior + self.score.information])[1]
         return float(before - after) / 2 - self.cost
 
 
 def _evaluate(likelihood: Likelihood, space: KernelSpace, parameters: Array) -> Point | None:
-    score = likelihood.score(space.kernel(parameters))
+    score = likelihood.score(space.covariance(parameters))
     return None if score is None else Point(space, parameters, score, likelihood.patches)
 
 
@@ -78,14 +70,15 @@ def _within_bounds(curvature: Array, gradient: Array, low: Array, high: Array) -
 
 
 def _step(point: Point, reach: Array, damping: float) -> tuple[Array, float]:
-    """Along the free directions, and the gain to expect of it."""
+    """The step, and the gain to expect of it."""
     space, score = point.space, point.score
     # A weight that only the prior keeps from 0 costs in proportion to itself. The information misses that curvature.
     missed = np.clip(score.gradient, 0, np.abs(space.prior @ point.parameters))
-    curvature, gradient = space.restricted(score.information + space.prior + np.diag(missed)), point.gradient
-    room = np.maximum(space.room(point.parameters, _LARGEST_AMPLITUDE), 1e-9)
+    curvature, gradient = score.information + space.prior + np.diag(missed), point.gradient
+    room, capped = reach.copy(), space.amplitudes
+    room[capped] = np.clip((np.log(_LARGEST_AMPLITUDE / space.start) - point.parameters)[capped], TIE, reach[capped])
     # Each direction is damped by its own slope, so that one flat direction does not shorten the others' steps.
-    step = _within_bounds(curvature + np.diag(damping * np.abs(gradient)), gradient, -reach, np.minimum(reach, room))
+    step = _within_bounds(curvature + np.diag(damping * np.abs(gradient)), gradient, -reach, room)
     return step, float(-step @ (gradient + curvature @ step / 2))
 
 
@@ -93,16 +86,13 @@ def maximise(likelihood: Likelihood, space: KernelSpace, parameters: Array, riva
     """None if the start's covariance is numerically singular. It gives up on a `rival` cost that is out of reach."""
     if (point := _evaluate(likelihood, space, parameters)) is None:
         return None
-    reach, damping = np.full(space.directions.shape[1], _LONGEST_STEP), _FIRST_DAMPING
+    reach, damping = np.full(len(parameters), _LONGEST_STEP), _FIRST_DAMPING
     for _ in progress(range(_MOST_STEPS), "tuning"):
         step, expected = _step(point, reach, damping)
-        if (
-            0
-            <= expected
-            < max(_WORTH_A_STEP, _WORTH_PER_ROW * likelihood.freedom, (point.cost - rival) / _STEPS_TO_CATCH_UP)
-        ):
+        worth = max(_WORTH_A_STEP, _WORTH_PER_ROW * likelihood.freedom, (point.cost - rival) / _STEPS_TO_CATCH_UP)
+        if 0 <= expected < worth:
             break
-        if (trial := _evaluate(likelihood, space, point.parameters + space.directions @ step)) is None:
+        if (trial := _evaluate(likelihood, space, point.parameters + step)) is None:
             reach /= 2
             continue
         # A parameter that went well past its optimum takes shorter steps, or it would swing to and fro.
@@ -113,27 +103,3 @@ def maximise(likelihood: Likelihood, space: KernelSpace, parameters: Array, riva
         if gain > 0:
             point = trial
     return point
-
-
-def stiffen(likelihood: Likelihood, kernel: Covariance, held_out: HeldOut, always: bool) -> Covariance:
-    """Raise the ridge to where the leave-one-out squared error is least.
-
-    Near copies, or a target that is exactly flat on most rows, can talk the likelihood into almost no noise, which
-    costs the other rows. The errors are then far from normal, and level over decades of ridge before they fall.
-    """
-
-    def error(held_out: HeldOut) -> float:
-        return float(np.log(np.square(held_out.residuals[likelihood.accepted]).sum(axis=0) + 1e-300).mean())
-
-    squares = np.square(held_out.residuals.T / held_out.deviation).T[likelihood.accepted]
-    is_abnormal = np.square(squares / (squares.mean(axis=0) + 1e-300)).mean() > _ABNORMAL_KURTOSIS
-    if is_abnormal:  # pruning may have moved such errors
-        held_out = likelihood.held_out(kernel, of_rejected=False) or held_out
-    least, stiffer = error(held_out), kernel
-    for _ in range(_MOST_RAISES if always or is_abnormal else 0):
-        trial = likelihood.held_out(stiffer := stiffer.times(1 / 4), of_rejected=False)
-        if trial is None or error(trial) >= least + _LEVEL * is_abnormal:
-            break
-        if error(trial) < least:
-            kernel, least = stiffer, error(trial)
-    return kernel

@@ -1,11 +1,12 @@
 """What the user asks of a kernel, and the answer, both in the terms of the estimators' parameters."""
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from elmfast._data.rows import Block, TableRows
+from elmfast._data.blocks import ENOUGH_ROWS, Block
+from elmfast._data.rows import Rows
 from elmfast._diagnosis.diagnosis import Diagnosis
 from elmfast._solvers.kernel import KernelSolver
 from elmfast._stages.basis import Basis
@@ -13,11 +14,10 @@ from elmfast._stages.core import Radial
 from elmfast._stages.inputs import InputMap, correlation_weights
 from elmfast._stages.kernel import Kernel, Term
 from elmfast._stages.ranks import Ranks
-from elmfast._types import Array
+from elmfast._types import NO_INDICES, Array
 
-RATIOS = np.array([1.0, 8.0, 64.0, 512.0])  # of the scales to the widest. As powers of two they share one exp
+RATIOS = 8.0 ** np.arange(4)  # of the scales to the widest. As powers of two they share one exp
 ROUGH_RATIOS = RATIOS[:2]
-_RANKED_ROWS = 4096
 
 
 class KernelRequest(NamedTuple):
@@ -31,7 +31,7 @@ class KernelRequest(NamedTuple):
     alpha: float | None = None
     fit_intercept: bool = True
     rough: Array | str = "none"  # or "learned"
-    prunes: bool = False  # whether terms and inputs that do not help get weight 0
+    prunes: bool = False  # whether terms that do not help get weight 0
     quick: bool = False  # whether the search stays on a few small patches, for a model that needs only the input map
 
     @property
@@ -55,18 +55,18 @@ class KernelChoice(NamedTuple):
     shares: Array
     alpha: float
     rough: Array | None = None  # each input's weight in the rough term, and then its scales' weights
-    profile: str = "gaussian"
+    profile: Any = "gaussian"
 
     @property
     def kernel(self) -> Kernel:
         """On the columns of `inputs.stage`."""
         inputs = self.inputs
         smooth = Term(self.profile, self.gammas[self.shares != 0], self.shares[self.shares != 0])
-        weights = np.ones(len(inputs.is_code)) if inputs.variable_weights is None else inputs.variable_weights
+        weights = inputs.weights
         if self.rough is None and inputs.categories is None and weights.all():
             return Kernel((smooth,))
         # The stage has weighed the numbers already.
-        origins, ranked = inputs.origins, np.empty(0, np.intp) if inputs.ranks is None else inputs.ranks.columns
+        origins, ranked = inputs.origins, NO_INDICES if inputs.ranks is None else inputs.ranks.columns
         is_code, no_ranks = inputs.is_code[origins] & (origins >= 0), np.zeros(len(ranked))
         metric = np.where(is_code, weights[origins] ** 2, (weights[origins] != 0) | (origins < 0))
         terms = [replace(smooth, metric=np.concatenate([metric, no_ranks]))]
@@ -86,19 +86,23 @@ class KernelChoice(NamedTuple):
     def solver(self, block: Block, fit_intercept: bool) -> KernelSolver:
         stage = self.inputs.stage
         basis = Basis(stage, Radial(stage(block.X), self.kernel), self.inputs.links)
-        return KernelSolver(TableRows.of(block), basis, self.alpha, fit_intercept)
+        return KernelSolver(Rows.of(block), basis, self.alpha, fit_intercept)
 
 
 def ranks_of(diagnosis: Diagnosis, columns: Array) -> Ranks:
-    """They do not depend on the judge's verdict, so a model that is rebuilt from fitted values finds the same."""
-    return Ranks.of(diagnosis.sample.at_most(_RANKED_ROWS).block.X, columns).with_jumps(diagnosis.jumps)
+    """They depend on neither the judge nor the folds, so a model that is rebuilt from fitted values finds the same.
+
+    In a record they have no jumps, since whatever happened at one time would look like one.
+    """
+    X, Y, _ = diagnosis.sample.at_most(ENOUGH_ROWS).block
+    return Ranks.of(X, Y * (not diagnosis.follows_time), columns)
 
 
 def given_inputs(diagnosis: Diagnosis, request: KernelRequest) -> InputMap:
     """The input map, with nothing in the place of what is still to be learned."""
     weights, levels = request.variable_weights, diagnosis.rows.levels
     if is_word(weights, "correlation"):
-        weights = correlation_weights(diagnosis.rows.with_weights(diagnosis.weights))
+        weights = correlation_weights(diagnosis.good_rows)
     return InputMap(
         diagnosis.scale,
         None if isinstance(weights, str) else weights,

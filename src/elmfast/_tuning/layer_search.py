@@ -1,4 +1,8 @@
-"""The scale, width and ridge of an explicit layer, by held-out error on a sample of the rows."""
+"""The scale, width and ridge of an explicit layer, by held-out error on a sample of the rows.
+
+For classes the error is the log loss. Squared error is a poor guide where classes are many: nearly all of it is then
+the part that no layer explains, and a model that hardly moves its scores wins, though only their order counts.
+"""
 
 from collections.abc import Callable, Sequence
 from functools import cache
@@ -7,68 +11,72 @@ from typing import NamedTuple
 
 import numpy as np
 
-from elmfast._data.rows import Block
+from elmfast._data.blocks import ENOUGH_ROWS, Block, thinned
 from elmfast._data.summary import Summary
 from elmfast._diagnosis.diagnosis import Diagnosis, Sample
 from elmfast._progress import progress
-from elmfast._solvers.features import MANY_ROWS_PER_COLUMN, FeatureSolver
+from elmfast._solvers.base import Folds
+from elmfast._solvers.features import FeatureSolver
+from elmfast._solvers.ridge_path import Moments, RidgePath
 from elmfast._solvers.statistics import measure_basis
 from elmfast._stages.basis import Basis
-from elmfast._tuning.ridge import Scored, alpha_by_gcv, score_basis
-from elmfast._tuning.ridge_walk import LEFT_OUT_ROWS, Ridges
+from elmfast._tuning.ridge_walk import LEFT_OUT_ROWS, Scored, by_folds, by_gcv, by_leaving_out, walk_ridge
+from elmfast._tuning.walk import walk
 
-_SEARCH_ROWS, _MOST_SEARCH_ROWS = 4096, 8192
-_RECORD_ROWS = 1024
 _SEARCH_TARGETS = 12  # each costs about as much as 37 more nodes
-_SCALE_STEPS = 6  # each way from the start
-# The least fall in the log squared error that is worth a step of the scale. A smaller scale needs a smaller ridge, and
+_SEARCH_CLASSES = 64
+_SCALE_STEPS, _STEEP = range(-6, 9), 4
+# The least fall in the log error that is worth a step of the scale. A smaller scale needs a smaller ridge, and
 # extrapolates more wildly, so its gain must be clear. So must any gain on folds, which are noisy judges.
 _SLIGHT_GAIN, _CLEAR_GAIN = 0.003, 0.03
-_SCANNED_WIDTH = 128  # every ridge is tried up to here, as the error may have several dips. Wider layers walk
+_NARROWEST = 128
 _SCALED_WIDTH = 384  # wider layers keep the scale found at this width
-_MANY_ROWS = 20_000
-_WORTH_DOUBLING = 0.02  # the least fall in the log squared error
+_WORTH_DOUBLING = 0.02  # the least fall in the log error
 
 
-class LayerChoice(NamedTuple):
+class SearchedLayer(NamedTuple):
     scale: float
     width: int
     alpha: float  # for all of the diagnosis's rows
     n_rows: int  # that it was chosen on
 
 
-def widths_for(diagnosis: Diagnosis, widest: int = 1024) -> list[int]:
+def widths_for(diagnosis: Diagnosis, widest: int) -> list[int]:
     """Doubling widths. Under a ridge, a layer may usefully be somewhat wider than the rows are many."""
     n_rows = len(diagnosis.sample.indices)
-    widths = [128 if n_rows > 64 and not diagnosis.in_time else 64]
+    widths = [_NARROWEST if 2 * n_rows > _NARROWEST and not diagnosis.in_time else _NARROWEST // 2]
     while widths[-1] < min(widest, 2 * n_rows):
         widths.append(2 * widths[-1])
     return widths
 
 
-def widths_beside_picks(diagnosis: Diagnosis, n_picked: int) -> list[int]:
-    """Picked nodes flatter the narrow layer that they were picked for, so it is no candidate.
-
-    A sample understates the width that a large table can use, and the widest would take most of a small table's time.
-    """
-    narrowest, widest = (512, 1024) if diagnosis.n_counted >= _MANY_ROWS else (256 if n_picked else 0, 512)
-    widths = widths_for(diagnosis, widest)
-    return [width + n_picked for width in widths if width >= min(narrowest, widths[-1])]
-
-
 def search_rows(diagnosis: Diagnosis) -> Sample:
-    """A large table can spare an eighth of its rows. Very many targets give way to a few mixtures."""
-    count = min(max(diagnosis.rows.n_rows // 8, _SEARCH_ROWS), _MOST_SEARCH_ROWS)
-    sample = diagnosis.trusted(_RECORD_ROWS if diagnosis.in_time else _SEARCH_ROWS if diagnosis.scheme else count)
-    return sample._replace(block=_with_few_targets(sample.block))
+    """A large table can spare an eighth of its rows. A few classes, or mixtures of targets, stand for many."""
+    count = ENOUGH_ROWS if diagnosis.scheme else np.clip(diagnosis.rows.n_rows // 8, ENOUGH_ROWS, 2 * ENOUGH_ROWS)
+    indices, block = diagnosis.trusted(LEFT_OUT_ROWS if diagnosis.in_time else count)
+    if diagnosis.of_classes and (Y := block.Y).shape[1] > _SEARCH_CLASSES:
+        block = block._replace(Y=Y.take(thinned(np.flatnonzero(Y.max(axis=0) > 0), _SEARCH_CLASSES), axis=1))
+    elif not diagnosis.of_classes and (Y := block.Y).shape[1] > _SEARCH_TARGETS:
+        mixing = np.random.default_rng(0).standard_normal((Y.shape[1], _SEARCH_TARGETS))
+        block = block._replace(Y=Y * Summary.of(Y).inverse_deviation @ mixing)
+    return Sample(indices, block)
 
 
-def _with_few_targets(block: Block) -> Block:
-    """Random mixtures of many targets keep the sum of their squared errors, on average."""
-    if (n_targets := block.Y.shape[1]) <= _SEARCH_TARGETS:
-        return block
-    scaled = block.Y * Summary.of(block.Y).inverse_deviation
-    return block._replace(Y=scaled @ np.random.default_rng(0).standard_normal((n_targets, _SEARCH_TARGETS)))
+def _best_ridge(
+    basis: Basis, moments: Moments, block: Block | None, folds: Folds, of_classes: bool, guess: float | None
+) -> Scored:
+    """`block` holds the moments' rows, unless they are too many to load. Without a guess, all ridges are tried."""
+    tested = None
+    if block and folds:
+        cost = by_folds(moments, basis, block, folds, of_classes)
+    elif block and (of_classes or len(block.X) <= LEFT_OUT_ROWS):
+        # If only some classes are searched on, the rows of the others have no label among them.
+        is_tested = block.Y.max(axis=1) > 0 if of_classes and block.Y.shape[1] > 1 else block.weights > 0
+        X, Y, weights = block.take(thinned(np.flatnonzero(is_tested), LEFT_OUT_ROWS))
+        cost = by_leaving_out(moments, tested := Block(basis.columns(X), Y, weights), of_classes)
+    else:
+        cost = by_gcv(moments)
+    return walk_ridge(moments, cost, guess or RidgePath(moments).best_alpha(None if of_classes else tested))
 
 
 def search_layer(
@@ -79,84 +87,48 @@ def search_layer(
     widths: Sequence[int],
     fit_intercept: bool,
     guess: float | None = None,
-    other_scale: float | None = None,
-) -> LayerChoice:
+) -> SearchedLayer:
     """Walk the scale by factors of `step` (1 leaves it alone), and take ever wider layers while that pays.
 
-    `guess` is the sample's ridge for a narrow layer at whose best scale the search starts. The walk may start from
-    `other_scale` instead: no slope leads from a scale that sees only noise to one that sees a fine pattern.
+    `guess` is the sample's ridge for a narrow layer at whose best scale the search starts.
     """
-    sample = search_rows(diagnosis)
-    folds = None if diagnosis.sample_is_independent else diagnosis.folds_of(sample)
+    sample, of_classes = search_rows(diagnosis), diagnosis.of_classes
+    folds = () if diagnosis.sample_is_independent else diagnosis.folds_of(sample.indices)
     block, tried = sample.block, list[Scored]()
 
     @cache
-    def score(steps: int, width: int) -> Scored:
-        basis, n_targets = basis_at(scale * step**steps, width), block.Y.shape[1]
-        if folds:
-            return score_basis(basis, block, folds, fit_intercept)
-        statistics, are_few = measure_basis(basis, block), len(block.X) <= LEFT_OUT_ROWS
-        start = min(tried, key=attrgetter("error")).alpha if tried else guess
-        if not start or width <= _SCANNED_WIDTH:
-            start = (
-                score_basis(basis, block, None, fit_intercept, statistics).alpha
-                if are_few
-                else alpha_by_gcv(statistics, n_targets, fit_intercept, basis.nodes.dtype)
-            )
-        ridges = Ridges(basis, statistics, n_targets, fit_intercept)
-        tried.append(ridges.walk(ridges.left_out_errors(block) if are_few else ridges.generalised_errors, start))
+    def score(width: int, steps: int) -> Scored:
+        basis = basis_at(scale * step**steps, width)
+        moments = Moments(measure_basis(basis, block), block.Y.shape[1], fit_intercept, basis.nodes.dtype)
+        # The error may have several dips. A narrow layer can afford to look for the best one afresh.
+        start = None if width <= _NARROWEST else min(tried, key=attrgetter("cost")).alpha if tried else guess
+        tried.append(_best_ridge(basis, moments, block, folds, of_classes, start))
         return tried[-1]
 
-    directions = () if step == 1 else ((1, _CLEAR_GAIN if folds else _SLIGHT_GAIN), (-1, _CLEAR_GAIN))
-    far = round(np.log(other_scale / scale) / np.log(step)) if other_scale and directions else 0
-    starts = (0, far) if far > 2 else (0,)
+    def walk_scale(width: int, start: int) -> int:
+        gains = _CLEAR_GAIN if folds else _SLIGHT_GAIN, _SLIGHT_GAIN if of_classes else _CLEAR_GAIN
+        return start if step == 1 else walk(lambda steps: score(width, steps).cost, start, _SCALE_STEPS, gains)
 
-    def walk(steps: int, width: int) -> int:
-        for direction, least_gain in directions:
-            while min(starts) - _SCALE_STEPS <= steps + direction <= max(starts) + _SCALE_STEPS and (
-                score(steps + direction, width).error < score(steps, width).error - least_gain
-            ):
-                steps += direction
-        return steps
-
-    steps, width = 0 if guess else walk(0, widths[0]), widths[0]
-    if starts[-1] > steps + 1 and score(far, width).error < score(steps, width).error - _CLEAR_GAIN:
-        steps = walk(far, width)
+    steps, width = 0, widths[0]
+    if not guess and step != 1:
+        steps = walk_scale(width, 0)
+        # Where a layer is far too smooth the error is level, and shows no way to walk. So a steep one is tried too.
+        if steps < _STEEP and score(width, _STEEP).cost < score(width, steps).cost - _CLEAR_GAIN * (not of_classes):
+            steps = walk_scale(width, _STEEP)
     for wider in progress(widths[1:], "choosing the width"):
-        moved = walk(steps, wider) if wider <= _SCALED_WIDTH else steps
-        gain = score(steps, width).error - score(moved, wider).error
+        moved = walk_scale(wider, steps) if wider <= _SCALED_WIDTH else steps
+        gain = score(width, steps).cost - score(wider, moved).cost
         if gain > 0:
             steps, width = moved, wider
         if not gain > _WORTH_DOUBLING:
             break
-    alpha = score(steps, width).alpha * diagnosis.ridge_growth(sample)
-    return LayerChoice(scale * step**steps, width, alpha, len(sample.indices))
+    alpha = score(width, steps).alpha * diagnosis.ridge_growth(sample)
+    return SearchedLayer(scale * step**steps, width, alpha, len(sample.indices))
 
 
-def _counted(diagnosis: Diagnosis) -> Block:
-    weights = diagnosis.weights
-    return diagnosis.rows.with_weights(weights).take(slice(None) if weights is None else np.flatnonzero(weights))
-
-
-def ridge_near(diagnosis: Diagnosis, solver: FeatureSolver, guess: float) -> float:
-    """On all rows, which must be independent."""
-    ridges = Ridges(solver.basis, solver.statistics(diagnosis.weights), solver.rows.n_targets, solver.fit_intercept)
-    are_few = diagnosis.n_counted <= LEFT_OUT_ROWS
-    return ridges.walk(
-        ridges.left_out_errors(_counted(diagnosis)) if are_few else ridges.generalised_errors, guess
-    ).alpha
-
-
-def choose_ridge(diagnosis: Diagnosis, solver: FeatureSolver, searched: LayerChoice | None = None) -> float:
-    """For a settled layer, on all rows. The solver keeps the statistics for its solve."""
-    rows, basis, fit_intercept = diagnosis.rows, solver.basis, solver.fit_intercept
-    if searched and (diagnosis.scheme or searched.n_rows == diagnosis.n_counted):
-        return searched.alpha
-    if diagnosis.scheme is not None:
-        return search_layer(diagnosis, lambda _scale, _width: basis, 1, 1, [solver.n_columns], fit_intercept).alpha
-    if searched:
-        return ridge_near(diagnosis, solver, searched.alpha)
-    statistics = solver.statistics(diagnosis.weights)
-    if statistics.count > max(_SEARCH_ROWS, MANY_ROWS_PER_COLUMN * solver.n_columns // 3):
-        return alpha_by_gcv(statistics, rows.n_targets, fit_intercept, basis.nodes.dtype)
-    return score_basis(basis, _counted(diagnosis), None, fit_intercept, statistics).alpha
+def with_best_ridge(diagnosis: Diagnosis, solver: FeatureSolver, guess: float | None) -> FeatureSolver:
+    """On all rows, which must be independent. The solver keeps the statistics for its solve."""
+    rows, basis = diagnosis.good_rows, solver.basis
+    moments = Moments(solver.statistics(rows.weights), rows.n_targets, solver.fit_intercept, basis.nodes.dtype)
+    block = rows.spread(LEFT_OUT_ROWS) if diagnosis.of_classes or moments.count <= LEFT_OUT_ROWS else None
+    return solver.with_alpha(_best_ridge(basis, moments, block, (), diagnosis.of_classes, guess).alpha)

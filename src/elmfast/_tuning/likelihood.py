@@ -13,83 +13,41 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from elmfast._ext.evidence import ABSOLUTES, BENDS, MISMATCHES, Patches
+from elmfast._ext.evidence import Patches
+from elmfast._numbers import EPSILON, EPSILON_32, LOOSE_TIE
 from elmfast._solvers.base import HeldOut
-from elmfast._tuning.squashing import Squashing
 from elmfast._types import Array, Indices
 
 # A rejected row gets its leave-one-out prediction by joining its patch with this much noise.
-_REJECTED_NOISE = 1e12
+REJECTED_NOISE = 1e12
 # While the kernel's diagonal, in units of the noise, times a patch's rows is below this, float32 moves the cost by
 # less than 1.
 _FLOAT32_REACH = 5e6
 _FLOAT32_ROWS = 256  # fewer take little time anyway
-_GRID = 2.0**-24
 
 
-def snapped(values: Array, unit: Array | float = 1.0) -> Array:
-    """On a grid as fine as float32's. A change of units moves values in their last bits, and would otherwise change
-    how float32 rounds them in some step of the search, and so the model in its sixth digit."""
-    return np.rint(values / (_GRID * unit)) * (_GRID * unit)
+def snapped(columns: Array) -> Array:
+    """(columns, rows) on a grid that is about as fine as float32's.
 
-
-class Part(NamedTuple):
-    """A term of the kernel on the sample: Σ_r amplitudes[r]·exp(-ratios[r]·distance), or the plain sum of the gaps."""
-
-    columns: Array  # (columns, rows)
-    gaps: Indices  # each column's kind of gap
-    metric: Array  # and its weight
-    ratios: Array = np.empty(0)
-    amplitudes: Array = np.empty(0)
-    tied: bool = False  # whether the weights have one parameter between them
-
-    def described(self) -> list[tuple[int, float, Array]]:
-        return list(zip(self.gaps.tolist(), self.metric.tolist(), self.columns, strict=True))
+    A change of units moves values in their last bits. That would change how float32 rounds them in some step of the
+    search, and so the model in its sixth digit.
+    """
+    deviations = columns.std(axis=-1, keepdims=True)
+    grid = EPSILON_32 / 2 * np.exp2(np.round(np.log2(np.where(deviations, deviations, 1))))
+    return np.multiply(np.rint(columns / grid), grid, order="C")
 
 
 class Covariance(NamedTuple):
-    """A kernel in units of the noise. A part without columns is absent."""
+    """A kernel on the sample, in units of the noise, as the compiled code takes it."""
 
-    smooth: Part
-    rough: Part
-    linear: Part
-    squashing: Squashing  # of some of the smooth part's columns
-
-    @property
-    def diagonal(self) -> float:
-        """About; exactly so for standardised inputs."""
-        return float(self.smooth.amplitudes.sum() + self.rough.amplitudes.sum() + self.linear.metric.sum())
-
-    def times(self, factor: float) -> "Covariance":
-        smooth, rough = (part._replace(amplitudes=part.amplitudes * factor) for part in self[:2])
-        return Covariance(smooth, rough, self.linear._replace(metric=self.linear.metric * factor), self.squashing)
-
-    def terms(self) -> list[Any]:
-        """For `Patches.evaluate`."""
-        terms = [(part.described(), part.ratios, part.amplitudes, part.tied) for part in self[:3] if len(part.gaps)]
-        if len(bent := self.squashing.columns):
-            columns, (squashed, bends, _) = terms[0][0], self.squashing.apply(self.smooth.columns)
-            for k in reversed(range(len(bent))):
-                gap, weight, _ = columns[bent[k]]
-                columns[bent[k] : bent[k] + 1] = (gap, weight, squashed[k]), (BENDS, weight, bends[k])
-        return terms
-
-    def coordinates(self) -> Array:
-        """(rows, columns), scaled by how fast the kernel falls along each. A category's levels fall in two halves."""
-        scaled = []
-        for columns, ratios, amplitudes, _ in self.terms():
-            for gap, weight, values in columns if len(ratios) else ():
-                root = 1 if gap == ABSOLUTES else 1 / 2
-                steepness = weight**root * (amplitudes @ ratios**root)
-                scaled += [steepness * (values % 2 if gap == MISMATCHES else values)] * (gap != BENDS)
-        return np.column_stack(scaled)
+    terms: list[Any]
+    diagonal: float  # about
 
 
 class Score(NamedTuple):
     cost: float
     gradient: Array
     information: Array
-    duals: Array  # (targets, rows): a, for targets in units of their noise
     held_out: HeldOut  # of the accepted rows only
 
 
@@ -101,30 +59,32 @@ class Likelihood:
         self.centered = Y - Y[accepted].mean(axis=0) * fit_intercept
         self.spread = np.abs(self.centered[accepted]).max(axis=0)
         self.spread[self.spread == 0] = 1
-        self.targets = np.ascontiguousarray(np.where(accepted, snapped(self.centered / self.spread).T, 0))
-        self.noise = np.where(accepted, 1.0, _REJECTED_NOISE)
+        self.targets = snapped(np.where(accepted, (self.centered / self.spread).T, 0))
+        self.noise = np.where(accepted, 1.0, REJECTED_NOISE)
         counted = [rows for patch in patches if len(rows := patch[accepted[patch]])]
         self.counted = Patches(counted)
         self.freedom = max(1, sum(map(len, counted)) - len(counted) * fit_intercept)
 
-    def _sums(self, kernel: Covariance, leave_one_out: bool, differentiate: bool) -> tuple[Array, ...] | None:
-        arguments = kernel.terms(), self.targets, self.noise, self.fit_intercept, leave_one_out, differentiate
+    def _sums(
+        self, kernel: Covariance, targets: Array, noise: Array, leave_one_out: bool, differentiate: bool
+    ) -> tuple[Array, ...] | None:
+        arguments = kernel.terms, targets, noise, self.fit_intercept, leave_one_out, differentiate
         in_float32 = len(self.noise) > _FLOAT32_ROWS and kernel.diagonal * len(self.patches[0]) < _FLOAT32_REACH
         sums = self.counted.evaluate(*arguments, np.float32) if in_float32 else None
         return sums or self.counted.evaluate(*arguments, np.float64)
 
     def _cost(self, traces: Array, products: Array) -> tuple[float, Array]:
-        noise = np.maximum(products[:, 0, 0] / self.freedom, 1e-30)
+        noise = np.maximum(products[:, 0, 0] / self.freedom, EPSILON**2)
         return float(self.freedom * np.log(noise).sum() + len(noise) * traces[0]) / 2, noise
 
     def cost(self, kernel: Covariance) -> float:
         """A third of the work of `score`."""
-        sums = self._sums(kernel, leave_one_out=False, differentiate=False)
+        sums = self._sums(kernel, self.targets, self.noise, False, False)
         return np.inf if sums is None else self._cost(*sums[:2])[0]
 
     def score(self, kernel: Covariance) -> Score | None:
         """None if the covariance is numerically singular."""
-        if (sums := self._sums(kernel, leave_one_out=True, differentiate=True)) is None:
+        if (sums := self._sums(kernel, self.targets, self.noise, True, True)) is None:
             return None
         traces, products, duals, precision = sums
         cost, noise = self._cost(traces, products)
@@ -132,10 +92,10 @@ class Likelihood:
         slopes = products[:, 0, 1:]
         gradient = (len(noise) * traces[1:] - slopes.sum(axis=0)) / 2
         information = (products[:, 1:, 1:].sum(axis=0) - slopes.T @ slopes / self.freedom) / 2
-        return Score(cost, gradient, information, duals / np.sqrt(noise)[:, None], self._held_out(duals, precision))
+        return Score(cost, gradient, information, self._held_out(duals, precision))
 
     def _held_out(self, duals: Array, precision: Array) -> HeldOut:
-        variance = 1 / np.maximum(precision, 1e-6 / _REJECTED_NOISE)
+        variance = 1 / np.maximum(precision, LOOSE_TIE / REJECTED_NOISE)
         predictions = (self.targets - duals * variance).T * self.spread
         return HeldOut(self.centered - predictions, np.sqrt(1 + np.maximum(variance - self.noise, 0)))
 
@@ -143,7 +103,7 @@ class Likelihood:
         """Leave-one-out residuals."""
         if of_rejected:
             arguments = self.targets, self.noise, self.fit_intercept, True, False, np.float64
-            sums: tuple[Array, ...] | None = Patches(self.patches).evaluate(kernel.terms(), *arguments)
+            sums: tuple[Array, ...] | None = Patches(self.patches).evaluate(kernel.terms, *arguments)
         else:
-            sums = self._sums(kernel, leave_one_out=True, differentiate=False)
+            sums = self._sums(kernel, self.targets, self.noise, True, False)
         return None if sums is None else self._held_out(*sums[2:])

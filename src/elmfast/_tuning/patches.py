@@ -4,7 +4,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from elmfast._data.rows import evenly
+from elmfast._data.blocks import evenly, thinned
+from elmfast._solvers.axes import leading_direction
 from elmfast._types import Array, Indices
 
 PATCH_ROWS = 512
@@ -20,12 +21,7 @@ def _cut(U: Array, rows: Indices, count: int, wanted: Iterable[int]) -> list[Ind
     wanted, half = list(wanted), count // 2
     if count == 1 or not wanted:
         return [rows] * len(wanted)
-    some = U[rows[evenly(len(rows), _SMALL_ROWS)]]
-    some = some - some.mean(axis=0)
-    direction = some[0]
-    for _ in range(6):
-        direction = (some @ direction) @ some
-        direction /= np.sqrt(direction @ direction) or 1
+    direction = leading_direction(U[thinned(rows, _SMALL_ROWS)])
     # Rounding keeps ties as ties, whatever the units were.
     order = rows[np.argsort(np.round(U[rows] @ direction, 5), kind="stable")]
     left, right = map(np.sort, np.split(order, [len(rows) * half // count]))
@@ -51,7 +47,7 @@ def split_into_patches(U: Array) -> list[Indices]:
         return _mingled(_cut(U, rows, count, range(count)))
     dense = _cut(U, rows, count, evenly(count, MOST_PATCHES - 2))
     others = np.delete(rows, np.concatenate(dense))
-    spread = others[evenly(len(others), 2 * PATCH_ROWS)]
+    spread = thinned(others, 2 * PATCH_ROWS)
     return [spread[::2], spread[1::2], *dense]
 
 

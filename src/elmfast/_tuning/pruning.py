@@ -1,71 +1,70 @@
-"""Drop from a tuned kernel what the rows do not need, because every term and column costs time in each prediction.
+"""The last touches to a tuned kernel: drop what the rows do not need, and check the ridge.
 
-Setting a weight to 0 is a step of -1 along the derivative by its logarithm, so the gradient g and the information I
-tell its cost beforehand: about I/2 - g. That only picks the candidates; the likelihood itself has the last word.
+Every term and column costs time in each prediction. Setting a weight to 0 is a step of -1 along the derivative by its
+logarithm, so the gradient g and the information I tell its cost beforehand: about I/2 - g. That only picks the
+candidates; the likelihood itself has the last word.
 """
+
+from functools import cache
 
 import numpy as np
 
-from elmfast._ext.evidence import MISMATCHES
+from elmfast._numbers import TINY
+from elmfast._solvers.factor import row_squares
+from elmfast._solvers.ridge_path import AS_GOOD, log_error
 from elmfast._tuning.evidence import Point
-from elmfast._tuning.likelihood import Covariance, Likelihood, Part
+from elmfast._tuning.likelihood import Likelihood
+from elmfast._tuning.walk import walk
 from elmfast._types import Array, Indices
 
 _NO_LOSS = 1.0  # in log likelihood: what one parameter gains by chance, or little more
 _NIL = 0.03  # of the mean weight. A weak input may look idle in the patches, and still help a fit of all the rows
-_FEWEST_MOVES = 16  # the rows say too little about a column that moves less often within the patches
+_FEWEST_MOVES = 16
+_RAISE, _RAISES = 4.0, range(14)  # they span the largest amplitude
+_ABNORMAL_KURTOSIS = 15  # a normal distribution has 3
+_HUMP = 0.2  # in log squared error
 
 
-def _loss(point: Point, dropped: Indices) -> float:
-    return float(point.score.information[np.ix_(dropped, dropped)].sum() / 2 - point.score.gradient[dropped].sum())
+def _nil(point: Point, places: Indices, columns: Array) -> Indices:
+    """Of the weights of these columns. The rows say too little about a column that seldom moves among them."""
+    factors, moves = np.exp(point.parameters[places]), np.count_nonzero(np.diff(columns), axis=1)
+    return places[(factors * len(places) < _NIL * factors.sum()) & (moves >= _FEWEST_MOVES)]
 
 
-def _idle(point: Point, parameters: Indices) -> Array:
-    """Which of them could go, each alone, at little loss."""
-    return (point.score.information.diagonal() / 2 - point.score.gradient)[parameters] < _NO_LOSS / 2
+def pruned(likelihood: Likelihood, point: Point) -> Array:
+    """The parameters, with -∞ for an idle rough term, an idle linear term, and the other terms' idle columns."""
+    space, parameters, (cost, gradient, information, _), _ = point
+
+    def drop(places: Indices, allowed: float = _NO_LOSS) -> None:
+        nonlocal parameters, cost
+        if len(places) and information[np.ix_(places, places)].sum() / 2 - gradient[places].sum() < allowed:
+            smaller = parameters.copy()
+            smaller[places] = -np.inf
+            if (trial := likelihood.cost(space.covariance(smaller))) < cost + allowed:
+                parameters, cost = smaller, trial
+
+    drop(space.rough_shares, 2 * _NO_LOSS)
+    drop(space.linear)
+    drop(_nil(point, space.rough_weights, space.ranks))
+    if not space.values(parameters)[space.linear].any():  # an input of weight 0 would leave the linear term too
+        drop(_nil(point, space.weights, space.columns[: len(space.weights)]))
+    return parameters
 
 
-def _nil_columns(point: Point, part: Part, parameters: Indices) -> Array:
-    factors = np.exp(point.parameters[parameters])
-    moves = sum(np.count_nonzero(np.diff(part.columns[:, rows]), axis=1) for rows in point.patches) >= _FEWEST_MOVES
-    return _idle(point, parameters) & (factors < _NIL * factors.mean()) & moves
+def stiffened(likelihood: Likelihood, point: Point, parameters: Array) -> Array:
+    """With the ridge raised to where the leave-one-out squared error is least.
 
+    Near copies, or a target that is exactly flat on most rows, can talk the likelihood into almost no noise, which
+    costs the other rows. The errors are then far from normal. They may be level over decades of the ridge, or rise a
+    little, before they fall.
+    """
 
-def _absent(part: Part) -> Part:
-    return Part(part.columns[:0], part.gaps[:0], part.metric[:0])
+    @cache
+    def error(steps: int) -> float:
+        held_out = likelihood.held_out(point.space.covariance(point.space.stiffer(parameters, _RAISE**steps)), False)
+        return float(log_error(row_squares(held_out.residuals[likelihood.accepted].T))) if held_out else np.inf
 
-
-def _without_columns(point: Point, kernel: Covariance, are_inputs: bool) -> Covariance:
-    smooth, rough, linear, _ = kernel
-    if len(rough.gaps):
-        rough = rough._replace(metric=rough.metric * ~_nil_columns(point, rough, point.space.rough_weights))
-    if are_inputs and not smooth.tied:
-        nil, is_number = _nil_columns(point, smooth, point.space.weights), smooth.gaps != MISMATCHES
-        if len(linear.gaps):
-            # An input of weight 0 leaves the linear term too, so its slope there must be within two standard errors.
-            slopes = linear.metric * (point.score.duals @ linear.columns.T)
-            nil[is_number] &= np.square(slopes).sum(axis=0) * np.square(linear.columns).sum(axis=1) < 4
-            linear = linear._replace(metric=linear.metric * ~nil[is_number])
-        smooth = smooth._replace(metric=smooth.metric * ~nil)
-    return kernel._replace(smooth=smooth, rough=rough, linear=linear)
-
-
-def _count_weights(kernel: Covariance) -> int:
-    return sum(int(np.count_nonzero(weights)) for part in kernel[:3] for weights in (part.metric, part.amplitudes))
-
-
-def prune(likelihood: Likelihood, point: Point, are_inputs: bool) -> Covariance:
-    """`are_inputs` says that the smooth term's columns are the inputs themselves."""
-    kernel, cost = point.kernel, point.score.cost
-
-    def attempt(smaller: Covariance, allowed: float) -> None:
-        nonlocal kernel, cost
-        if _count_weights(smaller) < _count_weights(kernel) and (trial := likelihood.cost(smaller)) < cost + allowed:
-            kernel, cost = smaller, trial
-
-    if len(rough := point.space.rough_shares) and _loss(point, rough) < 2 * _NO_LOSS:
-        attempt(kernel._replace(rough=_absent(kernel.rough)), 2 * _NO_LOSS)
-    if len(linear := point.space.linear) and _idle(point, linear).all():
-        attempt(kernel._replace(linear=_absent(kernel.linear)), _NO_LOSS)
-    attempt(_without_columns(point, kernel, are_inputs), _NO_LOSS)
-    return kernel
+    squares = np.square(point.held_out.residuals.T / point.held_out.deviation).T[likelihood.accepted]
+    is_abnormal = np.square(squares / (squares.mean(axis=0) + TINY)).mean() > _ABNORMAL_KURTOSIS
+    errors = np.array([error(steps) for steps in range(walk(error, 0, _RAISES, (-_HUMP * is_abnormal, np.inf)) + 1)])
+    return point.space.stiffer(parameters, _RAISE ** np.flatnonzero(errors <= errors.min() + AS_GOOD)[-1])

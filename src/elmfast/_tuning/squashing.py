@@ -5,7 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from elmfast._ext.layers import evaluate
-from elmfast._types import Array, Indices
+from elmfast._numbers import ROUNDING, TINY_ROOT
+from elmfast._solvers.factor import row_squares
+from elmfast._types import NO_INDICES, Array, Indices
 
 _SKEWED = 0.5  # beyond the skewness's own sampling error
 _HEAVY_TAILED = 6.0  # the kurtosis of a Laplace distribution
@@ -14,11 +16,11 @@ _HEAVY_TAILED = 6.0  # the kurtosis of a Laplace distribution
 class Squashing(NamedTuple):
     columns: Indices
     locations: Array
-    knees: Array
+    knees: Array  # to start from
 
     @classmethod
     def none(cls) -> "Squashing":
-        return cls(np.empty(0, np.intp), np.empty(0), np.empty(0))
+        return cls(NO_INDICES, np.empty(0), np.empty(0))
 
     @classmethod
     def propose(cls, columns: Array, is_number: Array) -> "Squashing":
@@ -28,12 +30,12 @@ class Squashing(NamedTuple):
         low, lower, median, upper, high = (ordered[round(share * (len(U) - 1))] for share in (0, 0.1, 0.5, 0.9, 1))
         centered = U - U.mean(axis=0)
         squares = centered**2
-        variance = np.maximum(squares.mean(axis=0), 1e-100)
+        variance = np.maximum(squares.mean(axis=0), TINY_ROOT)
         skewness, kurtosis = (squares * centered).mean(axis=0) / variance**1.5, (squares**2).mean(axis=0) / variance**2
         many_values = is_number & (np.count_nonzero(np.diff(ordered, axis=0), axis=0) > 1)
         chosen = many_values & ((np.abs(skewness) > _SKEWED + 2 * np.sqrt(6 / len(U))) | (kurtosis > _HEAVY_TAILED))
         short_end = np.where(skewness > 0, low, high)
-        one_tailed = np.abs(short_end - median) < np.minimum((high - low) / 2.5, 3 * (upper - lower) + 1e-9)
+        one_tailed = np.abs(short_end - median) < np.minimum((high - low) / 2.5, 3 * (upper - lower) + ROUNDING)
         locations = np.where(one_tailed, short_end, median)
         offsets = np.abs(U - locations)[:, chosen]
         # The geometric mean is the size of the bulk, whatever the tail holds.
@@ -41,18 +43,18 @@ class Squashing(NamedTuple):
         knees = 2 * np.exp(np.log(offsets, out=np.zeros_like(offsets), where=moved).sum(axis=0) / moved.sum(axis=0))
         return cls(np.flatnonzero(chosen), locations[chosen], knees)
 
-    def apply(self, columns: Array) -> tuple[Array, Array, Array]:
+    def apply(self, columns: Array, knees: Array) -> tuple[Array, Array, Array]:
         """From (inputs, rows): the squashed inputs at unit deviation, their derivatives by the log knees, and their
         columns of an `InputMap`'s transform."""
         x = columns[self.columns]
         x -= self.locations[:, None]
-        x *= 1 / self.knees[:, None]
+        x *= 1 / knees[:, None]
         slope = x / -np.sqrt(1 + x * x)
         squashed, n = evaluate("asinh", x), x.shape[1]
         center = squashed.sum(axis=1) / n
         squashed -= center[:, None]
-        spread = np.sqrt(np.einsum("ki,ki->k", squashed, squashed) / n)
+        spread = np.sqrt(row_squares(squashed) / n)
         squashed *= 1 / spread[:, None]
         slope -= squashed * (np.einsum("ki,ki->k", squashed, slope) / n)[:, None]
         slope *= 1 / spread[:, None]
-        return squashed, slope, np.array([self.locations, self.knees, center, spread])
+        return squashed, slope, np.array([self.locations, knees, center, spread])

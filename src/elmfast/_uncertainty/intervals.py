@@ -8,20 +8,20 @@ from typing import Annotated
 import numpy as np
 from scipy.special import ndtri
 
-from elmfast._data.embedding import Embedding
-from elmfast._data.rows import Block
-from elmfast._data.summary import Summary
+from elmfast._data.blocks import Block
+from elmfast._data.embedding import with_fixed_points
+from elmfast._data.summary import FAR, NEAR, Summary
 from elmfast._ext.layers import Layer, distance_layer
 from elmfast._invariants import require
+from elmfast._numbers import LOOSE_TIE, TIE, TINY, TRACE
 from elmfast._records import Record, Sizes
 from elmfast._robust.regions import Regions, find_regions, independent_share
 from elmfast._solvers.base import Folds
 from elmfast._stages.codes import scale_beside_codes
-from elmfast._stages.core import Dense, Stage, chain
+from elmfast._stages.core import Clip, Dense, Stage, chain
 from elmfast._types import Array, Indices
-from elmfast._uncertainty.levels import Settings
+from elmfast._uncertainty.levels import GridInput
 
-_RANGE_MARGIN = 0.25  # of an input's training range
 _THINNEST_DIRECTION = 0.01  # a variance: sensors that track each other may part by a tenth of a deviation
 _GROWTHS = 0.02 * 2.0 ** np.arange(8)
 _MOST_SCORES = 500
@@ -37,12 +37,10 @@ class Domain(Record):
 
     summary: Summary
     landmarks: Annotated[Array, "landmarks inputs"]  # raw rows
-    levels: Annotated[Indices, "inputs"] | None = None  # as in `Rows`, if any input holds codes
+    levels: Annotated[Indices, "inputs", "[0, 16e6)"] | None = None  # as in `Rows`, if any input holds codes
 
     def check(self, sizes: Sizes) -> None:
         require(len(self.summary.mean) == sizes["inputs"], "Domain.summary is of other inputs")
-        require(0 < self.summary.weight < np.inf, "Domain.summary is of no rows")
-        require(self.levels is None or 0 <= self.levels.min() <= self.levels.max() < 1 << 24, "unsound Domain.levels")
 
     @cached_property
     def _whiten(self) -> Callable[[Array], Array]:
@@ -54,10 +52,7 @@ class Domain(Record):
             values, vectors = np.linalg.eigh(scaled.T @ scaled / count)
             turn[np.ix_(levels == 0, levels == 0)] = vectors / np.sqrt(np.abs(values) + _THINNEST_DIRECTION)
             stage = chain(stage, Dense(turn, np.zeros(n_inputs)))
-        if not levels.any():
-            return stage
-        embedding = Embedding.fixed(levels)
-        return lambda X: embedding(stage(X))
+        return with_fixed_points(levels, stage)
 
     @cached_property
     def _layer(self) -> Layer:
@@ -70,7 +65,7 @@ class Domain(Record):
     def held_out_distances(self, X: Array, allowed: Array | bool = True) -> Array:
         """The same for training rows: to the nearest of the allowed landmarks that is not the row itself."""
         distances = -self._layer.columns(self._whiten(X))
-        return distances.min(axis=1, where=(distances > 1e-9) & allowed, initial=np.inf)
+        return distances.min(axis=1, where=(distances > TIE) & allowed, initial=np.inf)
 
     @cached_property
     def reach(self) -> float:
@@ -82,9 +77,13 @@ class Domain(Record):
         typical = distances[np.isfinite(distances)]
         return max(0.25, 2 * typical[int(0.99 * (len(typical) - 1))] if len(typical) else 0)
 
+    @cached_property
+    def bound(self) -> Clip:
+        """It goes before a tuned model, so that no single cell can make a prediction explode."""
+        return Clip(*self.summary.widened(FAR))
+
     def contains(self, X: Array) -> Array:
-        low, high = self.summary.low, self.summary.high
-        margin = _RANGE_MARGIN * (high - low) + 1e-6 * np.abs(self.summary.mean) * ~self.summary.varies
+        (low, high), margin = self.summary.widened(NEAR), LOOSE_TIE * np.abs(self.summary.mean) * ~self.summary.varies
         in_range = ((low - margin <= X) & (high + margin >= X)).all(axis=1)
         return in_range & (self.squared_distances(X) <= self.reach)
 
@@ -94,15 +93,15 @@ def _halves(scores: Array, dependent: bool) -> Array:
 
     Both are drawn towards the sizes of all the scores, unless many independent rows show that errors lean to one side.
     """
-    n_independent = len(scores) * (independent_share(np.sign(scores[:, 0])) if dependent else 1)
-    lopsidedness = n_independent / (n_independent + 100)
     n = len(scores)
+    n_independent = n * (independent_share(np.sign(scores[:, 0])) if dependent else 1)
+    lopsidedness = n_independent / (n_independent + 100)
     count = min(-(-n // 2), _MOST_SCORES)
     shares, ordered, sizes = np.arange(1, count + 1) / count, np.sort(scores, axis=0), np.sort(np.abs(scores), axis=0)
-    outwards = np.ceil((1 + shares) / 2 * n - 1e-9).astype(np.intp) - 1
+    outwards = np.ceil((1 + shares) / 2 * n - TIE).astype(np.intp) - 1
     sides = np.stack([-ordered[::-1][outwards], ordered[outwards]])
     return np.maximum(
-        lopsidedness * sides + (1 - lopsidedness) * sizes[np.ceil(shares * n - 1e-9).astype(np.intp) - 1], 0
+        lopsidedness * sides + (1 - lopsidedness) * sizes[np.ceil(shares * n - TIE).astype(np.intp) - 1], 0
     )
 
 
@@ -120,16 +119,15 @@ class Calibration(Record):
     """
 
     scores: Annotated[Array, "2 scores outputs"]  # the sizes below and above the prediction, ascending
-    n_residuals: int  # on each side
-    typical_distance: float  # squared
-    growth: float
+    n_residuals: Annotated[int, "(0, inf)"]  # on each side
+    typical_distance: Annotated[float, "(0, inf)"]  # squared
+    growth: Annotated[float, "[0, inf)"]
     target_deviation: Annotated[Array, "outputs"]
     noise: tuple[Regions, ...] = ()  # one for each target, of [x, prediction]; or none, if the noise is even
     never_negative: Annotated[Array, "outputs", np.bool_] | None = None
-    settings: tuple[Settings, ...] = ()
+    settings: tuple[GridInput, ...] = ()
 
     def check(self, sizes: Sizes) -> None:
-        require(self.n_residuals > 0 and self.typical_distance > 0 and 0 <= self.growth < np.inf, "unsound Calibration")
         require(len(self.noise) in (0, sizes["outputs"]), "Calibration.noise is of other targets")
 
     def bounds(self, domain: Domain, X: Array, predictions: Array, coverage: float) -> Array:
@@ -142,7 +140,7 @@ class Calibration(Record):
         distances = domain.squared_distances(X)
         spread = np.sqrt(1 + self.growth * np.maximum(distances / self.typical_distance - 1, 0))
         expected = spread[:, None] * _noise_levels(self.noise, X, predictions)
-        # Outside the domain the residuals say nothing, and the doubt grows to the target's own spread.
+        # Outside the domain the residuals say nothing, and the error to expect grows to the target's own spread.
         ignorance = np.clip(np.sqrt(distances / max(domain.reach, 4 * self.typical_distance)) - 1, 0, 1)
         unseen = sum((each.variance(X) for each in self.settings), np.outer(ignorance, self.target_deviation) ** 2)
         widths = np.hypot(expected[:, None] * scores, normal * np.sqrt(unseen)[:, None])
@@ -173,16 +171,16 @@ def _noise_regions(X: Array, predictions: Array, sizes: Array, dependent: bool) 
     step, middle = np.median(sizes) / 2 or 1.0, np.median(predictions)
     features = np.column_stack([X, middle + step * np.round((predictions - middle) / step)])
     regions = find_regions(features, sizes, _mean_size, _FEWEST_IN_A_REGION, dependent)
-    return replace(regions, values=np.maximum(regions.values / (_mean_size(sizes) or 1), 1e-3))
+    return replace(regions, values=np.maximum(regions.values / (_mean_size(sizes) or 1), TRACE))
 
 
 def spread_costs(sizes: Array, spreads: Array) -> Array:
     """For each column of spreads, a row's negative log likelihood if Laplace errors of these sizes grow with it."""
-    return np.log(sizes.T @ (1 / spreads) + 1e-300).mean(axis=0) + np.log(spreads).mean(axis=0)
+    return np.log(sizes.T @ (1 / spreads) + TINY).mean(axis=0) + np.log(spreads).mean(axis=0)
 
 
 def calibration_of(
-    block: Block, residuals: Array, squared_distances: Array, dependent: bool, settings: tuple[Settings, ...]
+    block: Block, residuals: Array, squared_distances: Array, dependent: bool, settings: tuple[GridInput, ...]
 ) -> Calibration:
     """From the block's held-out residuals, and its rows' distances from the rows that predicted them.
 
@@ -203,15 +201,15 @@ def calibration_of(
     return Calibration(halves, count, typical, float(_GROWTHS[best]), deviation, noise, never_negative, settings)
 
 
-def fold_distances(domain: Domain, landmark_rows: Array, X: Array, rows: Array, folds: Folds | None) -> Array:
+def fold_distances(domain: Domain, landmark_rows: Array, X: Array, rows: Array, folds: Folds) -> Array:
     """Held-out distances of the training rows X, which stand at `rows`."""
-    if folds is None:
+    if not folds:
         return domain.held_out_distances(X)
     distances = np.full(len(X), np.inf)
     for train, test in folds:
         tested = np.isin(rows, test)
         # Folds may be thinned, so a landmark takes the side of the nearest row that is in them.
-        following = np.searchsorted(np.union1d(train, test), landmark_rows).clip(max=len(train) + len(test) - 1)
-        allowed = np.isin(np.union1d(train, test)[following], train)
+        both = np.union1d(train, test)
+        allowed = np.isin(both.take(np.searchsorted(both, landmark_rows), mode="clip"), train)
         distances[tested] = domain.held_out_distances(X[tested], allowed)
     return distances

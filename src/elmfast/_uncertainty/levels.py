@@ -8,9 +8,8 @@ from typing import Annotated
 
 import numpy as np
 
-from elmfast._data.rows import evenly
-from elmfast._invariants import require
-from elmfast._records import Record, Sizes
+from elmfast._data.blocks import thinned
+from elmfast._records import Record
 from elmfast._stages.core import Stage
 from elmfast._types import Array
 
@@ -19,25 +18,22 @@ _ROWS_PER_SETTING = 3
 _PROBES = 48
 
 
-class Settings(Record):
-    column: int
+class GridInput(Record):
+    column: Annotated[int, "[0, inputs)"]
     values: Annotated[Array, "settings"]  # ascending
-    doubt: Annotated[Array, "outputs"]  # the error to expect halfway between two of them
-
-    def check(self, sizes: Sizes) -> None:
-        require(0 <= self.column < sizes["inputs"], "Settings.column is no input")
+    bend: Annotated[Array, "outputs"]  # the error to expect halfway between two of them
 
     def variance(self, X: Array) -> Array:
         """(rows, targets), and 0 on a setting."""
         share = np.interp(X[:, self.column], self.values, np.arange(len(self.values))) % 1
-        return np.outer(4 * share * (1 - share), self.doubt) ** 2
+        return np.outer(4 * share * (1 - share), self.bend) ** 2
 
 
-def settings_of(model: Stage, X: Array, is_number: Array) -> tuple[Settings, ...]:
+def settings_of(model: Stage, X: Array, is_number: Array) -> tuple[GridInput, ...]:
     """From training rows X."""
-    glimpse = np.sort(X[evenly(len(X), 4 * _MOST_SETTINGS)], axis=0)
+    glimpse = np.sort(thinned(X, 4 * _MOST_SETTINGS), axis=0)
     counts = 1 + np.count_nonzero(np.diff(glimpse, axis=0), axis=0)
-    found, probes = [], X[evenly(len(X), _PROBES)]
+    found, probes = [], thinned(X, _PROBES)
     for column in np.flatnonzero(is_number & (counts > 2) & (counts <= _MOST_SETTINGS))[:_PROBES]:
         values = np.unique(X[:, column])
         if len(values) <= min(_MOST_SETTINGS, len(X) / _ROWS_PER_SETTING):
@@ -46,6 +42,6 @@ def settings_of(model: Stage, X: Array, is_number: Array) -> tuple[Settings, ...
             moved[:, column] = np.concatenate([low, (low + high) / 2, high])
             at_low, halfway, at_high = np.split(model(moved), 3)
             found.append(
-                Settings(int(column), values, np.sqrt(np.square(halfway - (at_low + at_high) / 2).mean(axis=0)))
+                GridInput(int(column), values, np.sqrt(np.square(halfway - (at_low + at_high) / 2).mean(axis=0)))
             )
     return tuple(found)

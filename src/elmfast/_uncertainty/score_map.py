@@ -7,29 +7,30 @@ a ridge holds near 0. It is a multinomial regression on the scores, and is fitte
 
 import numpy as np
 
+from elmfast._numbers import ROUNDING, TRACE
+from elmfast._solvers.newton import Derivatives, newton
 from elmfast._stages.core import Dense, Stage, chain
 from elmfast._types import Array
-from elmfast._uncertainty.probabilities import labelled_scores, log_loss, per_class, softmax
+from elmfast._uncertainty.probabilities import labelled_scores, log_loss, per_class
 
 _MIXED_CLASSES = 32  # more get no matrix
 _ROWS_PER_CLASS = 15  # with fewer, held-out errors share a few directions, and a matrix would learn to cancel those
 _RIDGE, _BARRIER = 3.0, 0.25  # in log likelihood
-_LEAST_SLOPE, _STEEPEST = 1e-3, 250.0
-_MOST_STEPS = 40
+_STEEPEST = 250.0
 
 
 def mapped(model: Stage, score_map: Array) -> tuple[Stage, float]:
     """A model whose scores, times the slope that comes with it, are the logits. They stay about as large as before."""
-    slope = max(float(score_map.diagonal().mean()), _LEAST_SLOPE)
+    slope = max(float(score_map.diagonal().mean()), TRACE)
     return chain(model, Dense(score_map[:-1] / slope, score_map[-1] / slope)), slope
 
 
-def mapped_log_loss(score_map: Array, targets: Array, residuals: Array, weights: Array | None) -> float:
+def mapped_log_loss(score_map: Array, targets: Array, residuals: Array, weights: Array) -> float:
     scores, labels, weights = labelled_scores(targets, residuals, weights)
-    return log_loss(per_class(scores[-targets.shape[1] :].T @ score_map[:-1] + score_map[-1]), labels, weights)
+    return log_loss(per_class(scores[-targets.shape[1] :].T @ score_map[:-1] + score_map[-1]), labels, weights)[0]
 
 
-def fit_score_map(targets: Array, residuals: Array, weights: Array | None) -> Array:
+def fit_score_map(targets: Array, residuals: Array, weights: Array) -> Array:
     """(outputs + 1, outputs): the last row is the bias.
 
     Leaving a row out speaks against its class where that is tiny, or there is no signal. A matrix must not learn
@@ -41,7 +42,7 @@ def fit_score_map(targets: Array, residuals: Array, weights: Array | None) -> Ar
     return _fit(targets, residuals, weights, False)
 
 
-def _fit(targets: Array, residuals: Array, weights: Array | None, mixes: bool) -> Array:
+def _fit(targets: Array, residuals: Array, weights: Array, mixes: bool) -> Array:
     scores, labels, each = labelled_scores(targets, residuals, weights)
     (n_classes, n), n_outputs = scores.shape, targets.shape[1]
     shares = np.average(per_class(targets) > 0, axis=1, weights=weights) + 1 / (len(targets) * n_classes)
@@ -50,37 +51,22 @@ def _fit(targets: Array, residuals: Array, weights: Array | None, mixes: bool) -
     ridge = np.append([0, 1], np.full(n_classes * len(inputs), _RIDGE)) / n
     blocks = 2 + np.arange(n_classes * len(inputs)).reshape(n_classes, -1)
 
-    def logits(theta: Array) -> Array:
-        return np.tensordot(theta[:2], shared, 1) + theta[blocks] @ inputs
-
-    def cost(theta: Array) -> float:
-        if theta[0] <= 0:
-            return np.inf
-        barrier = _BARRIER * (theta[0] / _STEEPEST - np.log(theta[0])) / n
-        return float(log_loss(logits(theta), labels, each) + ridge @ theta**2 / 2 + barrier)
-
-    theta = np.append(1.0, np.zeros(len(ridge) - 1))
-    lowest = cost(theta)
-    for _ in range(_MOST_STEPS):
-        p = softmax(logits(theta), 1.0)
+    def derivatives(theta: Array) -> Derivatives:
+        if (slope := theta[0]) <= 0:
+            return np.inf, theta, theta
+        loss, p = log_loss(np.tensordot(theta[:2], shared, 1) + theta[blocks] @ inputs, labels, each)
         excess, weighted = (p - labels) * each, shared * (p * each)
         gradient = np.append(np.tensordot(shared, excess), excess @ inputs.T) + ridge * theta
         means = np.vstack([(shared * p).sum(axis=1), (p[:, None] * inputs).reshape(-1, n)])
-        curvature = np.diag(ridge)
-        curvature[:2, :2] += np.tensordot(weighted, shared, ((1, 2), (1, 2)))
-        curvature[:2, 2:] = (weighted @ inputs.T).reshape(2, -1)
-        curvature[2:, :2] = curvature[:2, 2:].T
+        curvature = np.diag(ridge) - (means * each) @ means.T
+        curvature[:2, :2] += weighted.reshape(2, -1) @ shared.reshape(2, -1).T
+        curvature[2:, :2] += (weighted @ inputs.T).reshape(2, -1).T
         curvature[blocks[:, :, None], blocks[:, None]] += ((p * each)[:, None] * inputs) @ inputs.T
-        curvature -= (means * each) @ means.T
-        gradient[0] += _BARRIER * (1 / _STEEPEST - 1 / theta[0]) / n
-        curvature[0, 0] += _BARRIER / theta[0] ** 2 / n
-        step = np.linalg.solve(curvature, -gradient)
-        if -gradient @ step < 1e-13:
-            break
-        while (trial := cost(theta + step)) > lowest + 1e-14:
-            step /= 2
-        theta, lowest = theta + step, trial
+        gradient[0] += _BARRIER / n * (1 / _STEEPEST - 1 / slope)
+        curvature[0, 0] += _BARRIER / n / slope**2
+        return loss + ridge @ theta**2 / 2 + _BARRIER / n * (slope / _STEEPEST - np.log(slope)), gradient, curvature
 
+    theta = newton(derivatives, np.eye(len(ridge))[0], ROUNDING)[0]
     columns = np.vstack([theta[0] * per_class(np.eye(n_outputs)).T, theta[1] * np.log(shares)])
     if mixes:
         columns += theta[blocks].T

@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from elmfast._data.rows import evenly
+from elmfast._data.blocks import thinned
 from elmfast._types import Array
 
 _DONORS = 16
@@ -21,7 +21,7 @@ def widened(
     both = bounds(rows)
     if unseen is not None:
         which = np.flatnonzero(unseen.any(axis=1))
-        donors, own, guessed = training_rows[evenly(len(training_rows), _DONORS)], rows[which], unseen[which]
+        donors, own, guessed = thinned(training_rows, _DONORS), rows[which], unseen[which]
         others = np.array([bounds(np.where(guessed, donor, own)) for donor in donors])
         both[which, 0] = np.minimum(both[which, 0], np.quantile(others[:, :, 0], (1 - coverage) / 2, axis=0))
         both[which, 1] = np.maximum(both[which, 1], np.quantile(others[:, :, 1], (1 + coverage) / 2, axis=0))

@@ -67,8 +67,8 @@ def add_outliers(
         raise ValueError(f"upward must be a number in [0, 1]; got {upward!r}.")
     if not 0 < size < np.inf:
         raise ValueError(f"size must be a positive number; got {size!r}.")
-    table, rng = Table(y, "y", allow_1d=True), np.random.default_rng(random_state)
-    Y = table.read(slice(None)).copy()
+    table, rng = Table(y, "y"), np.random.default_rng(random_state)
+    Y = table[:].copy()
     is_outlier = rng.permutation(len(Y)) < round(fraction * len(Y))
     shape = Y[is_outlier].shape
     unit = np.where(np.ptp(Y, axis=0) > 0, Y.std(axis=0), 1)

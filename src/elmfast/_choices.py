@@ -1,0 +1,91 @@
+"""What a fit has chosen, in sections. An estimator shows each field under its name with an underscore added.
+
+The estimators' docstrings say what each one means.
+"""
+
+from typing import Annotated
+
+from elmfast._records import Record
+from elmfast._stages.core import Stage
+from elmfast._types import Array
+
+
+class Choices(Record):
+    """No other section has a field with the name of a section's first one."""
+
+
+class InputChoices(Choices):
+    variable_weights: Array
+    input_transform: Array | None = None
+
+
+class CenterChoices(Choices):
+    n_centers: int
+    solver: str
+    linear_weight: float
+
+
+class KernelChoices(Choices):
+    scale_weights: Array
+    gamma: Array | float
+    rough_term: Array | None = None
+
+
+class RandomScaleChoices(Choices):
+    gamma_max: float
+    gamma: Array
+
+
+class LayerChoices(Choices):
+    n_hidden: int
+    input_scale: float
+    hidden_weights: Array
+    hidden_bias: Array
+    direct_links: bool = False
+    picked_nodes: Array | None = None
+
+
+class TrainingChoices(Choices):
+    hidden_layer_sizes: tuple[int, ...]
+    pretrain_loss_curves: tuple[Array, ...]
+    loss_curve: Array
+    validation_loss_curve: Array
+
+
+class StackChoices(Choices):
+    encoder: Annotated[Stage, "inputs *"]
+    seed: int
+
+
+class EnsembleChoices(Choices):
+    recipe_shares: tuple[tuple[str, float], ...]
+    seed: int
+
+
+class RegimeChoices(Choices):
+    n_models: Annotated[int, "models"]
+    memberships: Annotated[Array, "rows? models"]
+    fuzziness: Annotated[float, "(1, inf)"]
+    gate: str
+    target_scale: Annotated[Array, "outputs"]
+    objective: Array
+    bandwidth: float | None
+
+
+class PolynomialChoices(Choices):
+    degree: int
+    coef: Array
+    intercept: Array
+
+
+class CascadeChoices(Choices):
+    n_components: int
+    hidden: Annotated[Stage, "inputs *"]
+    hidden_weights: Array
+    hidden_bias: Array
+    input_scale: float
+
+
+class ScoreChoices(Choices):
+    probability_slope: Annotated[float, "(0, inf)"]
+    score_map: Array | None = None
