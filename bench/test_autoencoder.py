@@ -76,7 +76,10 @@ def test_autoencoder_memory_200000_by_50_layers_128_64(record):
 def test_paper_setting_on_concrete(record, table):
     X, y = table("concrete")
     epochs = {"pretrain_epochs": 100, "pretrain_batch_size": 80, "finetune_epochs": 1000, "finetune_batch_size": 8}
-    model, errors = AutoencoderELMRegressor(PAPER_LAYERS, n_hidden=35, calibrate=False, random_state=0, **epochs), []
+    model, errors = (
+        AutoencoderELMRegressor(PAPER_LAYERS, n_members=1, n_hidden=35, calibrate=False, random_state=0, **epochs),
+        [],
+    )
     for seed in range(5):
         train, test = np.split(np.random.default_rng(seed).permutation(len(y)), [824])
         errors.append(np.sqrt(np.mean((model.fit(X[train], y[train]).predict(X[test]) - y[test]) ** 2)))

@@ -145,7 +145,11 @@ def elm(X, y, estimator="ELMRegressor", activation="sigmoid", loss="squared", n_
 def autoencoder(X, y, estimator="AutoencoderELMRegressor"):
     shared = {"hidden_layer_sizes": (48, 12), "random_state": 0, "early_stopping": False}
     epochs = {"pretrain_epochs": 0, "finetune_epochs": 4, "finetune_batch_size": 40}
-    head = {} if estimator == "StackedAutoencoder" else {"n_hidden": 30, "alpha": ALPHA, "input_scale": 1.0}
+    head = (
+        {}
+        if estimator == "StackedAutoencoder"
+        else {"n_members": 1, "n_hidden": 30, "alpha": ALPHA, "input_scale": 1.0}
+    )
     ours = getattr(elmfast, estimator)(activation="tanh", **shared, **epochs, **head)
     return ours, {"MLPRegressor": predictor(MLPRegressor(activation="tanh", max_iter=4, batch_size=40, **shared))}
 
@@ -330,7 +334,7 @@ LONG_FITS = {
     "random scale": lambda: elmfast.RandomScaleELMRegressor(),
     "ELM": lambda: elmfast.ELMRegressor(3000),
     "ELM without a ridge": lambda: elmfast.ELMRegressor(3000, alpha=0, input_scale=1.0),
-    "autoencoder ELM": lambda: elmfast.AutoencoderELMRegressor(hidden_layer_sizes=(500, 500)),
+    "autoencoder ELM": lambda: elmfast.AutoencoderELMRegressor((500, 500), n_members=1),
     "cascaded fuzzy": lambda: elmfast.CascadedFuzzyCRegressor(n_hidden=600),
 }
 

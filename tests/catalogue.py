@@ -34,7 +34,7 @@ def make(name, **parameters):
 def make_quick(name, **parameters):
     """Small, with nothing left to tune."""
     given = {"alpha": 0.1, "gamma": 0.2, "gamma_max": 0.4, "n_hidden": 23, "input_scale": 1.0, "n_components": 5}
-    given |= {"hidden_layer_sizes": (7, 5), "pretrain_epochs": 2, "finetune_epochs": 3}
+    given |= {"hidden_layer_sizes": (7, 5), "pretrain_epochs": 2, "finetune_epochs": 3, "n_members": 1}
     accepted = make(name).get_params()
     return make(name, **{key: value for key, value in given.items() if key in accepted} | parameters)
 

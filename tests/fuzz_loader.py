@@ -19,6 +19,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import test_partners
 from catalogue import ESTIMATORS, draw, make_quick, target
 from saved.write import FOLDER, METHODS, plant_rows, target_for
 
@@ -51,6 +52,9 @@ def originals(folder):
             model.fit(X, labels)
         elmfast.save(model, path := folder / f"{name}.npz")
         found += [(path, X[:9], labels[:9])] * 3  # as many rounds as the pinned files
+    for kind in ("rules", "record"):
+        elmfast.save(test_partners.fitted(kind, "ELMRegressor"), path := folder / f"{kind}.npz")
+        found += [(path, *(part[:9] for part in test_partners.table(kind, "")[:2]))] * 3
     sensors, lab = plant_record()
     elmfast.save(elmfast.SoftSensor(random_state=0).fit(sensors, lab), path := folder / "sensor.npz")
     found += [(path, sensors[-30:], lab[-3:])] * 8

@@ -186,7 +186,9 @@ def test_layers_too_large_for_memory_are_refused():
 def test_regressor_is_the_elm_on_the_stack(supervision, variable_weights):
     X, y = make_rows(150)
     head = {"n_hidden": 12, "alpha": 1e-3, "input_scale": 2.0, "variable_weights": variable_weights}
-    model = AutoencoderELMRegressor(supervision=supervision, head_activation="tanh", **QUICK, **head).fit(X, y)
+    model = AutoencoderELMRegressor(n_members=1, supervision=supervision, head_activation="tanh", **QUICK, **head).fit(
+        X, y
+    )
     codes = StackedAutoencoder(supervision=supervision, **QUICK).fit_transform(X, y)
     elm = ELMRegressor(activation="tanh", random_state=0, **head).fit(codes, y)
     np.testing.assert_allclose(model.predict(X), elm.predict(codes), atol=1e-8)
@@ -199,7 +201,9 @@ def test_regressor_is_the_elm_on_the_stack(supervision, variable_weights):
 @pytest.mark.parametrize("change", [{}, {"activation": "relu"}, {"activation": "tanh", "optimizer": "sgd"}])
 def test_several_targets_in_their_own_units(change):
     (X, y), (Z, t) = make_rows(500), make_rows(500, seed=1)
-    model = AutoencoderELMRegressor(calibrate=False, random_state=0, **change).fit(X, np.c_[1e4 * y, X[:, 2] - 50])
+    model = AutoencoderELMRegressor(calibrate=False, random_state=0, n_members=1 if change else "auto", **change).fit(
+        X, np.c_[1e4 * y, X[:, 2] - 50]
+    )
     errors = model.predict(Z) - np.c_[1e4 * t, Z[:, 2] - 50]
     assert (errors.std(axis=0) < [3000, 0.15]).all()
 
@@ -213,7 +217,7 @@ def test_predictions_are_not_clipped_to_the_training_range():
 
 def test_a_wild_lab_value_steers_neither_the_scaling_nor_the_stack():
     X, y = make_rows(300)
-    model = AutoencoderELMRegressor(loss="correntropy", calibrate=False, **QUICK)
+    model = AutoencoderELMRegressor(n_members=1, loss="correntropy", calibrate=False, **QUICK)
     without, codes = model.fit(X[1:], y[1:]).predict(X), model.encoder_(X)
     model.fit(X, np.r_[99999, y[1:]])
     assert model.robust_weights_[0] == 0
@@ -224,7 +228,9 @@ def test_a_wild_lab_value_steers_neither_the_scaling_nor_the_stack():
 @pytest.mark.parametrize(("n_rows", "n_inputs", "epochs"), [(200, 20, 200), (6000, 100, 20)])
 def test_intervals_are_honest_when_the_stack_overfits(n_rows, n_inputs, epochs):
     (X, y), (Z, t) = make_rows(n_rows, n_inputs, 1.0), make_rows(2000, n_inputs, 1.0, seed=1)
-    model = AutoencoderELMRegressor(weight_decay=0, finetune_epochs=epochs, pretrain_epochs=0, random_state=0).fit(X, y)
+    model = AutoencoderELMRegressor(
+        n_members=1, weight_decay=0, finetune_epochs=epochs, pretrain_epochs=0, random_state=0
+    ).fit(X, y)
     assert rmse(model, X, y) < 0.6 * rmse(model, Z, t)
     lower, upper = model.predict_interval(Z, 0.9)
     assert 0.85 < np.mean((lower <= t) & (t <= upper)) < 0.96
@@ -233,7 +239,9 @@ def test_intervals_are_honest_when_the_stack_overfits(n_rows, n_inputs, epochs):
 def test_the_papers_setting_on_concrete(table):
     X, y = table("concrete")
     train, test = np.split(np.random.default_rng(0).permutation(len(y)), [824])
-    model = AutoencoderELMRegressor((40, 30, 20, 10, 5), n_hidden=35, calibrate=False, random_state=0, **PAPER)
+    model = AutoencoderELMRegressor(
+        (40, 30, 20, 10, 5), n_members=1, n_hidden=35, calibrate=False, random_state=0, **PAPER
+    )
     assert rmse(model.fit(X[train], y[train]), X[test], y[test]) < 5.0
 
 
@@ -243,7 +251,7 @@ def test_a_dead_code_unit_is_not_magnified(seed):
     rng = np.random.default_rng(seed)
     X = rng.normal(size=(60, 4))
     X *= np.abs(X) > 1.5
-    settings = {"activation": "tanh", "learning_rate": 1.0, "finetune_epochs": 30, "calibrate": False}
+    settings = {"activation": "tanh", "learning_rate": 1.0, "finetune_epochs": 30, "calibrate": False, "n_members": 1}
     model = AutoencoderELMRegressor((8, 4), random_state=0, **settings).fit(
         X, np.round(X[:, 0] + 0.3 * rng.normal(size=60))
     )

@@ -5,10 +5,12 @@ import pandas as pd
 import pytest
 from catalogue import assert_same
 from cross.run_onnx import run_graph
+from sklearn.base import clone
 from sklearn.model_selection import LeaveOneOut
 
 from elmfast import AutoencoderELMRegressor, load, save, to_onnx
 from elmfast._autoencoder import ensemble
+from elmfast._diagnosis.folds import few_folds
 
 
 def make_frame(n_rows, seed=0):
@@ -85,19 +87,53 @@ def test_groups_are_held_out_together():
 
 
 def test_many_folds_are_merged_without_a_leak():
-    merged = ensemble._merged(list(LeaveOneOut().split(range(23))))
+    merged = few_folds(list(LeaveOneOut().split(range(23))))
     assert len(merged) == 5
     assert np.array_equal(np.concatenate([test for _, test in merged]), range(23))
     assert all(np.array_equal(np.sort(np.append(*fold)), range(23)) for fold in merged)
 
 
-@pytest.mark.parametrize("setting", [{"supervision": 0}, {"variable_weights": None}, {"finetune_epochs": 5}])
+@pytest.mark.parametrize("setting", [{"supervision": 0}, {"variable_weights": None}, {"pretrain_epochs": 5}])
 def test_a_setting_of_the_paper_asks_for_the_papers_model(setting):
     X, y = make_frame(30)
-    chosen, single = (
-        AutoencoderELMRegressor(n_members=count, calibrate=False, random_state=0, **setting).fit(X, y)
-        for count in ("auto", 1)
-    )
+    single = AutoencoderELMRegressor(n_members=1, calibrate=False, random_state=0, **setting).fit(X, y)
+    with pytest.warns(UserWarning, match=f"{next(iter(setting))} .* n_members=1"):
+        chosen = clone(single).set_params(n_members="auto").fit(X, y)
     assert np.array_equal(chosen.encoder_.stages[-1].weights, single.encoder_.stages[-1].weights)
     with pytest.raises(ValueError, match=f"{next(iter(setting))} .* n_members=1"):
         AutoencoderELMRegressor(n_members=4, **setting).fit(X, y)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    "setting",
+    [
+        {"dropout": 0.01},
+        {"learning_rate": 0.02},
+        {"weight_decay": 1e-5},
+        {"hidden_layer_sizes": (31, 15)},
+        {"finetune_epochs": 40},
+        {"finetune_batch_size": 64},
+        {"tol": 1e-4},
+    ],
+    ids=str,
+)
+def test_a_setting_that_both_models_have_keeps_the_ensemble(model, setting):
+    changed, (new, truth) = clone(model).set_params(**setting).fit(*make_frame(350)), make_frame(500, 1)
+    assert sum(share for _, share in changed.recipe_shares_) == pytest.approx(1)
+    assert np.array_equal(changed.predict(new), model.predict(new)) == ("tol" in setting)
+    assert np.std(changed.predict(new) - truth) < 1.15 * np.std(model.predict(new) - truth)
+
+
+def test_a_diverging_member_is_reported():
+    with pytest.raises(ValueError, match=r"diverged .* lower learning_rate"):
+        AutoencoderELMRegressor(learning_rate=1e4, random_state=0).fit(*make_frame(100))
+
+
+def test_it_gives_way_to_a_line_that_a_warp_would_hide():
+    rng = np.random.default_rng(0)
+    X = rng.lognormal(sigma=1.5, size=(600, 3))
+    y = X[:, 0] * (1 + 0.01 * rng.normal(size=600))
+    model = AutoencoderELMRegressor(random_state=0).fit(X[:300], y[:300])
+    assert model.summary().held_out_rmse < 1.5 * model.summary().linear_rmse
+    assert model.score(X[300:], y[300:]) > 0.999

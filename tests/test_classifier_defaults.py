@@ -126,9 +126,9 @@ def test_groups_keep_replicates_from_making_it_sure(name):
     assert loss_of(make(name).fit(X, y, groups=groups), rng.normal(size=(500, 3)), np.arange(500) % 2) < 0.75
 
 
-def test_a_stream_goes_on_without_the_score_map():
-    (X, y), (new, labels) = grades(400, 0), grades(1000, 1)
+def test_a_stream_keeps_the_score_map():
+    (X, y), (new, _) = grades(400, 0), grades(1000, 1)
     model = elmfast.ELMClassifier(random_state=0).fit(X[:399], y[:399])
-    before = loss_of(model, new, labels)
-    assert model.score_map_.shape == (5, 4) and model.partial_fit(X[399:], y[399:]).score_map_ is None
-    assert loss_of(model, new, labels) < 1.4 * before
+    score_map, before = model.score_map_, model.predict_proba(new)
+    assert np.array_equal(model.partial_fit(X[399:], y[399:]).score_map_, score_map)
+    assert np.abs(model.predict_proba(new) - before).mean() < 0.01

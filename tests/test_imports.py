@@ -21,7 +21,7 @@ LAYERS = [
     {"_report"},
     {"_sensor", "_stream", "_fuzzy", "_autoencoder"},
     {"_fitted"},
-    {"_families", "_targets"},
+    {"_families", "_targets", "_partners"},
     {"_fit", "_partial_fit"},
     {"_functions", "_pinv", "_config", "datasets"},
     {"_estimators"},

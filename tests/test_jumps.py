@@ -55,5 +55,6 @@ def test_a_default_fit_follows_steps_and_is_rebuilt():
     model = KernelELMRegressor().fit(X, y)
     assert np.quantile(np.abs(model.predict(Z) - t), 0.99) < 0.35
     names = ["alpha", "gamma", "scale_weights", "variable_weights", "linear_weight", "input_transform", "rough_term"]
+    names += ["partners", "bounds"]
     rebuilt = KernelELMRegressor(**{name: getattr(model, name + "_") for name in names}).fit(X, y)
     assert_allclose(rebuilt.predict(Z), model.predict(Z), atol=1e-7)

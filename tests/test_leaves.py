@@ -30,6 +30,7 @@ ROUGH = Term("laplacian", np.ones(1), np.full(1, 0.1), np.array([1.0, 0.0, 0.5])
 def _small_leaves(monkeypatch):
     for name, value in {"DOUBLE_ROWS": 100, "DIRECT_ROWS": 300, "WIDE_CENTERS": 48, "LEAF_MEMBERS": 200}.items():
         monkeypatch.setattr(plan, name, value)
+    monkeypatch.setattr(plan, "_CARRIED_ROWS", 0)
     with use_threads(None):
         yield
 
@@ -226,6 +227,7 @@ def default_fit():
 def test_fitted_values_rebuild_it_on_any_number_of_threads():
     X, y, model = default_fit()
     names = ["alpha", "gamma", "scale_weights", "variable_weights", "linear_weight", "input_transform", "rough_term"]
+    names += ["partners", "bounds"]
     fitted, Z = {name: getattr(model, name + "_") for name in names}, make_rows(300, 1)[0]
     assert model.solver_ == "nystrom, leaves"
     for threads in (1, 2):
@@ -253,3 +255,21 @@ def test_dask_and_files_give_the_same_model(tmp_path):
     expected = model().fit(X, Y).predict(X)
     for rows in (np.load(tmp_path / "X.npy", mmap_mode="r"), da.from_array(X, chunks=(250, 3))):
         assert_allclose(model().fit(rows, Y).predict(rows), expected, atol=0.005 * NOISE)
+
+
+@pytest.mark.parametrize(("exact_rows", "has_leaves"), [(0, True), (2000, False)])
+def test_it_carries_on_where_the_leaves_matter(monkeypatch, exact_rows, has_leaves):
+    monkeypatch.setattr(plan, "_CARRIED_ROWS", exact_rows)
+    (X, Y), (Z, truth) = make_rows(1500), make_rows(2000, 1)
+    first, exact = (solver_of(X, Y, n_centers).solve(ones(X), leave_one_out=True) for n_centers in ("fast", None))
+    final = first.carried_on()
+    assert final.left_out is first.left_out
+    assert ("leaves" in final.method) == has_leaves
+    assert rms(final.model(Z) - exact.model(Z)) < rms(first.model(Z) - exact.model(Z))
+    assert rms(final.model(Z) - truth) < 1.03 * rms(exact.model(Z) - truth)
+
+
+def test_it_stops_where_the_wide_fit_leaves_only_noise():
+    X, _ = make_rows(1500)
+    solution = solver_of(X, X[:, :1] + np.random.default_rng(1).normal(size=(1500, 1))).solve(ones(X))
+    assert solution.carried_on() is solution

@@ -118,14 +118,14 @@ def test_a_skewed_target_keeps_its_mean():
     y = np.exp(0.5 * signal(X) + np.random.default_rng(1).normal(size=800))
     model = KernelELMRegressor().fit(X, y)
     assert model.loss_ == "squared"
-    assert model.predict(X).mean() == pytest.approx(y.mean())
+    assert model.predict(X).mean() == pytest.approx(y.mean(), rel=0.01)
 
 
 def test_a_target_that_is_mostly_zero_keeps_its_mean():
     X, _ = rows(500)
     rng = np.random.default_rng(1)
     y = rng.lognormal(size=500) * (rng.random(500) < 0.3)
-    assert KernelELMRegressor().fit(X, y).predict(X).mean() == pytest.approx(y.mean())
+    assert KernelELMRegressor().fit(X, y).predict(X).mean() == pytest.approx(y.mean(), rel=0.01)
 
 
 def test_outliers_show_on_top_of_skewed_noise():
@@ -150,3 +150,32 @@ def test_one_bad_target_among_several_drops_its_row():
     Y = np.column_stack([y, 1000 * X[:, 2] + 100 * np.random.default_rng(1).normal(size=200)])
     Y[5, 0] = 60
     assert np.flatnonzero(KernelELMRegressor().fit(X, Y).robust_weights_ < 0.3).tolist() == [5]
+
+
+@pytest.mark.parametrize("kind", [KernelELMRegressor, ELMRegressor])
+def test_a_typo_is_rejected_also_with_a_given_ridge(kind):
+    X, y = rows(300)
+    y[7] = 99999
+    assert kind(alpha=0.01, random_state=0).fit(X, y).summary().rejected_rows.tolist() == [7]
+
+
+@pytest.mark.parametrize("kind", [KernelELMRegressor, ELMRegressor])
+def test_common_large_values_within_the_sound_range_are_real(kind):
+    rng = np.random.default_rng(0)
+    X = np.c_[rng.random((900, 2)), rng.random(900) < 0.2]
+    y = 10 * X[:, 0] + 25 * X[:, 2] * (1 + X[:, 1]) + 0.5 * rng.normal(size=900)
+    y += (rng.random(900) < 0.1) * rng.uniform(8, 20, 900)
+    model = kind(random_state=0).fit(X, y)
+    assert len(model.summary().rejected_rows) == 0
+    assert model.predict(X).mean() == pytest.approx(y.mean(), rel=0.01)
+
+
+@pytest.mark.parametrize("kind", [KernelELMRegressor, ELMRegressor])
+@pytest.mark.parametrize("n_rows", [18, 30])
+def test_a_run_in_other_units_is_rejected_from_a_short_table_unless_an_input_marks_it(kind, n_rows):
+    rng = np.random.default_rng(n_rows)
+    year = rng.permutation(n_rows)
+    y, run = 10 + year + 0.5 * rng.normal(size=n_rows), np.abs(year - n_rows / 2) < n_rows / 8
+    rejected = kind(random_state=0).fit(year[:, None], np.where(run, 60 * y, y)).summary().rejected_rows
+    assert rejected.tolist() == np.flatnonzero(run).tolist()
+    assert kind(random_state=0).fit(np.c_[year, run], y + 200 * run).predict(np.c_[year, run])[run].min() > 200

@@ -11,6 +11,7 @@ from elmfast._solvers.statistics import measure_basis
 from elmfast._tuning.ridge_walk import by_gcv, walk_ridge
 
 FITTED = "n_hidden alpha input_scale variable_weights input_transform target_transform direct_links picked_nodes"
+FITTED += " partners bounds"
 
 
 def stepped(n_rows, seed=0):
@@ -26,7 +27,7 @@ def rmse(model, X, y):
 @pytest.mark.parametrize("activation", ["sigmoid", "tanh"])
 def test_picked_nodes_follow_steps(activation):
     picked, plain = (
-        ELMRegressor(activation=activation, picked_nodes=each, random_state=0).fit(*stepped(1200))
+        ELMRegressor(activation=activation, picked_nodes=each, partners=None, random_state=0).fit(*stepped(1200))
         for each in ("auto", None)
     )
     assert plain.picked_nodes_ is None

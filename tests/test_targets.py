@@ -8,10 +8,12 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 
-from elmfast import ELMRegressor, KernelELMRegressor, load, save, to_onnx
+from elmfast import CascadedFuzzyCRegressor, ELMRegressor, FuzzyCRegressor, KernelELMRegressor, load, save, to_onnx
 from elmfast._data.blocks import Block
 from elmfast._data.rows import Rows
-from elmfast._targets.grouping import group_targets
+from elmfast._report.summary import FitSummary
+from elmfast._targets.grouping import divided, group_targets
+from elmfast._types import NO_INDICES
 
 N_ROWS = 200
 rng = np.random.default_rng(0)
@@ -135,3 +137,32 @@ def test_it_is_saved_pickled_and_exported(kind, tmp_path):
     runtime = pytest.importorskip("onnxruntime")
     session = runtime.InferenceSession(to_onnx(model).SerializeToString())
     assert_allclose(session.run(None, {session.get_inputs()[0].name: NEW})[0], model.predict(NEW), atol=1e-7)
+
+
+def test_many_unlike_targets_do_not_share_a_fit():
+    pairs = [(a, b) for a in range(4) for b in range(4) if a != b]
+    Y, truths = (np.column_stack([truth(rows, *pair) for pair in pairs]) for rows in (X, NEW))
+    Y = Y + np.resize([0.02, 0.5], 12) * np.random.default_rng(1).normal(size=Y.shape)
+    errors = np.std(KernelELMRegressor().fit(X, Y).predict(NEW) - truths, axis=0)
+    alone = np.std([KernelELMRegressor().fit(X, y).predict(NEW) for y in Y.T] - truths.T, axis=1)
+    assert (errors < 1.3 * alone).all()
+
+
+def test_a_group_divides_if_its_fit_finds_some_targets_much_clearer():
+    def parts(errors):
+        summary = FitSummary(NO_INDICES, NO_INDICES, held_out_rmse=np.array(errors), mean_rmse=np.array([1, 10, 1.0]))
+        return [part.tolist() for part in divided(np.array([2, 5, 7]), summary)]
+
+    assert parts([0.1, 1.2, 0.11]) == []
+    assert parts([0.1, 3.0, 0.11]) == [[2, 7], [5]]
+
+
+@pytest.mark.parametrize("kind", [CascadedFuzzyCRegressor, FuzzyCRegressor])
+def test_noisy_targets_do_not_blur_the_regimes_of_a_clear_one(kind):
+    rng = np.random.default_rng(0)
+    rows = rng.uniform(-2, 2, (1600, 4))
+    clear = np.where(rows[:, 0] > 0, 2 * rows[:, 1] + 3, rows[:, 2] - rows[:, 1]) + 0.05 * rng.normal(size=1600)
+    Y = np.c_[clear, rng.normal(size=(1600, 3))]
+    errors = np.std(make(kind).fit(rows[:600], Y[:600]).predict(rows[600:]) - Y[600:], axis=0)
+    assert errors[0] < 1.1 * np.std(make(kind).fit(rows[:600], clear[:600]).predict(rows[600:]) - clear[600:])
+    assert errors[1:].max() < 1.1

@@ -156,16 +156,18 @@ def test_only_records_count_as_time_ordered():
 
 @pytest.mark.parametrize("cv", [None, TimeSeriesSplit()], ids=["default", "forward"])
 def test_a_record_is_not_learned_by_heart(cv):
-    ours, naive, linear, covered = [], [], [], []
+    ours, alone, naive, linear, covered = [], [], [], [], []
     for seed in range(3):
         X, y = plant_record(seed)
         model, order = KernelELMRegressor(cv=cv).fit(X[:800], y[:800]), np.random.default_rng(0).permutation(800)
         ours.append(rmse(model, X[800:], y[800:]))
+        alone.append(rmse(KernelELMRegressor(cv=cv, partners=None).fit(X[:800], y[:800]), X[800:], y[800:]))
         naive.append(rmse(KernelELMRegressor().fit(X[order], y[order]), X[800:], y[800:]))
         linear.append(rmse(RidgeCV().fit(X[:800], y[:800]), X[800:], y[800:]))
         lower, upper = model.predict_interval(X[800:])
         covered.append(np.mean((lower <= y[800:]) & (y[800:] <= upper)))
-    assert np.mean(ours) < min(1.1 * np.mean(linear), np.mean(naive))
+    assert np.mean(alone) < 1.1 * np.mean(linear)
+    assert np.mean(ours) < min(1.03 * np.mean(alone), np.mean(naive))
     assert np.mean(covered) > 0.8
 
 

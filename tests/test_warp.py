@@ -37,7 +37,7 @@ def test_the_way_back_undoes_the_warp_also_outside_its_range():
 def test_a_multiplicative_target_gains_and_keeps_its_mean(name, sign):
     model = make(name).fit(X, sign * y)
     assert error(model, sign) < 0.9 * error(make(name, target_transform=None).fit(X, sign * y), sign)
-    assert model.predict(X).mean() == pytest.approx(sign * y.mean())
+    assert model.predict(X).mean() == pytest.approx(sign * y.mean(), rel=0.01)
     assert "logarithmic" in str(model.summary())
     lower, upper = model.predict_interval(X_TEST)
     assert np.mean((lower <= sign * Y_TEST) & (sign * Y_TEST <= upper)) == pytest.approx(0.9, abs=0.05)

@@ -62,10 +62,14 @@ def test_a_far_level_that_is_real_is_learned_through_its_flag(name):
 
 
 @each(["KernelELMRegressor", "ELMRegressor", "FuzzyCRegressor", "AutoencoderELMRegressor"])
-def test_a_far_cell_at_predict_counts_as_if_at_two_ranges_beyond(name):
-    model, edge = fitted(name), X[:, 0].max() + 2 * np.ptp(X[:, 0])
-    at_the_bound = model.predict(spoilt(X_TEST, np.s_[:, 0], edge))
-    assert_allclose(model.predict(spoilt(X_TEST, np.s_[:, 0], 1e30)), at_the_bound)
+def test_a_far_cell_at_predict_is_held_at_two_ranges_beyond_and_a_code_counts_as_the_mean(name):
+    def at(value):
+        return fitted(name).predict(spoilt(X_TEST, np.s_[:, 0], value))
+
+    top, span = X[:, 0].max(), np.ptp(X[:, 0])
+    assert_allclose(at(top + 3.9 * span), at(top + 2 * span))
+    for code in (top + 4.1 * span, -9999, 1e30):
+        assert_allclose(at(code), at(X[:, 0].mean()))
 
 
 @each(["KernelELMRegressor", "ELMRegressor", "FuzzyCRegressor", "ELMClassifier"])

@@ -9,6 +9,7 @@ modules = {
   'columns': ['scans.c'],
   'evidence': ['likelihood.c', 'triangles.c'],
   'fuzzy': ['memberships.c'],
+  'boosting': ['trees.c'],
   'training': ['network.c'],
   'updates': ['rank_updates.c'],
   'sensing': ['one_row.c'],

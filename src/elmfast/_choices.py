@@ -3,10 +3,12 @@
 The estimators' docstrings say what each one means.
 """
 
+from functools import cached_property
 from typing import Annotated
 
+from elmfast._numbers import TRACE
 from elmfast._records import Record
-from elmfast._stages.core import Stage
+from elmfast._stages.core import Dense, Stage
 from elmfast._types import Array
 
 
@@ -89,3 +91,14 @@ class CascadeChoices(Choices):
 class ScoreChoices(Choices):
     probability_slope: Annotated[float, "(0, inf)"]
     score_map: Array | None = None
+
+    @cached_property
+    def mapping(self) -> Dense:
+        """From the regression's outputs to the scores, which stay about as large."""
+        assert self.score_map is not None
+        table = self.score_map / slope_of(self.score_map)
+        return Dense(table[:-1], table[-1])
+
+
+def slope_of(score_map: Array) -> float:
+    return max(float(score_map.diagonal().mean()), TRACE)

@@ -13,10 +13,11 @@ from elmfast._invariants import require
 from elmfast._records import Record, Sizes
 from elmfast._report.summary import FitSummary
 from elmfast._stages.basis import Basis
-from elmfast._stages.core import Dense, Stage, chain
+from elmfast._stages.core import Clip, Dense, Stage, chain
 from elmfast._stages.members import Ensemble
+from elmfast._stages.partners import Partner, Partnered
 from elmfast._stages.ranks import Beside
-from elmfast._stages.warp import Warp
+from elmfast._stages.warp import Warp, unwarped
 from elmfast._stream.held import HeldRows
 from elmfast._stream.updates import Stream
 from elmfast._types import Array, Indices
@@ -41,6 +42,22 @@ class Fit(Record):
     scores: ScoreChoices | None = None  # of a classifier
     summary: FitSummary | None = None
     stream: Stream | None = None  # where `partial_fit` takes up
+    partners: tuple[Partner, ...] = ()
+    limits: Annotated[Clip, "outputs outputs"] | None = None  # of the predictions
+    was_judged: bool = False  # whether the fit looked for bad lab values, as its stream then does
+
+    @property
+    def bounds(self) -> Array | None:
+        return None if self.limits is None else np.array(astuple(self.limits))
+
+    def around(self, solved: Stage, partners_say: float = 1.0) -> Stage:
+        """The whole model, from the solver's. The partners' shares are multiplied by `partners_say`."""
+        model = unwarped(solved, self.warp)
+        if self.scores and self.scores.score_map is not None:
+            model = chain(model, self.scores.mapping)
+        for partner in self.partners if partners_say else ():
+            model = Partnered(model, partner.but(share=partner.share * partners_say))
+        return model if self.limits is None else chain(model, self.limits)
 
     @property
     def target_transform(self) -> Array | None:
@@ -86,6 +103,8 @@ class Fitted(Record):
             "the fits do not hold each target once",
         )
         require(n_targets == 1 or not self.target_is_1d, "target_is_1d does not fit the model")
+        names = () if self.feature_names_in is None else self.feature_names_in
+        require(all(isinstance(name, str) for name in names), "feature_names_in_ must be strings")
         require(self.domain or not self.is_bounded, "a bounded model has no domain")
         require(sizes.get("fields") in (None, self.schema.n_fields), "held_rows do not fit the schema")
         n_classes = sizes.get("classes", n_targets)

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from elmfast._choices import ScoreChoices
 from elmfast._data.blocks import Block
 from elmfast._data.inputs import raw_rows
 from elmfast._data.rows import Rows
@@ -21,7 +20,7 @@ from elmfast._report.summary import FitSummary, errors_of, rejected_among
 from elmfast._robust.deviation import robust_deviation
 from elmfast._solvers.base import Solution
 from elmfast._solvers.features import FeatureSolution
-from elmfast._stages.warp import unwarped
+from elmfast._stages.core import Clip
 from elmfast._stream.anchor import Anchor
 from elmfast._stream.held import HeldRows, moved
 from elmfast._stream.memory import after_rows, memories_of
@@ -31,6 +30,7 @@ from elmfast._stream.span import Span
 from elmfast._stream.trials import catch_up
 from elmfast._stream.updates import Stream, stacked
 from elmfast._threads import use_threads
+from elmfast._tuning.bounds import NO_LIMITS
 from elmfast._types import Array
 from elmfast._uncertainty.probabilities import fit_slope
 
@@ -115,7 +115,7 @@ def _faded(fit: Fit, rows: Rows) -> Fit:
                 statistics, anchor.basis, _for_fit(block, fit).take(block.weights > 0), anchor.forgetting
             )
     stream = Stream.at(replace(anchor, memories=memories_of(statistics, anchor.forgetting)))
-    return fit.but(stream=stream, model=unwarped(stream.model(), fit.warp))
+    return fit.but(stream=stream, model=fit.around(stream.model()))
 
 
 def _caught_up(fit: Fit, block: Block, doubted: Array) -> Fit:
@@ -130,10 +130,24 @@ def recent_rows(fit: Fit, rows: Recent) -> Recent | None:
     """Those to calibrate on, in the target's own units. None while they are too few."""
     if len(rows := rows.learned().latest(CALIBRATING_ROWS)) < FEWEST_TO_CALIBRATE:
         return None
+    if fit.scores and fit.scores.score_map is not None:
+        return replace(rows, residuals=rows.Y - fit.scores.mapping(rows.Y - rows.residuals))
     if fit.warp is None:
         return rows
     Y = replace(fit.warp, gain=1.0).inverse(rows.Y)
     return replace(rows, Y=Y, residuals=fit.warp.residuals(Y, rows.residuals))
+
+
+def _within_limits(fit: Fit, block: Block, robust: list[float]) -> Fit:
+    """A value that is learned disproves a limit that it crosses. The block's rows have the last `robust` weights."""
+    if fit.limits is None:
+        return fit
+    Y = block.Y if block.Y.shape[1] == len(fit.targets) else block.Y.take(fit.targets, axis=1)
+    if (held := fit.limits(Y)) is Y:
+        return fit
+    excess = (Y - held)[block.weights * robust[-len(Y) :] > 0]
+    is_crossed = [(excess < 0).any(axis=0), (excess > 0).any(axis=0)]
+    return fit.but(limits=Clip(*np.where(is_crossed, NO_LIMITS, [fit.limits.low, fit.limits.high])))
 
 
 def _at_anchor(fit: Fit, before: Anchor, after: Anchor) -> Fit:
@@ -142,7 +156,7 @@ def _at_anchor(fit: Fit, before: Anchor, after: Anchor) -> Fit:
     if after.refreshed_at == before.refreshed_at or not (rows := recent_rows(fit, after.recent)):
         return fit
     if fit.scores:
-        return fit.but(scores=ScoreChoices(fit_slope(rows.Y, rows.residuals, rows.weights)[0]))
+        return fit.but(scores=fit.scores.but(probability_slope=fit_slope(rows.Y, rows.residuals, rows.weights)[0]))
     return fit.but(calibration=fit.calibration and fit.calibration.followed(rows.X, rows.Y, rows.residuals))
 
 
@@ -152,6 +166,7 @@ class Learner(NamedTuple):
     policy_of: Callable[[Fit], Policy]  # under the parameters as they are now
     reading: Callable[[int], Reading]  # from the count of the user's columns
     n_threads: int | None
+    finds_limits: bool  # whether the limits of the predictions are ours, and not the user's
 
     def begin(self, fitted: Fitted, rows: Rows, seed: int) -> Fitted:
         """`fitted` has read the rows, and has no fits yet."""
@@ -201,10 +216,10 @@ class Learner(NamedTuple):
                 stream = stream.merge(stream.pending.block.take(slice(0)), policy)[0]
         for block in blocks:
             stream = self._learn(stream, _for_fit(block, fit), robust)
+            fit = _within_limits(fit, block, robust) if self.finds_limits else fit
         weights = None if policy.screening == "none" and all(robust) else np.array(robust)
-        fit = fit.but(stream=stream, model=unwarped(stream.model(), fit.warp), n_rows=len(robust), row_weights=weights)
-        if fit.scores and fit.scores.score_map is not None:
-            fit = fit.but(scores=ScoreChoices(fit.scores.probability_slope))
+        model = fit.around(stream.model(), stream.anchor.old_say)
+        fit = fit.but(stream=stream, model=model, n_rows=len(robust), row_weights=weights)
         return fit if stream.anchor is before else _at_anchor(fit, before, stream.anchor)
 
     def _learn(self, stream: Stream, block: Block, robust: list[float]) -> Stream:

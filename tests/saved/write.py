@@ -26,7 +26,7 @@ METHODS = (
 )
 _STACK = {"hidden_layer_sizes": (6, 3), "pretrain_epochs": 5, "finetune_epochs": 20}
 SMALL = {
-    "AutoencoderELMRegressor": {"n_hidden": 12, **_STACK},
+    "AutoencoderELMRegressor": {"n_members": 1, "n_hidden": 12, **_STACK},
     "CascadedFuzzyCRegressor": {"n_hidden": 12, "n_compressions": 1, "gate": "centers", "n_init": 2},
     "CoarseToFineELMRegressor": {"kernel": "wavelet"},
     "ELMClassifier": {"n_hidden": 12},

@@ -38,7 +38,7 @@ class Descent(NamedTuple):
             decay = self.decay + self.decay_per_loss * min(training[-1], 0.5) if training else self.decay
             seed = int(rng.integers(SEEDS)) if self.dropout else 0
             training.append(trainer.epoch(rng.permutation(rows), rate, decay, self.dropout, seed))
-            self._check(training[-1], label, epoch)
+            require_no_divergence(training[-1], f"epoch {epoch + 1} of {label}", self.rate, self.decay)
             if len(held_back):
                 validation.append(trainer.loss(held_back))
                 if best_state is None or validation[-1] < validation[best_epoch]:
@@ -48,12 +48,11 @@ class Descent(NamedTuple):
         if best_state is not None:
             trainer.parameters[:] = best_state
         # No loss has seen the last step yet.
-        self._check(np.abs(trainer.parameters).max(), label, len(training) - 1)
+        require_no_divergence(np.abs(trainer.parameters).max(), f"the last epoch of {label}", self.rate, self.decay)
         return Curves(np.array(training), np.array(validation))
 
-    def _check(self, size: float, label: str, epoch: int) -> None:
-        if not size < _DIVERGED_LOSS:
-            raise ValueError(
-                f"Training diverged in epoch {epoch + 1} of {label}: lower learning_rate, which is {self.rate:g}"
-                + (", or weight_decay." if self.decay else ".")
-            )
+
+def require_no_divergence(size: float, where: str, rate: float, decay: float) -> None:
+    if not size < _DIVERGED_LOSS:
+        remedy = f"lower learning_rate, which is {rate:g}" + (", or weight_decay." if decay else ".")
+        raise ValueError(f"Training diverged in {where}: {remedy}")

@@ -5,7 +5,7 @@ The trial members each leave a fold out. Their errors there choose the blend: sh
 """
 
 from collections.abc import Callable, Sequence
-from functools import partial, reduce
+from functools import partial
 from itertools import pairwise
 from math import log2, sqrt
 from typing import Any, NamedTuple
@@ -14,11 +14,12 @@ import numpy as np
 from scipy.optimize import nnls
 
 from elmfast._autoencoder.inputs import embed, rounded
-from elmfast._autoencoder.member import RECIPES, Lesson, Member, Recipe, Shape
+from elmfast._autoencoder.member import FIRST_ROUND, RECIPES, Lesson, Member, Recipe, Shape
+from elmfast._autoencoder.stack import StackPlan
 from elmfast._choices import Choices, EnsembleChoices, InputChoices, TrainingChoices
-from elmfast._data.blocks import N_FOLDS, Block, thinned
+from elmfast._data.blocks import Block
 from elmfast._data.summary import Summary
-from elmfast._diagnosis.folds import random_folds
+from elmfast._diagnosis.folds import few_folds, random_folds
 from elmfast._ext.runtime import parallel_map
 from elmfast._memory import require_memory
 from elmfast._numbers import SEEDS
@@ -35,8 +36,9 @@ _LEAST_SHARE = 0.05  # a recipe with less is not worth its time in `predict`
 
 class EnsemblePlan(NamedTuple):
     n_members: int | None  # that learn from all the rows
-    sizes: tuple[int, ...] | None
+    given: StackPlan  # the user's settings
     seed: int
+    least_line_share: float = 0.0
 
 
 class Blended(NamedTuple):
@@ -46,25 +48,17 @@ class Blended(NamedTuple):
     choices: tuple[Choices, ...]
 
 
-def _merged(folds: Folds) -> Folds:
-    """Neighbouring folds are held out together, when there are too many to train for each."""
-    merged = []
-    for part in np.array_split(np.arange(len(folds)), min(len(folds), N_FOLDS)):
-        trains, tests = zip(*(folds[k] for k in part), strict=True)
-        train, test = reduce(np.intersect1d, trains), reduce(np.union1d, tests)
-        train, test = (train, test) if 2 * len(train) >= len(trains[0]) else (trains[0], tests[0])
-        merged.append((train, thinned(test, 2 * _ENOUGH_RESIDUALS)))
-    return merged
-
-
-def _shape(n_rows: int, redundancy: float, n_members: int, sizes: tuple[int, ...] | None) -> Shape:
+def _shape(n_rows: int, redundancy: float, n_members: int, given: StackPlan) -> Shape:
     """The members share one budget of rows seen. A large table's grows about as a gradient booster's time does."""
     # A layer's bias takes one more vector lane, so the widths are one short of a multiple of 16.
     width = 31 if n_rows < 400 else 47
     budget = 3.4e6 * min(n_rows / redundancy / 800, 1) ** 1.4 if n_rows < _LARGE else 2.4e6 * (n_rows / 10_000) ** 0.7
-    batch_rows = int(np.clip(2 ** round(log2(budget / n_members / 900)), 32, 512))
+    batch_rows = given.finetune_batch_size or int(np.clip(2 ** round(log2(budget / n_members / 900)), 32, 512))
     steps = max(round(budget / n_members / batch_rows), min(2 * n_rows + 8, 100))
-    return Shape(sizes or (width, width), batch_rows, steps)
+    if given.finetune_epochs is not None:
+        steps = max(given.finetune_epochs * -(-n_rows // batch_rows), FIRST_ROUND)
+    sizes = given.hidden_layer_sizes or (width, width)
+    return Shape(sizes, batch_rows, steps, given.learning_rate, given.weight_decay or 0.0, given.dropout)
 
 
 def _blend(residuals: Array, weights: Array) -> Array:
@@ -102,7 +96,6 @@ class Line(NamedTuple):
 
     scale: Scale
     fit: Callable[[Indices], Dense]  # to these rows, on their scaled inputs
-    least_share: float
 
 
 class _Training:
@@ -211,10 +204,10 @@ def train_ensemble(
     rng, everything = np.random.default_rng(plan.seed), np.arange(len(block.X))
     # On a large table of independent rows a trial member misses so few that it can stay.
     trials_stay = not folds and len(everything) >= _LARGE
-    folds = _merged(folds) if folds else random_folds(everything, _ENOUGH_RESIDUALS, plan.seed)
+    folds = few_folds(folds) if folds else random_folds(everything, _ENOUGH_RESIDUALS, plan.seed)
     n_finals = plan.n_members or (8 if len(everything) < _LARGE else 2 if trials_stay else 4)
     n_members = len(folds) * len(RECIPES) + n_finals
-    lesson, shape = _lesson(block, levels, redundancy), _shape(len(everything), redundancy, n_members, plan.sizes)
+    lesson, shape = _lesson(block, levels, redundancy), _shape(len(everything), redundancy, n_members, plan.given)
     _require_room(lesson, shape, block.Y.shape[1], n_members)
     training = _Training(block, lesson, shape, line, rng)
 
@@ -222,8 +215,8 @@ def train_ensemble(
     own_errors, noise = training.try_out(trials)
     residuals = training.residuals(trials)
     shares = _blend(residuals * Summary.of(block.Y).inverse_deviation[:, None], lesson.weights)
-    if shares[-1] < line.least_share:
-        shares = np.append(shares[:-1] * (1 - line.least_share) / (1 - shares[-1]), line.least_share)
+    if shares[-1] < (least := plan.least_line_share):
+        shares = np.append(shares[:-1] * (1 - least) / (1 - shares[-1]), least)
 
     kept = training.start(_allot(shares[:-1], n_finals), everything, everything[:0])
     training.finish(kept, noise)

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from elmfast._autoencoder.axes import Axes
+from elmfast._autoencoder.descent import require_no_divergence
 from elmfast._autoencoder.inputs import Embedded
 from elmfast._data.blocks import unless_even
 from elmfast._ext.training import Members, Trainer
@@ -42,18 +43,22 @@ RECIPES = (
 _WARM_UP, _COOL_DOWN = 0.05, 0.8  # shares of the steps, over which the rate rises from 0 and falls to 0
 _OUTPUT_RATE, _CATEGORY_RATE = 0.2, 3.0
 _ADAM_MEMORY = 0.95
+FIRST_ROUND = 8  # steps
 
 
 class Shape(NamedTuple):
     sizes: tuple[int, ...]
     batch_rows: int
     steps: int
+    rate: float | None = None  # in place of each recipe's
+    decay: float = 0.0  # on top of each recipe's
+    dropout: float = 0.0  # likewise
 
     @property
     def rounds(self) -> Indices:
         """The steps at which the noise and the axes are brought up to date: often at first, when they change fast."""
         count = int(np.clip(sqrt(self.steps) / 4, 3, 14))
-        return np.unique(np.r_[8, np.round(self.steps * np.linspace(0, 1, count + 1) ** 1.5)]).astype(np.intp)
+        return np.unique(np.r_[FIRST_ROUND, np.round(self.steps * np.linspace(0, 1, count + 1) ** 1.5)]).astype(np.intp)
 
 
 class Lesson(NamedTuple):
@@ -117,7 +122,7 @@ class Member:
 
     def _rate(self, step: int) -> float:
         done = step / self.shape.steps
-        return self.recipe.rate * min((done + 0.002) / _WARM_UP, 1, (1 - done) / _COOL_DOWN)
+        return (self.shape.rate or self.recipe.rate) * min((done + 0.002) / _WARM_UP, 1, (1 - done) / _COOL_DOWN)
 
     def train(self, start: int, stop: int, noise: float) -> float:
         """One round of steps. Returns its mean loss."""
@@ -127,9 +132,12 @@ class Member:
         order, self.queue = np.split(np.append(self.queue, epochs), [count])
         decay = recipe.prior * noise * self.lesson.redundancy / len(self.rows) / self.targets.shape[1]
         rate, seed = self._rate(start), int(self.rng.integers(SEEDS))
+        dropout = 1 - (1 - recipe.dropout * noise) * (1 - self.shape.dropout)
         loss = self.trainer.epoch(
-            order, rate, decay, recipe.dropout * noise, seed, self._rate(stop) - rate, recipe.shrink
+            order, rate, decay + self.shape.decay, dropout, seed, self._rate(stop) - rate, recipe.shrink
         )
+        if self.shape.rate or self.shape.decay:
+            require_no_divergence(loss, "a member", self.shape.rate or recipe.rate, self.shape.decay)
         if stop < self.shape.steps:
             self.axes.follow()
         return loss

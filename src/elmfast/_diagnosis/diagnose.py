@@ -9,13 +9,13 @@ from elmfast._diagnosis.copies import copy_groups
 from elmfast._diagnosis.diagnosis import Diagnosis, loadable_rows
 from elmfast._diagnosis.filling import corners, holds_values, run_starts, sampled_ends, with_hidden_samples
 from elmfast._diagnosis.folds import Holdout, as_listed, by_group, time_blocks
-from elmfast._diagnosis.repeats import find_distinct, merge_repeats
+from elmfast._diagnosis.repeats import find_distinct, merge_repeats, repeat_by_chance
 from elmfast._stages.codes import standardised
 from elmfast._stages.inputs import standard_scale
 from elmfast._types import Indices
 
 
-def _merged(diagnosis: Diagnosis) -> Diagnosis:
+def _merged(diagnosis: Diagnosis, always: bool) -> Diagnosis:
     rows = diagnosis.rows
     if rows.n_rows > loadable_rows(rows):
         return diagnosis
@@ -23,10 +23,13 @@ def _merged(diagnosis: Diagnosis) -> Diagnosis:
     distinct = find_distinct(block, diagnosis.scale)
     if not (n_copies := rows.n_rows - len(distinct.first)):
         return diagnosis
+    merged = merge_repeats(block, distinct)
+    if not always and repeat_by_chance(merged, np.bincount(distinct.of_row)):
+        return replace(diagnosis, has_chance_repeats=True)
     finding = f"{n_copies:,} rows repeat others exactly. Each counts as more weight on its twin."
     return diagnosis.noting(
         finding,
-        rows=Rows.of(merge_repeats(block, distinct), rows.levels),
+        rows=Rows.of(merged, rows.levels),
         of_row=distinct.of_row,
         kept=diagnosis.kept[distinct.first],
     )
@@ -73,7 +76,7 @@ def _with_copies(diagnosis: Diagnosis) -> Diagnosis:
 
 
 def _with_folds(diagnosis: Diagnosis, holdout: Holdout) -> Diagnosis:
-    if diagnosis.groups is None and holdout.splits is None:
+    if diagnosis.groups is holdout.splits is None and not diagnosis.has_chance_repeats:
         diagnosis = _with_copies(diagnosis)
     if holdout.tests_blocks and diagnosis.follows_time:
         finding = "Neighbouring rows are alike, so the table is read as a record in time, and fitted for its future."
@@ -89,7 +92,7 @@ def diagnose(diagnosis: Diagnosis, holdout: Holdout, merge: bool, hold_out: bool
     """Look only as far as the fit needs: it may `merge` repeats, `hold_out` rows, and `tune` its parameters."""
     weights = diagnosis.rows.weights
     if merge or hold_out:
-        diagnosis = _merged(diagnosis)
+        diagnosis = _merged(diagnosis, merge)
     if not hold_out:
         return diagnosis
     holdout = holdout.after_merging(diagnosis.of_row, weights)

@@ -12,7 +12,7 @@ from elmfast._data.rows import Rows
 from elmfast._data.summary import Summary, summarise_inputs
 from elmfast._diagnosis.folds import Scheme
 from elmfast._diagnosis.order import FEWEST_IN_A_RECORD, is_time_ordered
-from elmfast._diagnosis.repeats import find_distinct
+from elmfast._diagnosis.repeats import find_distinct, order_by_values
 from elmfast._robust.correntropy import weights_of
 from elmfast._solvers.base import Folds
 from elmfast._stages.core import Scale
@@ -62,6 +62,7 @@ class Diagnosis:
     kind: Literal["independent", "groups", "record"] = "independent"
     scheme: Scheme | None = None  # None when leave-one-out is honest
     has_listed_folds: bool = False  # whether the scheme is the user's `cv`
+    has_chance_repeats: bool = False  # whether equal rows are separate samples, as among a few categories
     findings: tuple[str, ...] = ()  # for `summary()`
 
     @classmethod
@@ -99,6 +100,9 @@ class Diagnosis:
     def warped(self, warp: Warp | None) -> "Diagnosis":
         return self if warp is None else replace(self, rows=self.rows.with_targets(warp(self.rows.targets())))
 
+    def as_independent(self) -> "Diagnosis":
+        return replace(self, groups=None, runs=None, kind="independent", scheme=None)
+
     def noting(self, finding: str, **changes: Any) -> "Diagnosis":
         return replace(self, findings=(*self.findings, finding), **changes)
 
@@ -133,6 +137,9 @@ class Diagnosis:
         """Distinct rows. Independent ones are ordered by their values, so the table's own order cannot matter."""
         indices = thinned(self.representatives, min(loadable_rows(self.rows), 1 << 16))
         sample = Sample(indices, self.rows.take(indices))
+        if self.has_chance_repeats:  # equal rows would stand together, and fall into one fold or one patch
+            order = np.random.default_rng(0).permutation(order_by_values(sample.block, self.scale)[0])
+            return sample if self.in_time else sample.take(order)
         distinct = find_distinct(sample.block, self.scale)
         return sample.take(distinct.first if self.in_time else distinct.first[np.argsort(distinct.rank)])
 

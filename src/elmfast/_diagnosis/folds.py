@@ -1,12 +1,13 @@
 """Which rows to hold out together. A scheme turns any ascending subset of the rows into folds."""
 
 from collections.abc import Callable
+from functools import reduce
 from math import ceil
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from elmfast._data.blocks import N_FOLDS
+from elmfast._data.blocks import ENOUGH_ROWS, N_FOLDS, thinned
 from elmfast._solvers.base import Folds
 from elmfast._types import Array, Indices
 
@@ -49,6 +50,17 @@ def random_folds(rows: Indices, enough: int, seed: int) -> Folds:
     parts = np.array_split(np.random.default_rng(seed).permutation(rows), max(N_FOLDS, len(rows) // enough))
     tests = [np.sort(part) for part in parts[: ceil(enough / len(parts[0]))] if len(part)]
     return [(np.setdiff1d(rows, test, True) if len(rows) > 1 else rows, test) for test in tests]
+
+
+def few_folds(folds: Folds) -> Folds:
+    """For a model that is trained for each: neighbouring folds are held out together, when there are too many."""
+    merged = []
+    for part in np.array_split(np.arange(len(folds)), min(len(folds), N_FOLDS)) if folds else ():
+        trains, tests = zip(*(folds[k] for k in part), strict=True)
+        train, test = reduce(np.intersect1d, trains), reduce(np.union1d, tests)
+        train, test = (train, test) if 2 * len(train) >= len(trains[0]) else (trains[0], tests[0])
+        merged.append((train, thinned(test, ENOUGH_ROWS)))
+    return merged
 
 
 def _usable(masks: list[tuple[Array, Array]]) -> Folds:

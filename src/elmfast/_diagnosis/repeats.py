@@ -4,9 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from elmfast._data.blocks import Block
+from elmfast._data.blocks import GLIMPSE_ROWS, Block, thinned
 from elmfast._stages.core import Dense, Scale
-from elmfast._types import Indices
+from elmfast._types import Array, Indices
+
+_NEAR_ENOUGH = 0.03  # the twins that chance would give, over those that there are
 
 
 class Distinct(NamedTuple):
@@ -15,11 +17,18 @@ class Distinct(NamedTuple):
     rank: Indices  # each distinct row's place in an order that depends on the values alone
 
 
-def find_distinct(block: Block, scale: Scale) -> Distinct:
-    """Equal rows meet when sorted along a direction that no lattice of values is orthogonal to."""
+def order_by_values(block: Block, scale: Scale) -> tuple[Indices, Array]:
+    """An order of the rows that does not depend on the table's, and each row's key.
+
+    Equal rows meet in it, as they are sorted along a direction that no lattice of values is orthogonal to.
+    """
     direction = np.sin(np.cumsum(scale.factor != 0) ** 2.0)
     key = Dense(direction[:, None], np.zeros(1))(scale(block.X))[:, 0]
-    order = np.lexsort([*block.Y.T[::-1], key])
+    return np.lexsort([*block.Y.T[::-1], key]), key
+
+
+def find_distinct(block: Block, scale: Scale) -> Distinct:
+    order, key = order_by_values(block, scale)
     before, after = order[:-1], order[1:]
     same = key[before] == key[after]
     tied = np.flatnonzero(same)
@@ -30,6 +39,30 @@ def find_distinct(block: Block, scale: Scale) -> Distinct:
     of_row = np.empty(len(key), np.intp)
     of_row[order] = np.argsort(rank)[np.cumsum(opens) - 1]
     return Distinct(order[opens][rank], of_row, rank)
+
+
+def repeat_by_chance(block: Block, counts: Array) -> bool:
+    """Whether the repeats of these distinct rows are the data, as among a few categories, and not copies.
+
+    If the columns were independent, a row would have the table's length times the shares of its values as twins. Those
+    shares are taken among the other rows, or copies would vouch for themselves. Columns do depend on each other, so
+    this need only come near the count that the usual repeated row has.
+    """
+    n, repeated = counts.sum(), thinned(np.flatnonzero(counts > 1), GLIMPSE_ROWS)
+    if len(counts) ** 2 <= n:
+        return True
+
+    def others_alike(column: Array) -> Array:
+        labels = np.unique(column, return_inverse=True, axis=0)[1]
+        return np.bincount(labels, counts)[labels[repeated]] - counts[repeated]
+
+    of_inputs, of_targets = np.ones(len(repeated)), others_alike(block.Y) / n
+    for column in block.X.T:
+        if not (of_inputs := of_inputs * others_alike(column) / n).any():
+            return False
+    # Rows of the same inputs and another target show how often the inputs meet, however they depend on each other.
+    expected = np.maximum(n * of_inputs, others_alike(block.X)) * of_targets
+    return bool(np.median(expected / (counts[repeated] - 1)) > _NEAR_ENOUGH)
 
 
 def merge_repeats(block: Block, distinct: Distinct) -> Block:

@@ -1,9 +1,12 @@
 """SSupAE-vwELM: the stacked autoencoder under the variable-weighted ELM."""
 
+import warnings
 from typing import Any, ClassVar
 
 from elmfast._autoencoder.ensemble import EnsemblePlan
+from elmfast._data.rows import Rows
 from elmfast._data.survey import Reading
+from elmfast._diagnosis.folds import Holdout
 from elmfast._estimators.autoencoder import StackModel
 from elmfast._estimators.base import with_parameters
 from elmfast._estimators.parameters import AUTO, RULES, Rule, whole_number
@@ -13,11 +16,14 @@ from elmfast._families.autoencoder import AutoencoderFamily
 from elmfast._families.base import Family
 from elmfast._families.ensemble import EnsembleFamily
 from elmfast._families.layer import LayerFamily
-from elmfast._fitted import is_same
+from elmfast._fitted import Fit, is_same
 from elmfast._types import given, is_auto
 
-# The parameters that the ensemble has too.
-_SHARED = "n_members", "target_transform", "loss", "max_iter", "cv", "calibrate", "n_threads", "random_state", "verbose"
+# The settings that mean nothing to the ensemble.
+_OF_THE_PAPER = (
+    "supervision activation reconstruction_loss pretrain_epochs pretrain_batch_size optimizer early_stopping "
+    "n_hidden head_activation variable_weights input_scale alpha bandwidth standardize fit_intercept"
+)
 
 
 @with_parameters
@@ -34,7 +40,7 @@ class AutoencoderELMRegressor(StackModel, RidgeRegressor, Layered):
         The nodes of each layer, of the stack or of each member.
     n_members : int or "auto", default="auto"
         1 is the paper's model. More is an ensemble, with so many members that learn from all the rows. "auto" is an
-        ensemble, unless `hidden_layer_sizes` or any other setting of the paper's stack or ELM is given.
+        ensemble. Beside a setting that only the paper's model has, such as `supervision`, it warns and means 1.
     supervision : float in [0, 1], default=0.5
     activation : {"sigmoid", "tanh", "relu", "sine"}, default="sigmoid"
     reconstruction_loss : {"auto", "cross_entropy", "squared"}, default="auto"
@@ -47,7 +53,8 @@ class AutoencoderELMRegressor(StackModel, RidgeRegressor, Layered):
     validation_fraction : float in (0, 1), default=0.1
     n_iter_no_change : int, default=20
         All of these are the stack's: see `StackedAutoencoder`. On dependent rows, early stopping holds back the last
-        fold instead of a random share.
+        fold instead of a random share. The ensemble has `learning_rate`, `weight_decay`, `dropout`, `finetune_epochs`
+        and `finetune_batch_size` too.
     n_hidden : int or "auto", default="auto"
         The ELM's nodes.
     head_activation : {"sigmoid", "tanh", "relu", "sine", "rbf"}, default="sigmoid"
@@ -59,10 +66,14 @@ class AutoencoderELMRegressor(StackModel, RidgeRegressor, Layered):
     alpha : float or "auto", default="auto"
         The ELM's ridge. 0 is the paper's Moore-Penrose solution.
     target_transform : "auto", None or a fitted `target_transform_`, default="auto"
-        Fits a skewed target on a logarithmic scale, and keeps its mean. "auto" is off when `alpha` is given.
+        Fits a skewed target on a logarithmic scale, and keeps its mean. "auto" is off when nothing is tuned.
+    bounds : "auto", None or (lowest, highest)
+        Limits of the predictions, either of which may be None. "auto" finds where the target ends, in a tuned fit.
+    partners : "auto", None or a fitted `partners_`
+        For the ensemble: boosted trees, and a second model for rows among a record's.
     loss : {"auto", "squared", "correntropy"}, default="auto"
         "auto" lets a kernel model find the bad lab values, which the networks then never see; it is "squared" when
-        `alpha` is given. "correntropy" always looks for them, and also reweights the paper's ELM.
+        nothing is tuned. "correntropy" always looks for them, and also reweights the paper's ELM.
     bandwidth : float or "auto", default="auto"
         The head's correntropy σ, in the target's units.
     max_iter : int, default=30
@@ -126,24 +137,31 @@ class AutoencoderELMRegressor(StackModel, RidgeRegressor, Layered):
     variable_weights: Any = "correlation"
     input_scale: float | str = "auto"
 
+    def _paper_settings(self) -> list[str]:
+        names = _OF_THE_PAPER.split()
+        return [name for name in names if not is_same(getattr(self, name), getattr(type(self), name))]
+
     def _is_ensemble(self) -> bool:
-        changed = [
-            name
-            for name, value in self._changed_parameters().items()
-            if not (name in _SHARED or is_same(value, getattr(type(self), name)))
-        ]
-        if is_auto(self.n_members):
-            return not changed
-        if self.n_members != 1 and (wrong := set(changed) - {"hidden_layer_sizes"}):
-            raise ValueError(f"{min(wrong)} is a setting of the paper's single stack, so it needs n_members=1.")
-        return self.n_members != 1
+        return self.n_members != 1 and not self._paper_settings()
+
+    def _check_choice_of_model(self) -> None:
+        if self.n_members == 1 or not (names := self._paper_settings()):
+            return
+        cause = f"{names[0]} is a setting of the paper's single stack, so it needs n_members=1."
+        if not is_auto(self.n_members):
+            raise ValueError(cause)
+        warnings.warn(f"{cause} That model is fitted in place of the default ensemble.", stacklevel=2)
 
     def _reading(self, n_columns: int) -> Reading:
         return super()._reading(n_columns)._replace(keeps_codes=self._is_ensemble())
 
+    def _fit_all(self, rows: Rows, holdout: Holdout, seed: int) -> tuple[Fit, ...]:
+        self._check_choice_of_model()
+        return super()._fit_all(rows, holdout, seed)
+
     def _family(self, seed: int) -> Family:
         if self._is_ensemble():
-            plan = EnsemblePlan(given(self.n_members), self._plan().hidden_layer_sizes, seed)
+            plan = EnsemblePlan(given(self.n_members), self._plan(), seed)
             return self._from_parameters(EnsembleFamily, seed=seed, plan=plan)
         head = self._from_parameters(LayerFamily, seed=seed, activation=self.head_activation, input_transform=None)
         calibrates = head.tunes if is_auto(self.calibrate) else bool(self.calibrate)

@@ -45,7 +45,7 @@ class CascadedFuzzyCRegressor(FuzzyModel):
         the distances to the models' centres.
     loss : {"auto", "squared", "correntropy"}
         Under correntropy a row that is far from every model counts in none. "auto" is squared, without the rows that
-        are grossly far from every regime; it looks for those unless `alpha` is given.
+        are grossly far from every regime; it looks for those whenever anything is tuned.
     bandwidth : float or "auto"
         Correntropy's σ, in the target's units. "auto" is three robust deviations of the noisiest model.
     init : "auto" or array of shape (rows, models)

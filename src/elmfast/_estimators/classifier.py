@@ -15,7 +15,7 @@ from elmfast._data.rows import Rows, read_sample_weight
 from elmfast._data.tables import read_vector
 from elmfast._diagnosis.folds import Holdout
 from elmfast._estimators.base import with_parameters
-from elmfast._estimators.parameters import AUTO, NON_NEGATIVE, NONE, Rule, numbers, one_of
+from elmfast._estimators.parameters import AUTO, NON_NEGATIVE, NONE, Rule, given_partners, numbers, one_of
 from elmfast._estimators.predictor import Predictor
 from elmfast._families.base import Family
 from elmfast._fit import Task
@@ -87,6 +87,7 @@ class Classifier(ClassifierMixin, Predictor):
     _needs: ClassVar[tuple[str, ...]] = ("classes_", "class_weight_", "probability_slope_")
 
     score_map: Any = "auto"
+    partners: Any = "auto"
     class_weight: dict[Any, float] | str | None = None
     fit_intercept: bool = True
 
@@ -98,7 +99,7 @@ class Classifier(ClassifierMixin, Predictor):
             score_map, wanted = np.array(score_map, np.float64), (rows.n_targets + 1, rows.n_targets)
             if score_map.shape != wanted:
                 raise ValueError(f"score_map must have shape {wanted}, to match the classes; got {score_map.shape}.")
-        return Task(Loss(), holdout, True, True, score_map)
+        return Task(Loss(), holdout, True, True, score_map, given_partners(self.partners, rows))
 
     def _read(self, X: Any, y: Any, sample_weight: Any, groups: Any = None, classes: Any = None) -> tuple[Rows, Fitted]:
         self._require_target(y)

@@ -31,7 +31,12 @@ class ELMRegressor(RidgeRegressor, Streaming):
     input_transform : "auto", bool, None or a fitted `input_transform_`
         Squashes skewed and heavy-tailed inputs. "auto" is off when `input_scale` is given.
     target_transform : "auto", None or a fitted `target_transform_`
-        Fits a skewed target on a logarithmic scale, and keeps its mean. "auto" is off when `alpha` is given.
+        Fits a skewed target on a logarithmic scale, and keeps its mean. "auto" is off when nothing is tuned.
+    bounds : "auto", None or (lowest, highest)
+        Limits of the predictions, either of which may be None. "auto" finds where the target ends, in a tuned fit.
+    partners : "auto", None or a fitted `partners_`
+        Boosted trees, and a second model for rows among a record's. "auto" is off when `n_hidden`, `alpha` or
+        `input_scale` is given.
     direct_links : bool or "auto"
         Also join the scaled inputs straight to the output. "auto" does where a linear model would otherwise win.
     hidden_weights : (inputs, nodes) array or None
@@ -42,7 +47,7 @@ class ELMRegressor(RidgeRegressor, Streaming):
         Steep nodes that end the layer, picked for what the random ones leave. "auto" is off when `n_hidden` or
         `input_scale` is given.
     loss : "auto", "squared" or "correntropy"
-        "auto" is squared when `alpha` is given, else correntropy only if there are gross outliers.
+        "auto" is squared when nothing is tuned, else correntropy only if there are gross outliers.
     bandwidth : float or "auto"
         Correntropy's σ in the target's units. "auto" judges each row by its leave-one-out error.
     max_iter : int
@@ -71,7 +76,7 @@ class ELMRegressor(RidgeRegressor, Streaming):
     Attributes
     ----------
     n_hidden_, alpha_, input_scale_, variable_weights_, input_transform_, hidden_weights_, hidden_bias_
-    target_transform_, direct_links_, picked_nodes_
+    target_transform_, direct_links_, picked_nodes_, bounds_, partners_
         The values used. Passed back as parameters, they rebuild the model.
     forgetting_ : float
         The factor in use.

@@ -38,6 +38,9 @@ class ELMClassifier(Classifier, Streaming):
         The layer's biases, or each centre's gamma with "rbf". None draws them.
     score_map : "auto", None or a fitted `score_map_`
         An affine map from the outputs to the classes' logits. "auto" fits one if `alpha` is "auto".
+    partners : "auto", None or a fitted `partners_`
+        Boosted trees, and a second model for rows among a record's. "auto" is off when `n_hidden`, `alpha` or
+        `input_scale` is given.
     class_weight : dict, "balanced" or None
         Multiplies each row's weight. "balanced" gives every class the same total.
     forgetting : float or "auto"
@@ -60,7 +63,7 @@ class ELMClassifier(Classifier, Streaming):
     Attributes
     ----------
     n_hidden_, alpha_, input_scale_, variable_weights_, input_transform_, direct_links_, hidden_weights_, hidden_bias_
-        The values used. Passed back as parameters, with `score_map_`, they rebuild the model.
+        The values used. Passed back as parameters, with `score_map_` and `partners_`, they rebuild the model.
     score_map_ : (outputs + 1, outputs) array or None
         Its last row is the bias. `partial_fit` drops it.
     forgetting_ : float

@@ -25,14 +25,18 @@ class KernelELMRegressor(RidgeRegressor, KernelModel):
     input_transform : "auto", bool, None or a fitted `input_transform_`
         Squashes skewed and heavy-tailed inputs, or whitens correlated ones. "auto" is off when `gamma` is given.
     target_transform : "auto", None or a fitted `target_transform_`
-        Fits a skewed target on a logarithmic scale, and keeps its mean. "auto" is off when `alpha` is given.
+        Fits a skewed target on a logarithmic scale, and keeps its mean. "auto" is off when nothing is tuned.
+    bounds : "auto", None or (lowest, highest)
+        Limits of the predictions, either of which may be None. "auto" finds where the target ends, in a tuned fit.
+    partners : "auto", None or a fitted `partners_`
+        Boosted trees, and a second model for rows among a record's. "auto" is off when `alpha` or `gamma` is given.
     rough_term : "auto", bool, None or a fitted `rough_term_`
         A term on the inputs' ranks that can follow steps. "auto" is off when `gamma` or `scale_weights` is given.
     n_centers : int, "auto", "fast" or None
         How many rows are kernel centres. None is all. "fast" solves only as exactly as the noise makes worth while.
         "auto" is "fast" if `gamma` is "auto", and else all while that is affordable.
     loss : "auto", "squared" or "correntropy"
-        "auto" is squared when `alpha` is given, else correntropy only if there are gross outliers.
+        "auto" is squared when nothing is tuned, else correntropy only if there are gross outliers.
     bandwidth : float or "auto"
         Correntropy's σ in the target's units. "auto" judges each row by its leave-one-out error.
     max_iter : int
@@ -57,7 +61,7 @@ class KernelELMRegressor(RidgeRegressor, KernelModel):
     Attributes
     ----------
     alpha_, gamma_, scale_weights_, variable_weights_, linear_weight_, input_transform_, rough_term_, loss_
-    target_transform_
+    target_transform_, bounds_, partners_
         The values used. Passed back as parameters, with `n_centers="fast"`, they rebuild the model.
     robust_weights_ : (rows,) array
         The final correntropy weight of each training row.

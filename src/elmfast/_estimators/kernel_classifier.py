@@ -31,6 +31,8 @@ class KernelELMClassifier(Classifier, KernelModel):
         "auto" is "fast" if `gamma` is "auto", and else all while that is affordable.
     score_map : "auto", None or a fitted `score_map_`
         An affine map from the outputs to the classes' logits. "auto" fits one if `alpha` is "auto".
+    partners : "auto", None or a fitted `partners_`
+        Boosted trees, and a second model for rows among a record's. "auto" is off when `alpha` or `gamma` is given.
     class_weight : dict, "balanced" or None
         Multiplies each row's weight. "balanced" gives every class the same total.
     cv : int, splitter, list of (train, test) or None
@@ -49,6 +51,7 @@ class KernelELMClassifier(Classifier, KernelModel):
     Attributes
     ----------
     alpha_, gamma_, scale_weights_, variable_weights_, linear_weight_, input_transform_, rough_term_, score_map_
+    partners_
         The values used. Passed back as parameters, they rebuild the model.
     classes_, class_weight_ : (classes,) arrays
     probability_slope_ : float

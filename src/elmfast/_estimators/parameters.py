@@ -1,6 +1,7 @@
 """What each parameter may be. One name means one thing in every estimator, so there is one table."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from math import inf
 from numbers import Integral, Real
 from typing import Any, NamedTuple
@@ -8,11 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.utils import check_random_state
 
+from elmfast._data.rows import Rows
 from elmfast._invariants import check_record
 from elmfast._numbers import SEEDS
+from elmfast._stages.partners import Partner
 from elmfast._stages.random_layer import ACTIVATIONS
 from elmfast._stages.warp import Warp
-from elmfast._types import Seed
+from elmfast._types import Seed, is_auto
 
 
 class Rule(NamedTuple):
@@ -50,6 +53,17 @@ def _is_float_type(value: Any) -> bool:
     return isinstance(value, str | type | np.dtype) and value in ("float32", "float64", np.float32, np.float64, float)
 
 
+def _are_bounds(value: Any) -> bool:
+    with suppress(TypeError, ValueError):
+        low, high = np.array(value, np.float64)
+        return low.ndim <= 1 and not np.any(low > high)
+    return False
+
+
+def _are_partners(value: Any) -> bool:
+    return isinstance(value, tuple | list) and all(isinstance(each, Partner) for each in value)
+
+
 AUTO = one_of("auto")
 NONE = Rule("None", lambda value: value is None)
 FLAG = Rule("True, False", lambda value: isinstance(value, bool | np.bool_))
@@ -69,6 +83,7 @@ RULES: dict[str, Rule] = {
     "activation": one_of(*ACTIVATIONS),
     "alpha": AUTO | NON_NEGATIVE,
     "bandwidth": AUTO | POSITIVE,
+    "bounds": AUTO | NONE | Rule("(lowest, highest), either of which may be None", _are_bounds),
     "calibrate": AUTO | FLAG,
     "cv": NONE | whole_number(2) | SPLITS,
     "direct_links": AUTO | FLAG,
@@ -88,6 +103,7 @@ RULES: dict[str, Rule] = {
     "n_centers": one_of("auto", "fast") | NONE | whole_number(1),
     "n_hidden": AUTO | whole_number(1),
     "n_threads": NONE | whole_number(1),
+    "partners": AUTO | NONE | Rule("a fitted partners_", _are_partners),
     "picked_nodes": AUTO | NONE | numbers("a fitted picked_nodes_", 2),
     "random_state": NONE | whole_number(0) | GENERATOR,
     "rough_term": AUTO | NONE | FLAG | numbers("a fitted rough_term_", 1, lambda array: array >= 0),
@@ -106,6 +122,15 @@ def check_parameter(name: str, value: Any, rule: Rule | None = None) -> None:
     """A subclass may add parameters that have no rule."""
     if (rule := rule or RULES.get(name)) and not rule.accepts(value):
         raise ValueError(f"{name} must be {rule.wanted}; got {value!r}.")
+
+
+def given_partners(partners: Any, rows: Rows) -> tuple[Partner, ...] | None:
+    """None leaves them to the data."""
+    if is_auto(partners):
+        return None
+    for partner in partners or ():
+        check_record(partner, {"inputs": rows.n_inputs, "outputs": rows.n_targets})
+    return tuple(partners or ())
 
 
 def seed_from(seed: Seed) -> int:

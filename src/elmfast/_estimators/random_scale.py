@@ -26,12 +26,16 @@ class RandomScaleELMRegressor(RidgeRegressor, Layered):
     input_transform : "auto", bool, None or a fitted `input_transform_`
         Squashes skewed and heavy-tailed inputs. "auto" is off when `gamma_max` is given.
     target_transform : "auto", None or a fitted `target_transform_`
-        Fits a skewed target on a logarithmic scale, and keeps its mean. "auto" is off when `alpha` is given.
+        Fits a skewed target on a logarithmic scale, and keeps its mean. "auto" is off when nothing is tuned.
+    bounds : "auto", None or (lowest, highest)
+        Limits of the predictions, either of which may be None. "auto" finds where the target ends, in a tuned fit.
+    partners : "auto", None or a fitted `partners_`
+        A second model for rows among a record's. "auto" is off when `alpha` or `gamma_max` is given.
     n_centers : int, "auto", "fast" or None
         How many rows are kernel centres. None is all, and "fast" at most 1,024. "auto" is "fast" when `gamma_max` is
         tuned, and else all while that is affordable.
     loss : "auto", "squared" or "correntropy"
-        "auto" is squared when `alpha` is given, else correntropy only if there are gross outliers.
+        "auto" is squared when nothing is tuned, else correntropy only if there are gross outliers.
     bandwidth : float or "auto"
         Correntropy's σ in the target's units. "auto" judges each row by its leave-one-out error.
     max_iter : int
@@ -56,6 +60,7 @@ class RandomScaleELMRegressor(RidgeRegressor, Layered):
     Attributes
     ----------
     alpha_, gamma_max_, variable_weights_, linear_weight_, input_transform_, target_transform_, loss_
+    bounds_, partners_
         The values used. Passed back as parameters, they rebuild the model.
     gamma_ : (centres,) array
         The scale that each centre drew. Identical rows share one centre.

@@ -49,11 +49,13 @@ class Regressor(RegressorMixin, Predictor):
         tags.target_tags.multi_output = True
         return tags
 
-    def _loss(self) -> Loss:
+    def _loss(self, tunes: bool) -> Loss:
         return Loss()
 
     def _task(self, rows: Rows, family: Family, holdout: Holdout) -> Task:
-        return Task(self._loss(), holdout, family.tunes if is_auto(self.calibrate) else bool(self.calibrate))
+        return Task(
+            self._loss(family.tunes), holdout, family.tunes if is_auto(self.calibrate) else bool(self.calibrate)
+        )
 
     def _shaped_like_target(self, outputs: Array) -> Array:
         return outputs[:, 0] if self.fitted_.target_is_1d else outputs

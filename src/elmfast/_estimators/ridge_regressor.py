@@ -8,12 +8,15 @@ from elmfast._data.rows import Rows
 from elmfast._data.survey import Reading
 from elmfast._diagnosis.folds import Holdout
 from elmfast._estimators.base import with_parameters
+from elmfast._estimators.parameters import given_partners
 from elmfast._estimators.regressor import Regressor
+from elmfast._families.base import Family
+from elmfast._fit import Task
 from elmfast._fitted import Fit, is_same
 from elmfast._invariants import require
 from elmfast._robust.correntropy import Loss
 from elmfast._stages.warp import Warp
-from elmfast._targets.grouping import gathered, group_targets
+from elmfast._targets.grouping import divided, gathered, group_targets
 from elmfast._types import Indices, given, is_array, is_auto, value_for
 
 _FOR_ALL_TARGETS = ("cv", "dtype", "n_threads", "random_state", "verbose")
@@ -24,6 +27,8 @@ class RidgeRegressor(Regressor):
     """Several targets may be fitted in groups. So a parameter may be a dict, from each target's number to its value."""
 
     target_transform: Any = "auto"
+    bounds: Any = "auto"
+    partners: Any = "auto"
     fit_intercept: bool = True
 
     def _given_by_target(self) -> dict[str, dict[int, Any]]:
@@ -50,12 +55,19 @@ class RidgeRegressor(Regressor):
             return max(self._for_targets(np.array([target]))._reading(n_columns) for target in values)
         return super()._reading(n_columns)
 
-    def _loss(self) -> Loss:
-        """A given ridge or bandwidth is meant for the target as it is, so no warp is tried then."""
-        name = "squared" if self.loss == "auto" and not is_auto(self.alpha) else self.loss
+    def _loss(self, tunes: bool) -> Loss:
+        """A given bandwidth is meant for the target as it is, so no warp is tried then."""
+        name = "squared" if self.loss == "auto" and not tunes else self.loss
         warp = Warp(*map(float, self.target_transform)) if is_array(self.target_transform) else None
-        tries_warp = all(map(is_auto, (self.target_transform, self.alpha, self.bandwidth))) and self.fit_intercept
+        tries_warp = tunes and is_auto(self.target_transform) and is_auto(self.bandwidth) and self.fit_intercept
         return Loss(name, given(self.bandwidth), self.max_iter, self.tol, warp, tries_warp)
+
+    def _task(self, rows: Rows, family: Family, holdout: Holdout) -> Task:
+        """With no ridge the user asks for the exact least squares, which no limit of ours may spoil."""
+        bounds = None if is_auto(self.bounds) and (self.alpha == 0 or not family.tunes) else self.bounds
+        return (
+            super()._task(rows, family, holdout)._replace(partners=given_partners(self.partners, rows), bounds=bounds)
+        )
 
     def _fit_all(self, rows: Rows, holdout: Holdout, seed: int) -> tuple[Fit, ...]:
         """Targets that share a fit share its choices, so those that need others get fits of their own."""
@@ -68,11 +80,14 @@ class RidgeRegressor(Regressor):
                 lambda group, target: all(is_same(each[target], each[group[0]]) for each in by_target.values()),
             )
         elif n_targets > 1 and self._family(seed).splits_targets:
-            groups = group_targets(rows, self._loss().is_robust)
+            groups = group_targets(rows, self._loss(True).is_robust)
         else:
             return super()._fit_all(rows, holdout, seed)
-        Y = rows.targets()
-        return tuple(
-            self._for_targets(group)._fit_one(rows.with_targets(Y[:, group]), holdout, seed)[0].but(targets=group)
-            for group in groups
-        )
+        Y, fits = rows.targets(), []
+        for group in groups:  # the list grows as groups divide
+            fit = self._for_targets(group)._fit_one(rows.with_targets(Y[:, group]), holdout, seed)[0]
+            if not by_target and (parts := divided(group, fit.summary)):
+                groups += parts
+            else:
+                fits.append(fit.but(targets=group))
+        return tuple(sorted(fits, key=lambda fit: fit.targets[0]))

@@ -35,12 +35,14 @@ if hasattr(os, "register_at_fork"):
 
 
 @lru_cache(typed=True)
-def _policy(is_dirty: bool, forgetting: Any, alpha: Any, loss: Any = "squared", bandwidth: Any = "auto") -> Policy:
+def _policy(
+    was_judged: bool, is_dirty: bool, forgetting: Any, alpha: Any, loss: Any = "squared", bandwidth: Any = "auto"
+) -> Policy:
     """From the parameters that may change between two calls. `is_dirty` tells whether `fit` found bad lab values."""
     for name, value in zip(_CHANGEABLE, (forgetting, alpha, loss, bandwidth), strict=True):
         check_parameter(name, value)
     policy = Policy(given(forgetting), given(alpha))
-    if loss == "squared" or (loss == "auto" and not is_auto(alpha)):
+    if loss == "squared" or (loss == "auto" and not (was_judged or is_auto(alpha))):
         return policy
     if loss == "auto" and not is_dirty:
         return policy.but(screening="gross")
@@ -72,7 +74,7 @@ class Streaming(Layered):
 
     def _policy_of(self, fit: Fit) -> Policy:
         values = [value_for(getattr(self, name), fit.targets) for name in _CHANGEABLE if hasattr(type(self), name)]
-        return _policy(fit.loss == "correntropy", *values)
+        return _policy(fit.was_judged, fit.loss == "correntropy", *values)
 
     def _fit_one(self, rows: Rows, holdout: Holdout, seed: int) -> tuple[Fit, Solution]:
         fit, solution = super()._fit_one(rows, holdout, seed)
@@ -89,7 +91,9 @@ class Streaming(Layered):
         self, first: Callable[[], tuple[Rows, Fitted]], later: Callable[[], tuple[Rows | Block, Fitted]]
     ) -> Self:
         """Each of the two reads the call's rows, and gives the fitted state that has read them."""
-        learner = Learner(self._fit_first_rows, self._policy_of, self._reading, self.n_threads)
+        learner = Learner(
+            self._fit_first_rows, self._policy_of, self._reading, self.n_threads, is_auto(getattr(self, "bounds", None))
+        )
         with _locks.get(self) or _locks.setdefault(self, RLock()):
             if self.__sklearn_is_fitted__():
                 rows, fitted = later()

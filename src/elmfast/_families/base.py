@@ -10,7 +10,6 @@ from elmfast._diagnosis.diagnosis import Diagnosis
 from elmfast._robust.correntropy import Loss
 from elmfast._robust.judge import Verdict
 from elmfast._solvers.base import Solution, Solver
-from elmfast._stages.core import Stage
 from elmfast._stages.warp import Warp
 from elmfast._tuning.kernel_choice import KernelChoice, KernelRequest, fallback_choice
 from elmfast._tuning.kernel_search import Pilot
@@ -36,6 +35,11 @@ class Family(ABC):
     # Whether equal rows must be merged even when nothing is held out.
     needs_distinct_rows: ClassVar[bool] = False
 
+    # Whether boosted trees may be its partner.
+    takes_trees: ClassVar[bool] = False
+    # A linear model takes its place if its held-out error is over this many times that model's.
+    linear_margin: ClassVar[float] = 1.02
+
     alpha: Any
     standardize: bool
     fit_intercept: bool
@@ -48,6 +52,11 @@ class Family(ABC):
     def tunes(self) -> bool:
         """Whether any choice is left to the data."""
         return is_auto(self.alpha)
+
+    @property
+    def is_open(self) -> bool:
+        """Whether the model's size, scale and ridge are all left to the data. It may then take partners."""
+        return False
 
     @property
     def splits_targets(self) -> bool:
@@ -69,10 +78,6 @@ class Family(ABC):
     def as_linear(self, alpha: float) -> Self | None:
         """With parameters that make it a ridge regression on the scaled inputs. None if the user's rule that out."""
         return None
-
-    def restrained(self, model: Stage, diagnosis: Diagnosis) -> Stage:
-        """A regressor's final model, with whatever keeps it from absurd predictions."""
-        return model
 
 
 class PilotedFamily(Family):

@@ -15,6 +15,8 @@ from elmfast._types import Array, is_auto
 
 
 class CoarseToFineFamily(KernelFamily):
+    takes_trees = False
+
     def _rough_request(self, request: KernelRequest, n_inputs: int) -> Array | str:
         if np.ndim(self.rough_term) or self.rough_term is True:
             raise ValueError("rough_term is for KernelELMRegressor: each step here has one smooth scale.")

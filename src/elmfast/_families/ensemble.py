@@ -1,7 +1,8 @@
 """The autoencoder's default: an ensemble of small networks."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from operator import attrgetter
+from typing import Self
 
 import numpy as np
 
@@ -40,7 +41,7 @@ def _line(diagnosis: Diagnosis, block: Block) -> Line:
         solution = ridge.solve(only(rows, block.weights))
         return Dense(np.ascontiguousarray(solution.coefficients), solution.intercept)
 
-    return Line(scale, fit, _LEAST_LINE_SHARE * diagnosis.in_time)
+    return Line(scale, fit)
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,7 +85,20 @@ class _EnsembleSolver(Solver):
 class EnsembleFamily(PilotedFamily):
     """A network would learn a bad lab value by heart, so the pilot finds them first."""
 
+    takes_trees = True
+
     plan: EnsemblePlan
 
+    @property
+    def is_open(self) -> bool:
+        return True
+
     def design(self, diagnosis: Diagnosis, kernel: KernelChoice, needs_held_out: bool) -> Design:
-        return Design(_EnsembleSolver(diagnosis, self.plan), None, attrgetter("blend.choices"))
+        least = max(self.plan.least_line_share, _LEAST_LINE_SHARE * diagnosis.in_time)
+        solver = _EnsembleSolver(diagnosis, self.plan._replace(least_line_share=least))
+        return Design(solver, None, attrgetter("blend.choices"))
+
+    def as_linear(self, alpha: float) -> Self:
+        """The blend's line may have been of a warped target. The members get no share."""
+        given = self.plan.given._replace(finetune_epochs=0)
+        return replace(self, plan=self.plan._replace(given=given, least_line_share=1.0))

@@ -6,6 +6,7 @@ one under correntropy. These pilots use only as many models as prove themselves,
 """
 
 from abc import abstractmethod
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -46,6 +47,7 @@ from elmfast._types import Array, given, is_auto
 
 _MOST_MODELS = 8
 _ROWS_PER_INPUT = 10
+_MOST_WEIGHINGS = 3
 
 
 class FuzzyFamily(Family):
@@ -131,17 +133,29 @@ class FuzzyFamily(Family):
             else sample.from_shares(space, shares[sample.indices])
         )
 
+    def _search(self, diagnosis: Diagnosis, sample: FuzzySample, counts: range, shares: Array | None) -> Trial:
+        """Each target comes to count by its signal over its noise, so that a noisy one cannot blur a clear one."""
+        even, counted = sample.setting.targets, np.ones(diagnosis.rows.n_targets)
+        is_open = len(counted) > 1 and self.standardize and self.tunes and not sample.bandwidth
+        for _ in range(_MOST_WEIGHINGS):
+            trial = self._best(diagnosis, sample, counts, shares)
+            if not is_open or np.ptp(np.log2((clarity := trial.clarity) / counted)) < 1:
+                break
+            counted = clarity / clarity.max()
+            sample = replace(sample, setting=sample.setting._replace(targets=even.but(factor=even.factor * counted)))
+        return trial
+
     def judge(self, diagnosis: Diagnosis, loss: Loss) -> Verdict[Trial | None]:
         """If no row is bad, the witness is the plain fit of the sample."""
         rows, shares = diagnosis.rows, self._given_shares(diagnosis)
         require_memory(rows.n_rows * (3 * self._counts()[-1] + 2) * rows.n_targets, "Lower n_models")
-        if self.loss != "auto" or not is_auto(self.alpha):
+        if self.loss != "auto" or not self.tunes:
             return Verdict(diagnosis.kept, None)
 
         @cache
         def pilot(bandwidth: float | None) -> tuple[Trial, HeldOut]:
             sample = self._sample(diagnosis, bandwidth)
-            trial = self._best(diagnosis, sample, self._counts(fewest=1), shares)
+            trial = self._search(diagnosis, sample, self._counts(fewest=1), shares)
             return trial, from_nearest_regime(rows, trial, sample.indices)
 
         kept = judge(rows, lambda kept, _: pilot(SQUARED if kept.all() else None), diagnosis.in_time).kept
@@ -158,7 +172,7 @@ class FuzzyFamily(Family):
             setting = self._setting(diagnosis, bandwidth)
             start = Start(shares, float(self.alpha), bandwidth * setting.targets.factor[0])
             return FuzzySolver(rows, self._regressors(diagnosis).space(rows), setting, folds, start)
-        best = best or self._best(diagnosis, self._sample(diagnosis, bandwidth), self._counts(), shares)
+        best = best or self._search(diagnosis, self._sample(diagnosis, bandwidth), self._counts(), shares)
         model, setting, (_, alpha, bandwidth) = best.solution.model, best.solver.setting, best.solver.start
         if shares is None or (bandwidth != SQUARED and is_auto(self.bandwidth)):
             errors = rows.map_rows(lambda block: scaled_errors(residuals_by_model(model, block), setting.targets))

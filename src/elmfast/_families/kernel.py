@@ -46,6 +46,8 @@ class CenteredFamily(MappedFamily):
 
 
 class KernelFamily(CenteredFamily):
+    takes_trees = True
+
     gamma: Any
     scale_weights: Any
     kernel: str
@@ -55,6 +57,10 @@ class KernelFamily(CenteredFamily):
     def tunes(self) -> bool:
         is_open = is_auto(self.alpha) or is_auto(self.gamma) or is_auto(self.scale_weights)
         return is_open or self.learns_inputs or self.rough_term is True
+
+    @property
+    def is_open(self) -> bool:
+        return is_auto(self.alpha) and is_auto(self.gamma)
 
     def _rough_request(self, request: KernelRequest, n_inputs: int) -> Array | str:
         """By default it is learned only where all of the Gaussians' shape is."""

@@ -8,14 +8,13 @@ import numpy as np
 
 from elmfast._choices import InputChoices, LayerChoices
 from elmfast._data.blocks import GLIMPSE_ROWS, MANY_ROWS
-from elmfast._data.summary import Summary
 from elmfast._diagnosis.diagnosis import Diagnosis
 from elmfast._families.base import Design
 from elmfast._families.inputs import MappedFamily, sized
 from elmfast._robust.correntropy import Loss
 from elmfast._solvers.features import FeatureSolver
 from elmfast._stages.basis import Basis
-from elmfast._stages.core import Clip, Dense, Stage, chain
+from elmfast._stages.core import Dense
 from elmfast._stages.inputs import InputMap
 from elmfast._stages.random_layer import RandomLayer
 from elmfast._tuning.kernel_choice import KernelChoice, KernelRequest, is_word
@@ -36,6 +35,9 @@ def _weights_of(inputs: InputMap) -> Array | None:
 
 
 class LayerFamily(MappedFamily):
+    takes_trees = True
+    linear_margin = 0.99  # only the linear model carries a trend on, so it wins a tie
+
     n_hidden: Any
     activation: str
     input_scale: Any
@@ -56,6 +58,10 @@ class LayerFamily(MappedFamily):
     @property
     def tunes(self) -> bool:
         return is_auto(self.alpha) or is_auto(self.input_scale) or self._searches_width or self.learns_inputs
+
+    @property
+    def is_open(self) -> bool:
+        return is_auto(self.alpha) and is_auto(self.input_scale) and self._searches_width
 
     def request(self, n_inputs: int) -> KernelRequest:
         request = self.input_request(n_inputs, is_auto(self.input_scale))
@@ -161,12 +167,6 @@ class LayerFamily(MappedFamily):
             LayerChoices(width, float(scale), layer.weights, layer.bias, bool(inputs.linear_weight), picks),
         )
         return Design(solver, float(solver.alpha), lambda _: choices)
-
-    def restrained(self, model: Stage, diagnosis: Diagnosis) -> Stage:
-        """Gentle nodes under a tiny ridge act like a high polynomial, which can swing to any value between the rows."""
-        if not (is_auto(self.input_scale) and is_auto(self.alpha) and self.direct_links in ("auto", False)):
-            return model
-        return chain(model, Clip(*Summary.of(diagnosis.rows.targets(), diagnosis.weights).widened(1)))
 
     def as_linear(self, alpha: float) -> Self | None:
         """A few gentle nodes stay beside the links, so that a stream can still learn a curve."""

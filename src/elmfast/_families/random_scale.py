@@ -35,6 +35,10 @@ class RandomScaleFamily(CenteredFamily):
     def tunes(self) -> bool:
         return is_auto(self.alpha) or is_auto(self.gamma_max) or self.learns_inputs
 
+    @property
+    def is_open(self) -> bool:
+        return is_auto(self.alpha) and is_auto(self.gamma_max)
+
     def request(self, n_inputs: int) -> KernelRequest:
         request = self.centered_request(n_inputs, is_auto(self.gamma_max))._replace(alpha=None)
         return request if is_auto(self.gamma_max) else request._replace(gammas=np.array([self.gamma_max / 2]))

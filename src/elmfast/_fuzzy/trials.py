@@ -27,6 +27,7 @@ _DISTINCT = 0.2  # the median ratio of a row's distances to its nearest two mode
 _LEAST_SHARE = 0.1  # of the rows. A smaller regime that the inputs do not tell is a cluster of bad lab values
 _WORTHWHILE = 0.05  # a share of the squared error
 _WORTH_ROWS = 8  # and so many rows' worth of it, since each fold starts from the memberships of the whole sample
+_SPREADS = 1.005, 100  # the least and the most that a target's deviation is believed to be, over its noise's
 _CONFIDENCE = 0.975  # in Student's paired test
 
 
@@ -66,6 +67,15 @@ class Trial:
             mixed.append(block.Y - solution.model(block.X))
             separate.append(residuals_by_model(solution.model, block))
         return np.concatenate(mixed), np.concatenate(separate)
+
+    @property
+    def clarity(self) -> Array:
+        """For each target, its signal's deviation over its noise's. The noise is what the nearest model leaves."""
+        residuals, Y = self.residuals[1], self.solver.rows.take(self.tested).Y
+        nearest = scaled_errors(residuals, self.solver.setting.targets).argmin(axis=1)
+        both = residuals[np.arange(len(Y)), nearest], Y - np.median(Y, axis=0)
+        noise, total = np.apply_along_axis(robust_deviation, 1, both)
+        return np.sqrt(np.square(np.clip(total / noise, *_SPREADS)) - 1)
 
     def _errors(self, nearest: bool) -> Array:
         """Squared: the prediction's, or the nearest model's."""

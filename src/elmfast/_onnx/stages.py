@@ -11,12 +11,14 @@ import numpy as np
 
 from elmfast._numbers import HUGE, TINY, TINY_ROOT
 from elmfast._onnx.graph import Value
-from elmfast._stages.core import Chain, Clip, Dense, Expansion, Radial, Scale, Squash, Stage, Sum
+from elmfast._stages.core import Bound, Chain, Clip, Dense, Expansion, Radial, Scale, Squash, Stage, Sum
 from elmfast._stages.kernel import PROFILES, Term
 from elmfast._stages.leaves import Leaves
 from elmfast._stages.members import Ensemble
 from elmfast._stages.mixture import Mixture, Products, Proximity
+from elmfast._stages.partners import Inside, Partnered
 from elmfast._stages.ranks import Beside, Ranks
+from elmfast._stages.trees import Trees
 from elmfast._stages.warp import LOWER_SLOPE, Exponential
 from elmfast._types import Array
 
@@ -93,6 +95,32 @@ def _squash(stage: Squash, x: Value) -> Value:
 @translate.register
 def _clip(stage: Clip, x: Value) -> Value:
     return x.Max(stage.low).Min(stage.high)
+
+
+@translate.register
+def _bound(stage: Bound, x: Value) -> Value:
+    clipped = _clip(stage, x)
+    return (x - clipped).Abs().Greater(stage.reach).Where(stage.fill, clipped)
+
+
+@translate.register
+def _trees(stage: Trees, x: Value) -> Value:
+    values, (n_trees, n_leaves, n_outputs) = x.columns(stage.columns), stage.leaves.shape
+    answers = values.Greater(stage.bounds[..., 0]).And(values.LessOrEqual(stage.bounds[..., 1])).astype(float)
+    leaves = (answers * 2.0 ** np.arange(stage.columns.shape[1])[::-1]).sum(2).astype(np.int64)
+    return (leaves + n_leaves * np.arange(n_trees)).rows_of(stage.leaves.reshape(-1, n_outputs)).sum(1)
+
+
+@translate.register
+def _inside(stage: Inside, x: Value) -> Value:
+    return _affine((x - _clip(stage.limits, x)).Abs(), -stage.slopes, np.ones(stage.slopes.shape[1])).Max(0.0)
+
+
+@translate.register
+def _partnered(stage: Partnered, x: Value) -> Value:
+    own, partner = translate(stage.own, x), stage.partner
+    steps = (translate(partner.model, x) - own) * float(partner.share)
+    return own + (steps if partner.gate is None else steps * translate(partner.gate, x))
 
 
 @translate.register

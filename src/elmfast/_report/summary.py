@@ -87,6 +87,11 @@ class FitSummary(Printable):
             missing = {getattr(self, f"{model}_{name}") is None for model in ("held_out", "linear", "mean")}
             require(len(missing) == 1, f"a FitSummary lacks some of its {name} errors")
 
+    def own_errors(self) -> list[tuple[str, str]]:
+        """The name and the text of the model's held-out error, if it was measured."""
+        errors = {"held-out RMSE": self.held_out_rmse, "held-out log loss": self.held_out_log_loss}
+        return [(name, _figure(error)) for name, error in errors.items() if error is not None]
+
     def lines(self) -> list[tuple[str, str]]:
         lines = [("Held-out error", "not measured: fit with calibrate=True")]
         for name, unit in (("rmse", "RMSE"), ("log_loss", "log loss")):

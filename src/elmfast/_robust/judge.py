@@ -22,6 +22,7 @@ from elmfast._data.rows import Rows
 from elmfast._numbers import HUGE, TIE, TINY_ROOT
 from elmfast._progress import progress
 from elmfast._robust.deviation import core_of
+from elmfast._robust.excursions import is_detour
 from elmfast._robust.regions import find_regions
 from elmfast._robust.tails import CONVINCING, SUSPICIOUS, find_cuts
 from elmfast._solvers.base import HeldOut
@@ -37,7 +38,9 @@ _DEEP_CUT = 2.5  # in robust deviations
 _HARMLESS = 0.2  # errors below this share of the target's deviation are never gross
 _VISIBLE = 30  # a fit that holds one error says nothing of errors this many times smaller
 _SLIGHT = 0.01  # a share of the bad rows, or of the squared error
-_COMMON = 0.05  # a share of the rows
+_MANY, _COMMON = 10, 0.05  # a count of rows, and a share of them
+_SHORT = 40  # rows: too few for a witness to tell a bend from a run of bad values
+_NEARLY_ALL = 0.8
 
 
 class Verdict(NamedTuple, Generic[Witness]):
@@ -118,11 +121,24 @@ class _Target:
         local = self._against_local_noise(errors, suspect & may_go)
         if (local != errors).any():
             suspect, evidence = _beyond_the_tail(local, needed, is_wild, blurred)
-        return self.judged[suspect & may_go], evidence
+        suspect &= may_go
+        return self.judged[suspect & (not _may_be_real(self.y, suspect, errors))], evidence
 
     def deviation(self, kept: Array) -> float:
         values = self.y[kept[self.judged]]
         return float(values.std() if len(values) else 0) + TINY_ROOT
+
+
+def _may_be_real(y: Array, suspect: Array, errors: Array) -> bool:
+    """Whether the suspects are common, on one side, and within the range of the sound rows, as large claims are.
+
+    Mixed-up samples err on both sides, and a fault of any other kind would carry some of so many out of that range.
+    """
+    if (count := np.count_nonzero(suspect)) < max(_MANY, _COMMON / 2 * len(y)) or suspect.all():
+        return False
+    sound, upwards = np.sort(y[~suspect]), np.mean(errors[suspect] > 0)
+    inside = (y[suspect] > sound[_FEWEST_IN_A_REGION - 1]) & (y[suspect] < sound[-_FEWEST_IN_A_REGION])
+    return bool(np.count_nonzero(inside & ((errors[suspect] > 0) == (upwards > 1 / 2))) > _NEARLY_ALL * count)
 
 
 def _smoothed_share(flags: Array) -> float:
@@ -163,6 +179,8 @@ def judge(
     targets = [_Target(rows, y, in_time) for y in rows.targets().T]
     blurred, start, tried = earlier is None, None, dict[bytes, Witness]()
     kept = np.ones(rows.n_rows, bool) if earlier is None else earlier
+    for target in targets if earlier is None and rows.n_rows < _SHORT else ():
+        kept[target.judged] &= ~is_detour(rows.take(target.judged).X, target.y)
     proven, verdicts = not kept.all(), []
     for n_rounds in progress(count(1), "judging"):
         witness, held_out = refit(kept, start)

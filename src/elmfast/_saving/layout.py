@@ -50,7 +50,9 @@ from elmfast._stages.kernel import Kernel, Term
 from elmfast._stages.leaves import Leaves
 from elmfast._stages.members import Ensemble
 from elmfast._stages.mixture import Mixture, Products, Proximity
+from elmfast._stages.partners import Inside, Partner, Partnered
 from elmfast._stages.ranks import Beside, Ranks
+from elmfast._stages.trees import Trees
 from elmfast._stages.warp import Exponential, Warp
 from elmfast._stream.anchor import Anchor
 from elmfast._stream.held import HeldRows
@@ -79,8 +81,9 @@ RECORDS: dict[str, tuple[type[Record], str]] = {
     "fit": (
         Fit,
         "targets model domain choices alpha basis loss n_iter n_rows row_weights warp calibration scores summary "
-        "stream",
+        "stream partners limits was_judged",
     ),
+    "partner": (Partner, "model share gate"),
     "warp": (Warp, "origin unit top gain"),
     "input_choices": (InputChoices, "variable_weights input_transform"),
     "center_choices": (CenterChoices, "n_centers solver linear_weight"),
@@ -117,6 +120,9 @@ RECORDS: dict[str, tuple[type[Record], str]] = {
     "chain": (Chain, "stages"),
     "beside": (Beside, "left right"),
     "sum": (Sum, "branches"),
+    "trees": (Trees, "columns bounds leaves"),
+    "inside": (Inside, "limits slopes"),
+    "partnered": (Partnered, "own partner"),
     "mixture": (Mixture, "models gate"),
     # Intervals and reports.
     "domain": (Domain, "summary landmarks levels"),

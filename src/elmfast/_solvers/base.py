@@ -63,6 +63,10 @@ class Solution:
         """What makes the model's hidden layer, if it has one."""
         return None
 
+    def carried_on(self) -> "Solution":
+        """The final model. An approximate solver may spend more on it than on the solves that only judged the rows."""
+        return self
+
     @property
     def reweighting(self) -> tuple[Array | bool, int]:
         """For a solver with a robust loss of its own: the weight that this gave each row, and its count of steps."""

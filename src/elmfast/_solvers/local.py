@@ -14,6 +14,7 @@ The leaves with the largest residuals go first. If even they gain nothing, the w
 weights change, and too little to move the wide fit, only the leaves that hold those rows are solved again.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -62,11 +63,33 @@ class LocalSolution(Solution):
     gain: Array  # for each target
     parts: tuple[_WideFit, _LeafFits] | None = None  # unless it is rough
 
+    def carried_on(self) -> Solution:
+        """The finer solution keeps these held-out errors, which are then a little too large."""
+        assert isinstance(self.solver, LocalSolver)
+        if self.parts is None:
+            return self
+        (wide, fits), weights = self.parts, self.weights[self.solver.local]
+        before, after = weights @ np.square([wide.errors, wide.errors - self.gain * fits.predicted])
+        finer = self.solver.finer(float(np.sqrt(before / (after + TINY)).max()))
+        return replace(finer.solve(self.weights), left_out=self.left_out) if finer else self
+
 
 class LocalSolver(Solver):
-    """The leaves hold the rows `local`. Each has `n_members`, of which at most `n_own` are its own."""
+    """The leaves hold the rows `local`. Each has `n_members`, of which at most `n_own` are its own.
 
-    def __init__(self, wide: WideSolver, alpha: float, local: Indices, n_members: int, n_own: int) -> None:
+    `finer` gives a costlier solver, if one is due where the leaves divide the wide fit's error by so much.
+    """
+
+    def __init__(
+        self,
+        wide: WideSolver,
+        alpha: float,
+        local: Indices,
+        n_members: int,
+        n_own: int,
+        finer: Callable[[float], Solver | None] = lambda _: None,
+    ) -> None:
+        self.finer = finer
         self.wide, self.rows, self.alpha, self.local, self.X = wide, wide.rows, alpha, local, wide.rows.take(local).X
         centers = stack_rows(lambda which: wide.basis.inputs(self.X[which]), *self.X.shape)
         self.nodes = replace(wide.nodes, centers=centers)

@@ -40,6 +40,9 @@ _MOST_STEPS = 300  # before "auto" gives up the exact solve
 
 # n_centers="fast": rows that are solved in float64, and exactly; beyond those, the wide centres and a leaf's members.
 DOUBLE_ROWS, DIRECT_ROWS, WIDE_CENTERS, LEAF_MEMBERS = 1_024, 2_048, 512, 768
+# Where the leaves matter much, the solve carries on: to the exact one on so many rows, or else to larger leaves, for so
+# many rows times members squared.
+_LEAF_GROWTH, _CARRIED_ROWS, _CARRIED_WORK = 10, 10_000, 5e10
 LOCAL_CELLS = 2**25  # the leaves keep at most this many numbers of their rows
 _SINGLE_NOISE = 3e-4  # the least noise, as a share of the kernel's diagonal, that hides the rounding of float32
 _SINGLE_RANGE = 1e10  # and how far targets and weights may then be from 1, either way
@@ -112,7 +115,7 @@ def _exact_solver(rows: Rows, problem: KernelProblem) -> Solver:
 
 def _fast_solver(rows: Rows, problem: KernelProblem) -> Solver:
     """Only as exact as the noise makes worth while. Like the exact solve, it is the same on every run."""
-    n, nodes_at, problem = len(rows.counted), problem.nodes_at, problem._replace(seed=0)
+    n, nodes_at, exact, problem = len(rows.counted), problem.nodes_at, problem, problem._replace(seed=0)
     weight = rows.weights.sum() / n
     noise, one = problem.alpha / weight, nodes_at(problem.inputs.stage(rows.take(slice(1)).X))
     sizes = np.append(np.ptp(rows.targets(), axis=0), [weight, one.kernel.diagonal])
@@ -129,7 +132,18 @@ def _fast_solver(rows: Rows, problem: KernelProblem) -> Solver:
     local = _draw_rows(rows, max(LOCAL_CELLS // row_cells, DIRECT_ROWS), problem.seed)
     # A wider halo is more accurate and costs only time, of which a small table has more to spare.
     n_own = int(np.clip(1.5 * np.sqrt(n), LEAF_MEMBERS / 4, LEAF_MEMBERS / 2))
-    return LocalSolver(wide, problem.alpha, local, LEAF_MEMBERS, n_own)
+    leaves = partial(LocalSolver, wide, problem.alpha, local)
+
+    def finer(improvement: float) -> Solver | None:
+        """The more the leaves have gained, the more they lose at their borders, and so the larger they must be."""
+        if (growth := round(1 + _LEAF_GROWTH * (improvement - 1))) < 2:
+            return None
+        if n <= min(2 * growth * LEAF_MEMBERS, _CARRIED_ROWS):
+            return _exact_solver(rows, exact._replace(needs_held_out=False, n_centers=None))
+        growth = min(growth, int(min(np.sqrt(_CARRIED_WORK / n), len(local) / 2) / LEAF_MEMBERS))
+        return leaves(growth * LEAF_MEMBERS, growth * n_own) if growth > 1 else None
+
+    return leaves(LEAF_MEMBERS, n_own, finer)
 
 
 def kernel_solver(rows: Rows, problem: KernelProblem) -> Solver:

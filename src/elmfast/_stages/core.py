@@ -56,6 +56,17 @@ class Clip(Stage):
         return clip(X, *self._limits)
 
 
+class Bound(Clip):
+    """As `Clip`, but a value that lies further than `reach` outside the limits is no reading, and becomes `fill`."""
+
+    reach: Annotated[Array, "inputs"]
+    fill: Annotated[Array, "inputs"]
+
+    def __call__(self, X: Array) -> Array:
+        clipped = super().__call__(X)
+        return X if clipped is X else np.where(np.abs(X - clipped) > self.reach, self.fill, clipped)
+
+
 class Squash(Stage):
     """asinh(x) in the chosen columns; the others pass through."""
 

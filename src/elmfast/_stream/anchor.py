@@ -117,6 +117,13 @@ class Anchor(Record):
         return deviations * sqrt(n_targets) * np.maximum(self.deviation, rounding)
 
     @cached_property
+    def old_say(self) -> float:
+        """For what cannot learn. It falls from 1 to 0, as the stream's own rows come to be half of those remembered."""
+        factor, n = self.forgetting, self.n_learned
+        remembered = n if factor == 1 else (1 - factor**n) / (1 - factor)
+        return max(0.0, 1 - 2 * remembered / max(self.statistics.count, 1))
+
+    @cached_property
     def leeway(self) -> float:
         """How large a doubt is let in, unless the two rows before were doubted too.
 

@@ -3,6 +3,7 @@
 One fit has one set of input weights, one ridge and one verdict on each row. So a few targets are fitted one by one.
 Many are probed first, by a ridge regression on a random layer that serves all of them at once. Targets go together
 if it predicts them equally well, from the same inputs, and if their bad values would not cost each other many rows.
+The probe is too coarse to tell low noise from very low noise, so a group's own fit may still divide it.
 """
 
 from collections.abc import Callable, Iterable
@@ -13,16 +14,18 @@ from scipy.cluster.hierarchy import fcluster, linkage
 from elmfast._data.blocks import Block, thinned
 from elmfast._data.rows import Rows
 from elmfast._data.summary import Summary
-from elmfast._numbers import TINY
+from elmfast._numbers import TINY, TRACE
+from elmfast._report.summary import FitSummary
 from elmfast._robust.deviation import robust_deviation
 from elmfast._solvers.ridge_path import LINEAR_ALPHAS, RidgePath, best_ridges
 from elmfast._stages.codes import standardised
 from elmfast._types import Array, Indices
 
-_FEW_TARGETS, _MOST_GROUPS = 8, 4
+_FEW_TARGETS = 8
 _PROBED_ROWS, _NODES, _SLOPE_ROWS = 1000, 256, 64
 _RIDGES = LINEAR_ALPHAS[::2]
 _ALIKE = 0.3  # a distance between two profiles: a factor of 2 in the squared error
+_MOST_UNLIKE = 1.5  # between the shares of their deviations that a fit leaves unexplained
 _GROSS = 8.0  # robust deviations
 _SPARED_SHARE = 0.03  # of the rows, which a target may lose to the others' bad values
 
@@ -76,7 +79,7 @@ def group_targets(rows: Rows, judges: bool) -> list[Indices]:
         return list(np.arange(rows.n_targets)[:, None])
     profiles, suspect = _profiles(rows.spread(_PROBED_ROWS), rows.levels)
     tree = linkage(profiles, "complete")
-    labels = fcluster(tree, max(_ALIKE, tree[-_MOST_GROUPS, 2]), "distance")
+    labels = fcluster(tree, _ALIKE, "distance")
     suspect &= judges
     counts = suspect.sum(axis=1)
 
@@ -86,3 +89,12 @@ def group_targets(rows: Rows, judges: bool) -> list[Indices]:
         return bool(labels[target] == labels[group[0]] and n_lost <= _SPARED_SHARE * suspect.shape[1])
 
     return sorted(gathered(np.argsort(counts, kind="stable"), joins), key=min)
+
+
+def divided(group: Indices, summary: FitSummary | None) -> list[Indices]:
+    """The clearer and the noisier targets of a fitted group, or nothing if its held-out errors are alike."""
+    if summary is None or summary.held_out_rmse is None or summary.mean_rmse is None:
+        return []
+    noise = np.log(np.atleast_1d(np.divide(summary.held_out_rmse, summary.mean_rmse + TINY)).clip(TRACE, 1))
+    is_clear = noise < (noise.min() + noise.max()) / 2
+    return [group[is_clear], group[~is_clear]] if np.ptp(noise) > np.log(_MOST_UNLIKE) else []

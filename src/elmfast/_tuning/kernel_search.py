@@ -6,6 +6,7 @@ Newton steps find only the nearest optimum, so the search starts from several pl
 2. Their whitened principal components, if those make the likelier start. Distances among raw spectra are almost all
    baseline, and the signal lies in components a thousand times weaker. So component k, with variance sₖ², is scaled by
    1/√(sₖ² + floor²): those above the floor become equally strong, and those below it, mostly noise, stay faint.
+   Many columns may be channels in one unit, of which scaling blows up the empty ones. So they are also tried unscaled.
 3. Among very many inputs, the few that are correlated with the target (Fan and Lv's sure independence screening).
 4. Much narrower Gaussians. From a wide start the likelihood has no slope towards a fast oscillation, so the search
    takes that for noise, or follows it coarsely with the rough term.
@@ -100,9 +101,12 @@ class KernelSearch:
         if not (is_open and self.seen.learns_weights and len(numbers) > 1):
             return None
         some = np.ascontiguousarray(thinned(self.seen.columns[numbers].T, 2 * PATCH_ROWS))
-        _, variances, axes = principal_axes(some, even_weights(len(some)), MOST_COLUMNS)
-        floors = [floor for floor in np.square(_FLOORS) * variances[0] if variances[-1] < floor]
-        spaces = [KernelSpace(self.seen, self.live, axes, 1 / (variances + floor)) for floor in floors]
+        sizes, spaces = self.seen.diagnosis.summary.deviation[numbers], []
+        ways = [(np.ones(len(numbers)), _FLOORS), (sizes / sizes.max(), (1, *_FLOORS))]
+        for units, shares in ways[: 1 + (len(numbers) > MOST_COLUMNS)]:
+            _, variances, axes = principal_axes(some * units, even_weights(len(some)), MOST_COLUMNS)
+            floors = [floor for floor in np.square(shares) * variances[0] if variances[-1] < floor]
+            spaces += [KernelSpace(self.seen, self.live, axes * units[:, None], 1 / (variances + f)) for f in floors]
         if not spaces:
             return None
         best = min([plain, *spaces], key=lambda space: likelihood.cost(space.covariance(0 * space.start)))

@@ -3,13 +3,16 @@
 Every term and column costs time in each prediction. Setting a weight to 0 is a step of -1 along the derivative by its
 logarithm, so the gradient g and the information I tell its cost beforehand: about I/2 - g. That only picks the
 candidates; the likelihood itself has the last word.
+
+A scale that is finer than the rows' spacing is as likely as noise, and predicts new rows as well. But it learns the
+training rows by heart, so its amplitude is moved to the noise.
 """
 
 from functools import cache
 
 import numpy as np
 
-from elmfast._numbers import TINY
+from elmfast._numbers import ROUNDING, TINY
 from elmfast._solvers.factor import row_squares
 from elmfast._solvers.ridge_path import AS_GOOD, log_error
 from elmfast._tuning.evidence import Point
@@ -19,6 +22,8 @@ from elmfast._types import Array, Indices
 
 _NO_LOSS = 1.0  # in log likelihood: what one parameter gains by chance, or little more
 _NIL = 0.03  # of the mean weight. A weak input may look idle in the patches, and still help a fit of all the rows
+_BY_CHANCE = 6.0  # what a narrow scale can gain on pure noise, with a weight for each input to help it
+_FAINT = 0.3  # of the noise
 _FEWEST_MOVES = 16
 _RAISE, _RAISES = 4.0, range(14)  # they span the largest amplitude
 _ABNORMAL_KURTOSIS = 15  # a normal distribution has 3
@@ -43,7 +48,21 @@ def pruned(likelihood: Likelihood, point: Point) -> Array:
             if (trial := likelihood.cost(space.covariance(smaller))) < cost + allowed:
                 parameters, cost = smaller, trial
 
+    def drop_as_noise(place: int) -> bool:
+        """Whether this scale is now gone, or was too faint to matter."""
+        nonlocal parameters, cost
+        if (amplitude := space.values(parameters)[place]) < _FAINT:
+            return True
+        smoother = space.stiffer(parameters, 1 + amplitude)
+        smoother[place] = np.log(ROUNDING) if place == space.shares[0] else -np.inf  # one scale must stay
+        if is_gone := (trial := likelihood.cost(space.covariance(smoother))) < point.score.cost + _BY_CHANCE:
+            parameters, cost = smoother, trial
+        return is_gone
+
     drop(space.rough_shares, 2 * _NO_LOSS)
+    if space.seen.request.shares is space.seen.request.alpha is None:
+        for shares in space.rough_shares, space.shares:
+            all(map(drop_as_noise, shares[::-1]))  # from the narrowest, until one is needed
     drop(space.linear)
     drop(_nil(point, space.rough_weights, space.ranks))
     if not space.values(parameters)[space.linear].any():  # an input of weight 0 would leave the linear term too

@@ -7,10 +7,9 @@ The best candidate then gets a search of its own, and must win on held-out rows 
 
 import numpy as np
 
-from elmfast._data.blocks import ENOUGH_ROWS, even_weights
+from elmfast._data.blocks import even_weights
 from elmfast._diagnosis.diagnosis import Diagnosis
 from elmfast._numbers import TINY
-from elmfast._stages.core import Stage
 from elmfast._stages.warp import Warp
 from elmfast._tuning.kernel_search import Pilot
 from elmfast._tuning.pilot import search_kernel
@@ -58,9 +57,3 @@ def choose_warp(diagnosis: Diagnosis, plain: Pilot) -> tuple[Pilot, Warp | None]
     if excess.sum() > min(1, 4 * gain - 1) * np.hypot.reduce(excess, axis=None):
         return plain, None
     return warped, warp
-
-
-def keeping_the_mean(warp: Warp, diagnosis: Diagnosis, model: Stage) -> Warp:
-    """With the gain at which the model of the warped target predicts the training rows' mean."""
-    X, Y, weights = diagnosis.good_rows.spread(2 * ENOUGH_ROWS)
-    return warp.keeping_the_mean(Y, model(X), weights)

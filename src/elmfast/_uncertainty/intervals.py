@@ -18,7 +18,7 @@ from elmfast._records import Record, Sizes
 from elmfast._robust.regions import Regions, find_regions, independent_share
 from elmfast._solvers.base import Folds
 from elmfast._stages.codes import scale_beside_codes
-from elmfast._stages.core import Clip, Dense, Stage, chain
+from elmfast._stages.core import Bound, Dense, Stage, chain
 from elmfast._types import Array, Indices
 from elmfast._uncertainty.levels import GridInput
 
@@ -78,9 +78,10 @@ class Domain(Record):
         return max(0.25, 2 * typical[int(0.99 * (len(typical) - 1))] if len(typical) else 0)
 
     @cached_property
-    def bound(self) -> Clip:
+    def bound(self) -> Bound:
         """It goes before a tuned model, so that no single cell can make a prediction explode."""
-        return Clip(*self.summary.widened(FAR))
+        summary = self.summary
+        return Bound(*summary.widened(FAR), FAR * (summary.high - summary.low), summary.mean)
 
     def contains(self, X: Array) -> Array:
         (low, high), margin = self.summary.widened(NEAR), LOOSE_TIE * np.abs(self.summary.mean) * ~self.summary.varies

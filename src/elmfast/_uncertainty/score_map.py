@@ -7,9 +7,8 @@ a ridge holds near 0. It is a multinomial regression on the scores, and is fitte
 
 import numpy as np
 
-from elmfast._numbers import ROUNDING, TRACE
+from elmfast._numbers import ROUNDING
 from elmfast._solvers.newton import Derivatives, newton
-from elmfast._stages.core import Dense, Stage, chain
 from elmfast._types import Array
 from elmfast._uncertainty.probabilities import labelled_scores, log_loss, per_class
 
@@ -17,12 +16,6 @@ _MIXED_CLASSES = 32  # more get no matrix
 _ROWS_PER_CLASS = 15  # with fewer, held-out errors share a few directions, and a matrix would learn to cancel those
 _RIDGE, _BARRIER = 3.0, 0.25  # in log likelihood
 _STEEPEST = 250.0
-
-
-def mapped(model: Stage, score_map: Array) -> tuple[Stage, float]:
-    """A model whose scores, times the slope that comes with it, are the logits. They stay about as large as before."""
-    slope = max(float(score_map.diagonal().mean()), TRACE)
-    return chain(model, Dense(score_map[:-1] / slope, score_map[-1] / slope)), slope
 
 
 def mapped_log_loss(score_map: Array, targets: Array, residuals: Array, weights: Array) -> float:
