@@ -57,7 +57,7 @@ def open_stream(fit: Fit, solution: Solution, policy: Policy, adjustable: Array)
         bool(solver.fit_intercept),
         policy,
         float(solver.alpha),
-        least_share * solver.alpha,
+        least_share * min(solver.alpha, statistics.weight),  # a larger ridge only says that the rows were noise
         deviation,
         Recent.none(solver.rows.n_inputs, n_targets),
         Span.of(fit.domain.summary, statistics.count, adjustable),
