@@ -64,14 +64,16 @@ def fit(rows: Rows, family: Family, task: Task) -> tuple[Fit, Solution]:
     best = _best_candidate(diagnosis, family, task)
     # Leave-one-out tells the fast solve whether to carry on, and in a record it always seems to gain.
     solution = best.solved.solution if diagnosis.in_time else best.solved.solution.carried_on()
-    fitted = _report(best._replace(solved=best.solved._replace(solution=solution)), family, task, rows.n_rows)
+    fitted, check = _report(best._replace(solved=best.solved._replace(solution=solution)), family, task, rows.n_rows)
+    if check and fitted.domain and not task.of_classes:
+        fitted = fitted.but(calibration=calibrate_intervals(best.diagnosis, check, fitted.model, fitted.domain))
 
     # Where the folds are only our guess, the next row may as well lie among the training rows. The verdict stands.
     is_guess = diagnosis.scheme and task.holdout.splits is task.holdout.groups is None
     if is_guess and task.partners is None and family.is_open and (gate := nearness_gate(best.diagnosis)):
         task = task._replace(loss=loss._replace(name="squared"))
         among = _best_candidate(best.diagnosis.as_independent(), family, task)
-        fitted = with_near_partner(fitted, _report(among, family, task, rows.n_rows), gate)
+        fitted = with_near_partner(fitted, _report(among, family, task, rows.n_rows)[0], gate)
     return fitted.but(model=fitted.around(solution.model)), solution
 
 
@@ -140,8 +142,8 @@ def _or_linear(best: _Candidate, check: Check, task: Task) -> _Candidate:
     return linear if linear.check and linear.check.error < check.error / min(1, family.linear_margin) else best
 
 
-def _report(candidate: _Candidate, family: Family, task: Task, n_rows: int) -> Fit:
-    """The held-out rows calibrate the intervals or the probabilities, and tell how good the model is."""
+def _report(candidate: _Candidate, family: Family, task: Task, n_rows: int) -> tuple[Fit, Check | None]:
+    """The held-out rows calibrate the probabilities, and tell how good the model is. The check includes any trees."""
     diagnosis, _, design, (trust, n_iter, solution), warp, check = candidate
     domain, scores, partners = domain_of(diagnosis), None, task.partners or ()
     if warp:
@@ -173,5 +175,4 @@ def _report(candidate: _Candidate, family: Family, task: Task, n_rows: int) -> F
     )
     model = fitted.around(solution.model)
     summary = summarise(diagnosis, check, model) if check or diagnosis.findings else None
-    calibration = calibrate_intervals(diagnosis, check, model, domain) if check and not task.of_classes else None
-    return fitted.but(model=model, calibration=calibration, summary=summary)
+    return fitted.but(model=model, summary=summary), check

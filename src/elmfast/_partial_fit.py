@@ -83,11 +83,14 @@ def _hold(held: HeldRows, rows: Rows | Block) -> tuple[HeldRows, int, Iterable[B
     return held, held.n_stored - n_before, rest
 
 
+def _own_targets(block: Block, fit: Fit) -> Array:
+    return block.Y if block.Y.shape[1] == len(fit.targets) else block.Y.take(fit.targets, axis=1)
+
+
 def _for_fit(block: Block, fit: Fit) -> Block:
     """With the targets that this fit's stream learns."""
-    X, Y, weights = block
-    Y = Y if Y.shape[1] == len(fit.targets) else Y.take(fit.targets, axis=1)
-    return Block(X, fit.warp(Y) if fit.warp else Y, weights)
+    Y = _own_targets(block, fit)
+    return Block(block.X, fit.warp(Y) if fit.warp else Y, block.weights)
 
 
 def _doubted(fitted: Fitted, block: Block) -> Array:
@@ -142,7 +145,7 @@ def _within_limits(fit: Fit, block: Block, robust: list[float]) -> Fit:
     """A value that is learned disproves a limit that it crosses. The block's rows have the last `robust` weights."""
     if fit.limits is None:
         return fit
-    Y = block.Y if block.Y.shape[1] == len(fit.targets) else block.Y.take(fit.targets, axis=1)
+    Y = _own_targets(block, fit)
     if (held := fit.limits(Y)) is Y:
         return fit
     excess = (Y - held)[block.weights * robust[-len(Y) :] > 0]
