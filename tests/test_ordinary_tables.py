@@ -4,6 +4,9 @@ import numpy as np
 import pandas as pd
 import pytest
 from catalogue import CLASSIFIERS, each, make
+from cross.run_onnx import run_graph
+
+from elmfast import load, save, to_onnx
 
 REGRESSORS = ["KernelELMRegressor", "ELMRegressor"]
 
@@ -60,6 +63,19 @@ def test_a_sweep_with_an_oscillating_input_is_followed_between_its_rows(name):
     rng = np.random.default_rng(0)
     (X, y), (new, truth) = sweep(np.linspace(0, 20, 400)), sweep(rng.uniform(0, 20, 400))
     assert rmse(make(name).fit(X, y + 0.05 * rng.normal(size=400)).predict(new), truth) < 0.05
+
+
+def test_the_cascade_follows_a_sweep_and_keeps_its_regimes(tmp_path):
+    t, new = np.linspace(0, 20, 300), np.random.default_rng(0).uniform(0, 20, 500)
+    X, Z = (np.c_[each, np.sin(each)] for each in (t, new))
+    y = np.sin(t) + np.cos(2.2 * t) + 0.05 * np.random.default_rng(1).normal(size=300)
+    model, alone = (make("CascadedFuzzyCRegressor", partners=partners).fit(X, y) for partners in ("auto", None))
+    assert rmse(model.predict(Z), np.sin(new) + np.cos(2.2 * new)) < 0.1
+    assert np.array_equal(model.predict_models(Z), alone.predict_models(Z))
+    assert "a second model" in str(model.summary())
+    save(model, tmp_path / "model.npz")
+    assert np.array_equal(load(tmp_path / "model.npz").predict(Z), model.predict(Z))
+    assert rmse(run_graph(to_onnx(model).SerializeToString(), {"X": Z})[0], model.predict(Z)) < 1e-5
 
 
 @each(REGRESSORS)

@@ -52,6 +52,8 @@ class FuzzyCRegressor(FuzzyModel):
         Folds for the automatic choices and the intervals. None picks folds that suit the rows.
     calibrate : bool or "auto"
         Whether to keep out-of-sample residuals for `predict_interval`. "auto" does when anything is tuned.
+    partners : "auto", None or a fitted `partners_`
+        A second model for rows among a record's. "auto" is off when `n_models`, `alpha` or `init` is given.
     standardize : bool
         Scale each input, and each of several targets, to unit deviation.
     n_threads : int or None

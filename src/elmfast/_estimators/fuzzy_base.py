@@ -26,6 +26,7 @@ from elmfast._fuzzy.describe import Equation, Regime, RegimeSummary, where
 from elmfast._invariants import require
 from elmfast._solvers.factor import row_squares
 from elmfast._stages.mixture import Mixture, in_strips
+from elmfast._stages.partners import Partnered
 from elmfast._types import Array
 
 
@@ -55,6 +56,8 @@ class FuzzyModel(Regressor):
     @property
     def _mixture(self) -> Mixture:
         model = self.fitted_.fits[0].model
+        while isinstance(model, Partnered):
+            model = model.own
         assert isinstance(model, Mixture)
         return model
 

@@ -12,7 +12,7 @@ from sklearn.utils.metaestimators import available_if
 from elmfast._data.rows import Rows
 from elmfast._diagnosis.folds import Holdout
 from elmfast._estimators.base import with_parameters
-from elmfast._estimators.parameters import check_parameter, number
+from elmfast._estimators.parameters import check_parameter, given_partners, number
 from elmfast._estimators.predictor import Predictor
 from elmfast._estimators.table_model import keeps_rows
 from elmfast._families.base import Family
@@ -43,6 +43,7 @@ class Regressor(RegressorMixin, Predictor):
     max_iter: int = 30
     tol: float = 1e-3
     calibrate: bool | str = "auto"
+    partners: Any = "auto"
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -53,9 +54,8 @@ class Regressor(RegressorMixin, Predictor):
         return Loss()
 
     def _task(self, rows: Rows, family: Family, holdout: Holdout) -> Task:
-        return Task(
-            self._loss(family.tunes), holdout, family.tunes if is_auto(self.calibrate) else bool(self.calibrate)
-        )
+        calibrates = family.tunes if is_auto(self.calibrate) else bool(self.calibrate)
+        return Task(self._loss(family.tunes), holdout, calibrates, partners=given_partners(self.partners, rows))
 
     def _shaped_like_target(self, outputs: Array) -> Array:
         return outputs[:, 0] if self.fitted_.target_is_1d else outputs

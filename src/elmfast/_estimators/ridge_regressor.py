@@ -8,7 +8,6 @@ from elmfast._data.rows import Rows
 from elmfast._data.survey import Reading
 from elmfast._diagnosis.folds import Holdout
 from elmfast._estimators.base import with_parameters
-from elmfast._estimators.parameters import given_partners
 from elmfast._estimators.regressor import Regressor
 from elmfast._families.base import Family
 from elmfast._fit import Task
@@ -28,7 +27,6 @@ class RidgeRegressor(Regressor):
 
     target_transform: Any = "auto"
     bounds: Any = "auto"
-    partners: Any = "auto"
     fit_intercept: bool = True
 
     def _given_by_target(self) -> dict[str, dict[int, Any]]:
@@ -65,9 +63,7 @@ class RidgeRegressor(Regressor):
     def _task(self, rows: Rows, family: Family, holdout: Holdout) -> Task:
         """With no ridge the user asks for the exact least squares, which no limit of ours may spoil."""
         bounds = None if is_auto(self.bounds) and (self.alpha == 0 or not family.tunes) else self.bounds
-        return (
-            super()._task(rows, family, holdout)._replace(partners=given_partners(self.partners, rows), bounds=bounds)
-        )
+        return super()._task(rows, family, holdout)._replace(bounds=bounds)
 
     def _fit_all(self, rows: Rows, holdout: Holdout, seed: int) -> tuple[Fit, ...]:
         """Targets that share a fit share its choices, so those that need others get fits of their own."""

@@ -65,6 +65,10 @@ class FuzzyFamily(Family):
     def tunes(self) -> bool:
         return is_auto(self.alpha) or (is_auto(self.n_models) and is_auto(self.init))
 
+    @property
+    def is_open(self) -> bool:
+        return is_auto(self.alpha) and is_auto(self.n_models) and is_auto(self.init)
+
     @abstractmethod
     def _regressors(self, diagnosis: Diagnosis) -> Regressors:
         """What the models regress on, unless `_best` finds better."""
