@@ -78,3 +78,10 @@ def test_step_with_100_sensors(race, row):
         "means of the last rows and PLS": (by_hand(lambda: pd.concat([recent[-n:].mean() for n in WINDOWS])), 100),
     }
     race(lambda: [sensor.step(next(times), readings) for readings in rows], peers)
+
+
+@pytest.mark.parametrize(("n_rows", "n_sensors"), [(3000, 5), (100_000, 5), (30_000, 100)])
+def test_contributions(race, n_rows, n_sensors):
+    sensors, lab = make_record(n_rows, n_sensors, 30)
+    sensor = SoftSensor("2h").fit(sensors, lab)
+    race(lambda: sensor.contributions(sensors, lab), {"predict": (lambda: sensor.predict(sensors, lab), 1 / 5)})

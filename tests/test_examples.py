@@ -12,7 +12,8 @@ def run(name):
 
 
 def test_every_example_has_a_test():
-    assert all(f"test_{path.stem}" in globals() for path in EXAMPLES.glob("*.py"))
+    for test in (f"test_{path.stem}" for path in EXAMPLES.glob("*.py")):
+        assert test in globals() or Path(__file__).with_name(f"{test}.py").exists()
 
 
 def test_robust_fit():

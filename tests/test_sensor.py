@@ -1,25 +1,31 @@
 """The soft sensor's model: its oracle, its accuracy, its reports, and what it may know at each time."""
 
+from io import BytesIO
+
 import matplotlib
 import numpy as np
 import pandas as pd
 import pytest
+from batch_plant import make_batches
 from plant import DELAY, FUTURE, LAB, NUMBERS, SENSORS, START, assert_same, error, expected, fit, fitted
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 
 from elmfast import SoftSensor, datasets, plot, reference
-from elmfast._ext.sensing import stack, whiten
+from elmfast._ext.sensing import OTHER_BATCH, stack, whiten
 
 
 def microseconds(index):
     return index.as_unit("us").asi8.astype(float)
 
 
-def reference_features(model, sensors, at):
+def reference_features(model, sensors, at, began=None):
     checks, features, timing = model.checks, model.features, model.timing
-    X = (sensors.to_numpy() - checks.center) * checks.factor
-    averages = reference.lag_averages(microseconds(sensors.index), X, at, timing.lags, timing.step, timing.stale)
+    times, X = microseconds(sensors.index), (sensors.to_numpy() - checks.center) * checks.factor
+    if began is None:
+        averages = reference.lag_averages(times, X, at, timing.lags, timing.step, timing.stale)
+    else:
+        averages = reference.batch_averages(times, X, began, at, timing.lags, timing.step)
     angles = 2 * np.pi * (at[:, None] % features.periods) / features.periods
     columns = [np.ones((len(at), 1)), averages.reshape(len(at), -1)[:, features.taps]]
     columns.append(np.dstack([np.sin(angles), np.cos(angles)]).reshape(len(at), -1))
@@ -29,40 +35,57 @@ def reference_features(model, sensors, at):
     return np.hstack(columns)
 
 
-def test_the_estimate_equals_the_reference(isa):
-    """On uneven rows with a shutdown, and with a last lab value so old that the weights are the fitted ones."""
-    kept = (np.random.default_rng(0).random(len(SENSORS)) < 0.8) & (SENSORS.index.day != 5)
-    sensors, lab = SENSORS[kept], LAB[(LAB.index.day != 5) & (LAB.index + DELAY <= START)].iloc[::2]
-    sensor = fit(sensors, lab)
-    model, members, blend = sensor.model_, sensor.model_.members, sensor.model_.blend
-    result = sensor.predict(sensors, at=FUTURE.index[16::3] + pd.Timedelta("77s"))
-    assert result["in_domain"].all()
-    assert not len(sensor.summary().rejected_rows)
-
-    sampled_at, at, y = (
-        microseconds(lab.index),
-        microseconds(result.index),
-        (lab.to_numpy() - model.center) / model.spread,
-    )
-    past, future = (reference_features(model, sensors, times) for times in (sampled_at, at))
-    blended, since = 0, sampled_at[0] - members.longest
+def reference_estimate(model, lab, past, at, future, age_factor=1, starts=()):
+    members, blend, sampled_at = model.members, model.blend, microseconds(lab.index)
+    y, blended, since = (lab.to_numpy() - model.center) / model.spread, 0, sampled_at[0] - members.longest
     for k, directions in enumerate(np.split(members.projection, np.cumsum(members.ranks)[:-1])):
-        (bend, _, top, smear), prior = members.warps[k], (members.drifts[k], members.wander[k], since)
+        (bend, _, top, smear), prior = members.warps[k], (members.drifts[k], members.wander[k], since, starts)
         values = np.log1p(bend * y) / bend if bend else y
         own = reference.soft_sensor(sampled_at, past @ directions.T, values, at, future @ directions.T, 0, *prior)
         if bend:
             top = np.minimum(bend * own, top)
             own = (smear * np.exp(top) * (1 + bend * own - top) - 1) / bend
-        blended += own * np.interp(np.log(at - sampled_at[-1]), np.log(blend.ages), blend.weights[:, k])
-    np.testing.assert_allclose(result["estimate"], model.center + model.spread * blended, atol=1e-6)
+        ages = (at - sampled_at[-1]) * age_factor
+        blended += own * np.interp(np.log(ages), np.log(blend.ages), blend.weights[:, k])
+    return model.center + model.spread * blended
 
 
-def test_whitening_is_the_inverse_cholesky_factor_of_the_drift():
+@pytest.mark.parametrize("rows_in_window", [0, 24])
+def test_the_estimate_equals_the_reference(isa, rows_in_window):
+    """On uneven rows with a shutdown, and with a last lab value so old that the weights are the fitted ones."""
+    kept = (np.random.default_rng(0).random(len(SENSORS)) < 0.8) & (SENSORS.index.day != 5)
+    sensors, lab = SENSORS[kept], LAB[~LAB.index.day.isin([5, 6]) & (LAB.index + DELAY <= START)].iloc[::2]
+    sensor = fit(sensors, lab, sample_window=f"{5 * rows_in_window}min")
+    result, model = sensor.predict(sensors, at=FUTURE.index[16::3] + pd.Timedelta("77s")), sensor.model_
+    assert result["in_domain"].all()
+    assert not len(sensor.summary().rejected_rows)
+    at, earlier = microseconds(result.index), model.timing.step * np.arange(max(rows_in_window, 1))
+    past = np.mean([reference_features(model, sensors, microseconds(lab.index) - each) for each in earlier], axis=0)
+    expected = reference_estimate(model, lab, past, at, reference_features(model, sensors, at))
+    np.testing.assert_allclose(result["estimate"], expected, atol=1e-6)
+
+
+def test_a_batchs_estimate_equals_the_reference(isa):
+    sensors, lab, _ = make_batches(0, n_batches=40, samples=3, bent=False)
+    lab += np.random.default_rng(0).normal(0, 0.4, len(lab))  # so that even the first results are fully believed
+    end = sensors.index[sensors["batch"] == "B30"][0] - pd.Timedelta("1s")
+    sensor = SoftSensor(batch="batch").fit(sensors[:end], lab := lab[:end])
+    result, model = sensor.predict(sensors, at=sensors.index[sensors.index > end][::7]), sensor.model_
+    began = pd.Series(microseconds(sensors.index)).groupby(sensors.pop("batch").to_numpy()).transform("min").to_numpy()
+    at = microseconds(result.index)
+    past, future = (reference_features(model, sensors, each, began) for each in (microseconds(lab.index), at))
+    expected = reference_estimate(model, lab, past, at, future, OTHER_BATCH, np.unique(began))
+    np.testing.assert_allclose(result["estimate"], expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("batches", [np.full(40, -np.inf), np.arange(40.0) // 3])
+def test_whitening_is_the_inverse_cholesky_factor_of_the_drift(batches):
     rng = np.random.default_rng(0)
     times, columns, noise = np.cumsum(rng.exponential(size=40)), rng.normal(size=(40, 3)), rng.uniform(1, 3, 40)
     gaps = np.abs(times - times[:, None])
-    covariance = 2 * (1 + gaps / 3) * np.exp(-gaps / 3) + 0.5 * np.exp(-gaps) + 4 * np.exp(-gaps / 20) + np.diag(noise)
-    errors, deviations = whiten(times, np.array([2, 3, 0.5, 1, 4, 20]), columns, noise)
+    within = (batches == batches[:, None]) * (2 * (1 + gaps / 3) * np.exp(-gaps / 3) + 0.5 * np.exp(-gaps))
+    covariance = within + 4 * np.exp(-gaps / 20) + np.diag(noise)
+    errors, deviations = whiten(np.column_stack([times, batches]), np.array([2, 3, 0.5, 1, 4, 20]), columns, noise)
     np.testing.assert_allclose(errors, np.linalg.solve(factor := np.linalg.cholesky(covariance), columns), atol=1e-12)
     np.testing.assert_allclose(deviations, factor.diagonal())
 
@@ -111,7 +134,7 @@ def test_predict_changes_nothing_and_takes_any_stretch_of_rows():
     sensor = fitted()
     everywhere = sensor.predict(SENSORS, LAB)
     pd.testing.assert_index_equal(everywhere.index, SENSORS.index)
-    assert list(everywhere) == [*NUMBERS, "in_domain", "suspect"]
+    assert list(everywhere) == [*NUMBERS, "in_domain", "suspect", "status"]
     assert error(everywhere[:START]) < 0.1
     assert_same(everywhere.loc[FUTURE.index])
     assert_same(sensor.predict(SENSORS[SENSORS.index > START], LAB, FUTURE.index[::-1])[::-1])
@@ -217,6 +240,8 @@ def test_the_figures():
     ax = fitted().backtest(*datasets.make_plant(12, failure=True, random_state=0)).plot()
     assert ax.get_ylabel() == "impurity"
     assert "flagged, mostly tray 12" in [text.get_text() for text in ax.get_legend().get_texts()]
+    assert len(ax.figure.axes) == 4
+    ax.figure.savefig(BytesIO())
     bars = plot.sensor_inputs(fitted(), top=3)
     top = fitted().inputs_.sort_values("importance")[-3:]
     assert [label.get_text() for label in bars.get_yticklabels()] == list(top.index)

@@ -154,14 +154,14 @@ def test_a_leap_with_bad_readings_changes_nothing():
     sensor = fitted()
     with pytest.raises(ValueError, match="Unknown sensor"):
         sensor.step(START + pd.Timedelta("400D"), {"tray 99": 1.0})
-    assert len(sensor._running.states()) == 1
+    assert len(sensor._live.states()) == 1
 
 
 def test_many_leaps_take_no_more_memory():
     sensor = fitted()
     for day in range(1, 30):
         sensor.step(START + pd.Timedelta(days=day), ROWS.iloc[day])
-    assert len(sensor._running.states()) == 4
+    assert len(sensor._live.states()) == 4
 
 
 def test_a_result_with_a_wrong_year_is_refused_or_harmless():

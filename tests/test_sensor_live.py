@@ -94,7 +94,7 @@ def test_memory_stays_bounded():
         run_live(sensor, sensors.loc[month], lab.loc[month])
         sizes.append(len(pickle.dumps(sensor)))
     assert sizes[1] < 1.1 * sizes[0]
-    assert len(sensor._running.current.results) < 3 * 40
+    assert len(sensor._live.current.results) < 3 * 40
 
 
 def test_a_step_takes_any_kind_of_time_and_row():

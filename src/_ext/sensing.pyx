@@ -5,7 +5,6 @@ Each class takes the records of `elmfast._sensor`, which also explain the method
 
 cimport numpy as cnp
 from cpython cimport datetime
-from cpython.dict cimport PyDict_Next
 from cpython.exc cimport PyErr_CheckSignals
 from cpython.float cimport PyFloat_AS_DOUBLE, PyFloat_Check
 from cpython.list cimport PyList_GET_ITEM

@@ -4,12 +4,18 @@ cpdef enum:
     DRIFT_STATES = 4
 
 
+cdef struct moment:
+    double time, batch  # and when its batch began, which is -infinity in a plant without batches
+
+
 cdef struct transition:
     double level, slope, turn, rough, slow
 
 
-cdef inline transition transition_over(const double *drift, double elapsed) noexcept nogil:
-    """`drift` is the variance and the time constant of each of the three terms."""
+cdef inline transition transition_over(const double *drift, double elapsed, bint is_new_batch) noexcept nogil:
+    """`drift` is the variance and the time constant of each of the three terms. Only the slow one outlasts a batch."""
+    if is_new_batch:
+        return transition(0, 0, 0, 0, exp(-elapsed / drift[5]))
     cdef double u = min(elapsed / drift[1], 1e3), fade = exp(-u)
     return transition(fade * (1 + u), fade * (1 - u), fade * u, exp(-elapsed / drift[3]), exp(-elapsed / drift[5]))
 
@@ -43,11 +49,11 @@ cdef inline void move_covariance(const double *drift, transition by, double *cov
     add_prior(drift, 1, covariance, size)
 
 
-def whiten(times, drift, columns, noise=None):
+def whiten(clocks, drift, columns, noise=None):
     """Each column's errors from one row to the next under drift and noise, over their deviation; and that deviation."""
-    cdef ptrdiff_t n = len(times), width = columns.shape[1], i, a, b
+    cdef ptrdiff_t n = len(clocks), width = columns.shape[1], i, a, b
     errors, deviations, states = np.empty((n, width)), np.empty(n), np.zeros((DRIFT_STATES, width))
-    cdef const double *t = numbers_of(times, n)
+    cdef const moment *at = <moment *>numbers_of(clocks, 2 * n)
     cdef const double *terms = numbers_of(drift, 6)
     cdef const double *given = numbers_of(columns, n * width)
     cdef const double *variance = NULL if noise is None else numbers_of(noise, n)
@@ -57,13 +63,14 @@ def whiten(times, drift, columns, noise=None):
     cdef double[DRIFT_STATES * DRIFT_STATES] covariance
     cdef double[DRIFT_STATES] gain
     cdef double elapsed = INFINITY, inverse, level, slope, rough, slow, error
-    cdef transition by = transition_over(terms, elapsed)
+    cdef transition by, usual = transition_over(terms, elapsed, False)
     memset(covariance, 0, sizeof(covariance))
     with nogil:
         for i in range(n):
-            if i and t[i] - t[i - 1] != elapsed:
-                elapsed = t[i] - t[i - 1]
-                by = transition_over(terms, elapsed)
+            if i and at[i].time - at[i - 1].time != elapsed:
+                elapsed = at[i].time - at[i - 1].time
+                usual = transition_over(terms, elapsed, False)
+            by = transition_over(terms, elapsed, True) if i and at[i].batch != at[i - 1].batch else usual
             move_covariance(terms, by, covariance, DRIFT_STATES)
             for a in range(DRIFT_STATES):
                 gain[a] = covariance[a] + covariance[2 * DRIFT_STATES + a] + covariance[3 * DRIFT_STATES + a]

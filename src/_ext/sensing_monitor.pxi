@@ -48,7 +48,7 @@ cdef class Monitor(Holder):
     cdef double *absent
     cdef double *wanted
     cdef double *rebuilt
-    cdef double *clean  # the row as the model takes it
+    cdef double *clean  # the row as the model takes it, and then 1, whose total is a batch's age
     cdef float *single_row
     cdef double *residuals
     cdef double *solved
@@ -84,7 +84,8 @@ cdef class Monitor(Holder):
         self.raw, self.reading, self.seen, self.changed = rows, rows + d, rows + 2 * d, rows + 3 * d
         self.leapt, self.row, self.contradicted = rows + 4 * d, rows + 5 * d, rows + 6 * d
         self.carry, self.failed = rows + 7 * d, rows + 8 * d
-        self.scaled, self.absent, self.wanted, self.clean = self.zeros(d), self.zeros(d), self.zeros(d), self.zeros(d)
+        self.scaled, self.absent, self.wanted = self.zeros(d), self.zeros(d), self.zeros(d)
+        self.clean = self.hold(np.ones(d + 1), d + 1)
         self.rebuilt, self.residuals, self.solved = self.zeros(d), self.zeros(d), self.zeros(d)
         self.cholesky, self.which = self.zeros(d * d), self.positions(np.zeros(d), d)
         self.factorise()
@@ -246,12 +247,25 @@ cdef class Monitor(Holder):
             piece = self.curves + a * self.n_knots + knot
             self.clean[j] = piece[0] + (position - knot) * (piece[1] - piece[0])
 
+    cdef int start_afresh(self) except -1:
+        memset(self.row, 0, 4 * self.width * 8)
+        return self.factorise()
+
+    cdef int pass_over(self, double time, const double *raw) except -1:
+        """A row that is not judged. A sensor that is stored on change will not repeat its reading, so that is kept."""
+        cdef ptrdiff_t j
+        self.clock = time
+        for j in range(self.width):
+            self.raw[j] = raw[j]
+            if self.patience[j] == INFINITY and raw[j] == raw[j] and raw[j] != <int>SENTINEL:
+                self.reading[j] = raw[j]
+        return self.start_afresh()
+
     cdef int read(self, double time, const double *raw) except -1:
         cdef ptrdiff_t a, j, d = self.width
         cdef double elapsed = time - self.clock
         if elapsed > self.stale:
-            memset(self.row, 0, 4 * d * 8)
-            self.factorise()
+            self.start_afresh()
         self.clock = time
         memcpy(self.raw, raw, d * 8)
         self.take_readings(time, raw)
@@ -270,7 +284,7 @@ cdef class Monitor(Holder):
         return np.array([self.changed[j] if self.failed[j] else INFINITY for j in range(self.width)])
 
     cdef ptrdiff_t suspect(self, double deviation, bint is_far) noexcept:
-        """The sensor most to blame for a flag, or -1. A failure counts if it matters beside the estimate's deviation."""
+        """The sensor most to blame, or -1. A failure counts if it matters beside the estimate's deviation."""
         cdef ptrdiff_t j, blamed = -1
         cdef double trouble, most = 0
         for j in range(self.width if self.n_failed or is_far else 0):

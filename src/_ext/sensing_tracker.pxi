@@ -9,6 +9,13 @@ cdef double MEMORY = 60  # lab values, for the members' recent errors
 cdef double PRIOR_SHARE = 0.3  # of the training errors beside the recent ones
 cdef double SCALE_RATE = 0.08  # the step of the interval's log scale
 cdef double BELIEVED = 6  # deviations: beyond this a lab value counts for less, unless those before it agree
+cdef double OTHER_BATCH_AGE = 1e30  # a lab value from an earlier batch counts as this many times as old
+OTHER_BATCH = OTHER_BATCH_AGE
+# A squared error, in variances, is evidence of a change as far as it is above the first and below the second.
+cdef double TOLERATED = 2, MOST_EVIDENCE = 12
+
+cpdef enum:
+    ALARM = 28  # so much evidence comes by chance on about one plant in thirty, over 500 results
 
 
 cdef void stack_members(const double *scatter, ptrdiff_t n, double *weights) noexcept nogil:
@@ -82,40 +89,41 @@ cdef class Filters(Holder):
         numbers_of(self.covariances, np.square(members.ranks + DRIFT_STATES).sum())
         self.observed, self.gain = self.zeros(self.stride), self.zeros(self.stride)
 
-    cdef void forecast(self, ptrdiff_t slot, double time, const double *reduced, double *estimates) noexcept nogil:
+    cdef void forecast(self, ptrdiff_t slot, moment now, const double *reduced, double *estimates) noexcept nogil:
         """Each member's estimate, from one of the recent states."""
         cdef ptrdiff_t m
         cdef const double *states = self.ring + slot * self.stride + 1
         for m in range(self.n_members):
             passes().product(states + DRIFT_STATES, 1, self.ranks[m], reduced, estimates + m)
             states, reduced = states + DRIFT_STATES + self.ranks[m], reduced + self.ranks[m]
-        self.add_drift(slot, time, estimates)
+        self.add_drift(slot, now, estimates)
 
-    cdef void add_drift(self, ptrdiff_t slot, double time, double *estimates) noexcept nogil:
+    cdef void add_drift(self, ptrdiff_t slot, moment now, double *estimates) noexcept nogil:
         cdef ptrdiff_t m
         cdef const double *states = self.ring + slot * self.stride + 1
-        cdef double age = time - self.ring[slot * self.stride]
+        cdef double last = self.ring[slot * self.stride]
         for m in range(self.n_members):
             if self.drifts[6 * m]:
-                estimates[m] += drift_after(transition_over(self.drifts + 6 * m, age), states)
+                estimates[m] += drift_after(transition_over(self.drifts + 6 * m, now.time - last, last < now.batch),
+                                            states)
             estimates[m] = bend_back(estimates[m], self.warps[m])
             states += DRIFT_STATES + self.ranks[m]
 
-    cdef void update(self, double time, const double *reduced, double value, double weight) noexcept nogil:
+    cdef void update(self, moment now, const double *reduced, double value, double weight) noexcept nogil:
         cdef ptrdiff_t m, k, size, slot = (self.newest + 1) % self.n_recent
         cdef double *states = self.ring + slot * self.stride
         cdef double *covariance = <double *>cnp.PyArray_DATA(self.covariances)
-        cdef double elapsed = time - self.ring[self.newest * self.stride], variance, expected
+        cdef double last = self.ring[self.newest * self.stride], elapsed = now.time - last, variance, expected
         cdef transition by
         if slot != self.newest:
             memcpy(states, self.ring + self.newest * self.stride, self.stride * 8)
-        states[0], self.newest = time, slot
+        states[0], self.newest = now.time, slot
         states += 1
         self.observed[0] = self.observed[2] = self.observed[3] = 1
         for m in range(self.n_members):
             size = DRIFT_STATES + self.ranks[m]
             if self.drifts[6 * m]:
-                by = transition_over(self.drifts + 6 * m, elapsed)
+                by = transition_over(self.drifts + 6 * m, elapsed, last < now.batch)
                 move_states(by, states, 1)
                 move_covariance(self.drifts + 6 * m, by, covariance, size)
             for k in range(DRIFT_STATES + 1, size):  # the first gain is the intercept, which the drift moves
@@ -131,11 +139,11 @@ cdef class Filters(Holder):
             passes().add_outer(covariance, size, size, -1, self.gain, self.gain)
             states, reduced, covariance = states + size, reduced + self.ranks[m], covariance + size * size
 
-    def replay(self, times, reduced, values, sources):
+    def replay(self, clocks, reduced, values, sources):
         """Learn the values in turn. Return (ages, values, members): each estimate from the first `sources` values."""
-        cdef ptrdiff_t n = len(times), i, count = sources.size
+        cdef ptrdiff_t n = len(clocks), i, count = sources.size
         estimates = np.empty((*sources.shape, self.n_members))
-        cdef const double *t = numbers_of(times, n)
+        cdef const moment *t = <moment *>numbers_of(clocks, 2 * n)
         cdef const double *z = numbers_of(reduced, n * self.n_gains)
         cdef const double *y = numbers_of(values, n)
         cdef const cnp.intp_t *slots = self.positions(sources, self.n_recent)
@@ -147,25 +155,31 @@ cdef class Filters(Holder):
         return estimates
 
 
+cdef struct verdict:
+    double estimate, weight, missed
+
+
 cdef class Tracker(Filters):
     cdef ptrdiff_t n_ages
-    cdef readonly double scale, streak, excess, least
+    cdef readonly double scale, streak, excess, least, alarm
     cdef readonly cnp.ndarray scatter
     cdef const double *log_ages
     cdef const double *widths  # (ages, 2): for an estimate at the lowest and at the highest lab value
     cdef const double *narrowing
-    cdef double lowest, highest, bend
+    cdef double lowest, highest, bend, tuned_until
     cdef const double *prior_scatter
     cdef double *weights  # (ages, members). The first row follows the recent errors
     cdef double *gains  # (members, features)
     cdef bint gains_are_current
+    cdef double[MOST_MEMBERS] shares  # the members' weights in the last blend,
+    cdef double stretch  # and the factor by which the recent results had changed its interval
 
     def __init__(self, members, blend, belief):
         super().__init__(members, belief.recent, belief.covariances, belief.newest)
         cdef ptrdiff_t n = self.n_members
         self.n_ages, self.scale, self.streak = len(blend.ages), belief.scale, belief.streak
         self.excess, self.least, (self.lowest, self.highest) = belief.excess, belief.least, blend.levels
-        self.bend = max(members.warps[:, 0], key=abs)
+        self.bend, self.alarm, self.tuned_until = max(members.warps[:, 0], key=abs), belief.alarm, blend.tuned_until
         self.log_ages = self.hold(np.log(blend.ages), self.n_ages)
         self.widths, self.narrowing = self.hold(blend.widths, 2 * self.n_ages), self.hold(blend.narrowing, self.n_ages)
         self.weights, self.gains = self.hold(blend.weights.copy(), self.n_ages * n), self.zeros(n * self.n_features)
@@ -182,44 +196,71 @@ cdef class Tracker(Filters):
             joined[k] = (<double *>cnp.PyArray_DATA(self.scatter))[k] + PRIOR_SHARE * self.prior_scatter[k]
         stack_members(joined, self.n_members, self.weights)
 
-    cdef double blend(self, const double *estimates, double age, double *variance) noexcept:
+    cdef inline double log_age_of(self, ptrdiff_t slot, moment now) noexcept:
+        cdef double last = self.ring[slot * self.stride]
+        return log((now.time - last) * (OTHER_BATCH_AGE if last < now.batch else 1))
+
+    cdef double blend(self, const double *estimates, double log_age, double *variance) noexcept:
         """The weights and the width are interpolated between the ages at which they were measured."""
         cdef ptrdiff_t m, n = self.n_members, below = 0
-        cdef double log_age = log(age), mean = 0, square = 0, share, weight, low, high, scale
+        cdef double mean = 0, square = 0, share, weight, low, high
         while below + 2 < self.n_ages and log_age > self.log_ages[below + 1]:
             below += 1
         share = min(max((log_age - self.log_ages[below]) / (self.log_ages[below + 1] - self.log_ages[below]), 0), 1)
         for m in range(n):
             weight = (1 - share) * self.weights[below * n + m] + share * self.weights[(below + 1) * n + m]
+            self.shares[m] = weight
             mean += weight * estimates[m]
             square += weight * estimates[m] * estimates[m]
         low = (1 - share) * self.widths[2 * below] + share * self.widths[2 * below + 2]
         high = (1 - share) * self.widths[2 * below + 1] + share * self.widths[2 * below + 3]
         weight = max(low + (high - low) * (mean - self.lowest) / (self.highest - self.lowest), min(low, high))
         share = (1 - share) * self.narrowing[below] + share * self.narrowing[below + 1]
-        scale = max(self.scale, self.scale * share + 1 - share)
-        variance[0] = scale * scale * (weight * weight + max(square - mean * mean, 0))
+        self.stretch = max(self.scale, self.scale * share + 1 - share)
+        variance[0] = self.stretch ** 2 * (weight * weight + max(square - mean * mean, 0))
         return mean
 
-    cdef double untaught(self, double excess, double time) noexcept:
+    cdef double untaught(self, double excess, moment now) noexcept:
         """The part of a row's excess that the last result has not shown. What it has shown fades, as the drift does."""
-        cdef double age = time - self.ring[self.newest * self.stride]
-        return fabs(excess - self.excess * exp(-age / exp(self.log_ages[1]) / 4)) if self.excess else excess
+        if not self.excess:
+            return excess
+        return fabs(excess - self.excess * exp(-exp(self.log_age_of(self.newest, now) - self.log_ages[1]) / 4))
 
-    cdef double judge(self, double time, const double *reduced, double value, double excess) noexcept:
-        """Score the estimate that was made when the sample was taken. Return how much the value is to count."""
+    cdef void watch(self, const double *errors, double unit) noexcept:
+        """Add up the evidence that the plant has changed (Page's CUSUM). Wandering gains would hide it, so it comes
+        from the blend of the other members. `unit` takes the whole blend's error to its deviations in training.
+        An error counts only as far as it is large both for its interval and among all the errors in training.
+        """
+        cdef ptrdiff_t m, n = self.n_members
+        cdef double[MOST_MEMBERS] steady, pulls
+        cdef double error, whole, own
+        for m in range(n):
+            steady[m] = 0 if self.wander[m] else self.shares[m] + 1e-3
+        passes().product(steady, 1, n, errors, &error)
+        passes().product(self.prior_scatter, n, n, steady, pulls)
+        passes().product(steady, 1, n, pulls, &own)
+        passes().product(self.prior_scatter, n, n, self.shares, pulls)
+        passes().product(self.shares, 1, n, pulls, &whole)
+        cdef double square = error * error / own * min(unit * unit * whole, 1)
+        cdef double alarm = max(self.alarm + min(square, MOST_EVIDENCE) - TOLERATED, 0)
+        # An alarm does not flicker: it takes some fifty ordinary results to end it.
+        self.alarm = 3 * ALARM if self.alarm <= ALARM < alarm else min(alarm, 3 * ALARM)
+
+    cdef verdict judge(self, moment now, const double *reduced, double value, double excess) noexcept:
+        """Score the estimate that was made when the sample was taken."""
         cdef ptrdiff_t m, n = self.n_members, oldest = (self.newest + 1) % self.n_recent
         cdef double[MOST_MEMBERS] errors
         cdef double *scatter = <double *>cnp.PyArray_DATA(self.scatter)
-        cdef double variance, size = 1e-100, usual = 0, weight = 1
-        self.forecast(oldest, time, reduced, errors)
-        cdef double estimate = self.blend(errors, time - self.ring[oldest * self.stride], &variance)
-        cdef double error = (value - estimate) / sqrt(variance + self.untaught(excess, time) ** 2)
-        cdef bint missed = fabs(error) > NORMAL_90
+        cdef double variance, size = 1e-100, usual = 0, weight = 1, log_age = self.log_age_of(oldest, now)
+        self.forecast(oldest, now, reduced, errors)
+        cdef double estimate = self.blend(errors, log_age, &variance)
+        cdef double unit = 1 / sqrt(variance + self.untaught(excess, now) ** 2)
+        cdef bint missed = fabs(value - estimate) * unit > NORMAL_90
         # A skewed value's long tail is less of a surprise on the scale of the logarithm, but a typo must stay one.
         cdef double rise = self.bend * (value - estimate) / max(1 + self.bend * estimate, 1e-9)
         if rise > 1e-6:
-            error *= max(log(1 + rise) / rise, 0.25)
+            unit *= max(log(1 + rise) / rise, 0.25)
+        cdef double error = (value - estimate) * unit
         if self.streak * error < 0 or fabs(error) <= BELIEVED:
             self.streak = 0
         if fabs(error) > BELIEVED:
@@ -231,31 +272,34 @@ cdef class Tracker(Filters):
             errors[m] -= value
             size += errors[m] * errors[m]
             usual += scatter[m * n + m]
-        for m in range(n * n):
-            scatter[m] *= 1 - weight / MEMORY
-        passes().add_outer(scatter, n, n, weight / MEMORY * min(16 * usual / size, 1), errors, errors)
-        self.reweigh()
-        return weight
+        if now.time > self.tuned_until:
+            self.watch(errors, unit * self.stretch)
+        # The weights of the youngest age learn nothing from a batch's first sample, unless all samples are such.
+        if log_age - self.log_ages[0] < log(OTHER_BATCH_AGE) / 2:
+            for m in range(n * n):
+                scatter[m] *= 1 - weight / MEMORY
+            passes().add_outer(scatter, n, n, weight / MEMORY * min(16 * usual / size, 1), errors, errors)
+            self.reweigh()
+        return verdict(estimate, weight, missed)
 
-    def learn(self, times, reduced, values, double excess=0):
-        """Standardised lab values, in the order of their samples. Return how much each counted."""
-        cdef ptrdiff_t i, n = len(times)
-        weights = np.empty(n)
-        cdef const double *t = numbers_of(times, n)
+    def learn(self, clocks, reduced, values, double excess=0):
+        """Standardised lab values, in the order of their samples. Return the verdict on the last one."""
+        cdef ptrdiff_t i, n = len(values)
+        cdef const moment *t = <moment *>numbers_of(clocks, 2 * n)
         cdef const double *z = numbers_of(reduced, n * self.n_gains)
         cdef const double *y = numbers_of(values, n)
-        cdef double *out = numbers_of(weights, n)
         cdef double value
+        cdef verdict found = verdict(NAN, 0, NAN)
         for i in range(n):
             value = min(max(y[i], -1e30), 1e30)
-            out[i] = self.judge(t[i], z + i * self.n_gains, value, excess)
-            if out[i] == 1:
+            found = self.judge(t[i], z + i * self.n_gains, value, excess)
+            if found.weight == 1:
                 self.excess, self.least = excess, min(self.least, value)
-            self.update(t[i], z + i * self.n_gains, value, out[i])
+            self.update(t[i], z + i * self.n_gains, value, found.weight)
         self.gains_are_current = False
-        return weights
+        return found.estimate, found.weight, found.missed
 
-    cdef double at(self, double time, const double *features, double *variance, double *first) noexcept:
+    cdef double at(self, moment now, const double *features, double *variance, double *first) noexcept:
         """Also gives the first member's own estimate."""
         cdef ptrdiff_t m, k, size = self.n_features
         cdef double[MOST_MEMBERS] estimates
@@ -270,6 +314,21 @@ cdef class Tracker(Filters):
                 states += DRIFT_STATES + self.ranks[m]
             self.gains_are_current = True
         passes().product(self.gains, self.n_members, size, features, estimates)
-        self.add_drift(self.newest, time, estimates)
+        self.add_drift(self.newest, now, estimates)
         first[0] = estimates[0]
-        return self.blend(estimates, time - self.ring[self.newest * self.stride], variance)
+        return self.blend(estimates, self.log_age_of(self.newest, now), variance)
+
+    cdef void gains_between(self, moment now, const double *first, const double *second, double *out) noexcept:
+        """The gains at which the last blend moves from one row of features to another. A warp has its mean slope."""
+        cdef ptrdiff_t m, size = self.n_features
+        cdef double[MOST_MEMBERS] starts, ends, runs
+        passes().product(self.gains, self.n_members, size, first, starts)
+        passes().product(self.gains, self.n_members, size, second, ends)
+        for m in range(self.n_members):
+            runs[m] = ends[m] - starts[m] if fabs(ends[m] - starts[m]) > 1e-6 else 1e-6
+            ends[m] = starts[m] + runs[m]
+        self.add_drift(self.newest, now, starts)
+        self.add_drift(self.newest, now, ends)
+        memset(out, 0, size * 8)
+        for m in range(self.n_members):
+            passes().add_outer(out, 1, size, (ends[m] - starts[m]) / runs[m], &self.shares[m], self.gains + m * size)

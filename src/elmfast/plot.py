@@ -10,14 +10,15 @@ from elmfast._data.cells import Cells
 from elmfast._data.pairing import in_one_order
 from elmfast._data.tables import Table
 from elmfast._robust.correntropy import REJECTED
-from elmfast._sensor.influence import Influence
-from elmfast._sensor.times import describe_duration, unit_for
+from elmfast._sensor.figures import ABOVE, MOST_RESPONSES, describe_gain, draw_responses
+from elmfast._sensor.times import as_series, split_times
 from elmfast._types import Array
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 __all__ = [
+    "contributions",
     "importances",
     "input_weights",
     "memberships",
@@ -129,15 +130,6 @@ def importances(model: Any, *, top: int = _TOP, ax: "Axes | None" = None) -> "Ax
     return _ranking(_needed(model, "feature_importances_"), _input_names(model), top, "importance", ax)
 
 
-def _describe_gain(found: Influence, sensor: int) -> str:
-    gain, error, lag = found.gain[sensor], found.gain_error[sensor], found.lag[sensor]
-    if np.isnan(gain):
-        return "a category"
-    return (
-        f"{gain:+.2g}" + f" ± {error:.2g}" * int(error == error) + f" after {describe_duration(lag)}" * int(lag == lag)
-    )
-
-
 def sensor_inputs(sensor: Any, *, top: int = _TOP, ax: "Axes | None" = None) -> "Axes":
     """A `SoftSensor`'s `top` sensors. Each bar points the way that the sensor moves the estimate, and gives its lag."""
     found = _needed(sensor, "influence_")
@@ -146,37 +138,46 @@ def sensor_inputs(sensor: Any, *, top: int = _TOP, ax: "Axes | None" = None) -> 
     for bar, gain, k in zip(ax.patches[-len(shown) :], found.gain[shown], shown, strict=True):
         color, side = ("C3", "left") if gain < 0 else ("C0" if gain > 0 else "C7", "right")
         bar.set(width=bar.get_width() * (-1 if gain < 0 else 1), color=color)  # type: ignore[attr-defined]
-        ax.annotate(f" {_describe_gain(found, k)} ", (0, bar.get_center()[1]), ha=side, va="center", fontsize="small")  # type: ignore[attr-defined]
+        ax.annotate(f" {describe_gain(found, k)} ", (0, bar.get_center()[1]), ha=side, va="center", fontsize="small")  # type: ignore[attr-defined]
     reach = 1.05 * found.importance.max() or 1
     ax.axvline(0, color="0.4", linewidth=1)
     ax.set(xlim=(-reach, reach), xlabel="importance, with the sign of the gain")
     return ax
 
 
-def step_responses(sensor: Any, *, top: int = 6, ax: "Axes | None" = None) -> "Axes":
+def step_responses(sensor: Any, *, top: int = MOST_RESPONSES, ax: "Axes | None" = None) -> "Axes":
     """How a `SoftSensor`'s estimate answers a lasting step in each of its `top` sensors.
 
     Each step is one deviation of its sensor, so that the curves compare. A bar shows the gain's standard error, and a
     curve is dotted if the record cannot tell its gain.
     """
     found, model = _needed(sensor, "influence_"), sensor.model_
-    shown = [k for k in _largest(found.importance, top) if np.nan_to_num(found.gain[k])]
-    (elapsed, responses), ax = found.response(model.timing), new_axes(ax, figsize=(8, 4))
-    unit, length = unit_for(elapsed[-1])
-    for place, k in enumerate(shown, 1):
-        curve = responses[:, k] * (deviation := 1 / model.checks.factor[model.reader.origins == k][0])
-        label = f"{model.reader.names[k]}: {_describe_gain(found, k)}"
-        (line,) = ax.plot(elapsed / length, curve, ":" if found.is_unsure[k] else "-", label=label)
-        end = elapsed[-1] / length * (1 + place / 100)
-        ax.errorbar(end, curve[-1], found.gain_error[k] * deviation, color=line.get_color(), marker=".")
-    ax.axhline(0, color="0.4", linewidth=1)
-    ax.set(xlabel=f"time since the step ({unit})", ylabel="response to a step of one deviation")
-    if shown:
-        legend = ax.legend(
-            title="gain for one unit", loc="center left", bbox_to_anchor=(1, 0.5), frameon=False, fontsize="small"
-        )
-        for text in legend.get_texts():
-            text.set(**AS_TEXT)
+    return draw_responses(new_axes(ax, figsize=(8, 4)), model, found, _largest(found.importance, top))
+
+
+def contributions(parts: Any, *, top: int = 8, ax: "Axes | None" = None) -> "Axes":
+    """Why a `SoftSensor`'s estimate moved from the first row of its `contributions` to the last, as a waterfall.
+
+    The `top` largest causes have a bar each, and the others share one.
+    """
+    native, _, columns = split_times(parts, "parts")
+    ends = np.array([each.to_numpy()[[0, -1]] for each in columns], float) if len(native) > 1 else np.nan
+    if np.isnan(ends).any():
+        raise ValueError("parts needs two rows or more, and the plant must run in the first and in the last.")
+    shown, (before, after) = _largest(np.abs(moves := np.diff(ends)[:, 0]), top), np.sum(ends, axis=0)
+    names, moves = [str(columns[k].name) for k in shown], moves[shown]
+    if len(shown) < len(columns):
+        names, moves = [*names, "all others"], np.append(moves, after - before - moves.sum())
+    ax, starts, times = new_axes(ax, figsize=(7, 4)), before + np.cumsum(moves) - moves, as_series(native)
+    bars = ax.barh(range(len(moves)), moves, left=starts, color=np.where(moves < 0, "C3", "C0"))
+    ax.bar_label(bars, [f"{move:+.2g}" for move in moves], padding=3, fontsize="small")
+    for value, time, style in ((before, times[0], ":"), (after, times[-1], "--")):
+        ax.axvline(value, color="0.4", linewidth=1, linestyle=style, label=f"{time}: {value:.4g}")
+    ax.set_yticks(range(len(moves)), names, **AS_TEXT)
+    ax.use_sticky_edges = False
+    ax.margins(x=0.15)
+    ax.set(xlabel="estimate", ylim=(len(moves) - 0.5, -0.5))
+    ax.legend(**ABOVE)
     return ax
 
 

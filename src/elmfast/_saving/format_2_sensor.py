@@ -8,6 +8,7 @@ import numpy as np
 from elmfast._ext.sensing import MONITOR_ROWS, Front
 from elmfast._sensor.blend import mean_gains
 from elmfast._sensor.checks import NO_CURVES, WITNESS
+from elmfast._sensor.features import Features
 from elmfast._sensor.influence import by_sensor, probe
 from elmfast._sensor.session import Session
 from elmfast._types import Array
@@ -15,9 +16,8 @@ from elmfast._types import Array
 _DROPPED_ROWS = [6, 8]  # of the monitor's state
 
 
-def _with_a_column(table: Array) -> Array:
-    """For the excess, which was not measured."""
-    return np.pad(table, [(0, 0), (0, 1)])
+def _with_columns(table: Array, *values: float) -> Array:
+    return np.hstack([table, np.tile(values, (len(table), 1))])
 
 
 def upgrade_fields(name: str, fields: dict[str, Any]) -> None:
@@ -42,7 +42,9 @@ def upgrade_fields(name: str, fields: dict[str, Any]) -> None:
     if name == "SensorState":
         fields["monitor"] = monitor = np.delete(fields["monitor"], _DROPPED_ROWS, axis=0)[:MONITOR_ROWS]
         monitor[[4, 6]] = 0  # no leap and no contradiction is on record
-        fields["history"], fields["results"] = map(_with_a_column, (fields["history"], fields["results"]))
+        # No excess was measured, and there were no batches.
+        fields["history"] = _with_columns(fields["history"], 0.0)
+        fields["results"] = _with_columns(fields["results"], 0.0, -np.inf)
     if name == "Influence":
         fields["gain_error"], fields["weights"] = fields["gain"] * np.nan, None
 
@@ -51,7 +53,10 @@ def upgraded(fitted: dict[str, Any]) -> dict[str, Any]:
     """The fields that differ from its attributes. The step response is measured on the rows that it had kept."""
     model, state = fitted["chain_"], fitted["state_"]
     session, times = Session(model, state), state.history[:, 0].copy()
-    averages = Front(session.monitor, session.history).run(times[:0], times[:0], times)
+    front = Front(
+        session.monitor, session.history, Features.averages(model.timing, len(model.checks.center)), state.marks
+    )
+    averages = front.run(times[:0], times[:0], times)[:, 2:].copy()
     gains = mean_gains(model.members, model.blend, session.tracker)
     weights = probe(model, gains, times, averages.reshape(len(times), len(model.timing.lags), -1))[1]
     influence = replace(fitted["influence_"], weights=by_sensor(model, weights))

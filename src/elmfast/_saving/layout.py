@@ -43,6 +43,7 @@ from elmfast._sensor.members import SensorMembers
 from elmfast._sensor.model import SensorModel, SensorState
 from elmfast._sensor.reader import SensorReader
 from elmfast._sensor.report import SensorSummary
+from elmfast._sensor.roles import Roles
 from elmfast._solvers.statistics import Statistics
 from elmfast._stages.basis import Basis
 from elmfast._stages.core import Chain, Clip, Dense, Expansion, Radial, Scale, Squash, Sum
@@ -155,8 +156,9 @@ RECORDS: dict[str, tuple[type[Record], str]] = {
     # A soft sensor.
     "fitted_sensor": (FittedSensor, "model state live_states influence filling summary library feature_names_in"),
     "sensor_model": (SensorModel, "reader timing checks features members blend center spread bounds unknown"),
-    "sensor_reader": (SensorReader, "names vocabulary origins zoned"),
-    "sensor_timing": (Timing, "step interval delay lags stale pause"),
+    "sensor_reader": (SensorReader, "names vocabulary origins zoned roles"),
+    "sensor_roles": (Roles, "running batch limits"),
+    "sensor_timing": (Timing, "step interval delay lags stale pause window longest_batch"),
     "sensor_checks": (
         Checks,
         "center factor low high code patience still rests precision limit fading effect lost_since curved curves",
@@ -164,9 +166,9 @@ RECORDS: dict[str, tuple[type[Record], str]] = {
     "sensor_features": (Features, "taps periods banks"),
     "sensor_bank": (Bank, "sensors filters means metric centers"),
     "sensor_members": (SensorMembers, "ranks projection drifts wander longest warps"),
-    "sensor_blend": (Blend, "ages weights widths scatter narrowing levels"),
-    "sensor_state": (SensorState, "clock monitor history belief results waiting until"),
-    "sensor_belief": (Belief, "recent covariances scatter newest scale streak excess least"),
+    "sensor_blend": (Blend, "ages weights widths scatter narrowing levels tuned_until"),
+    "sensor_state": (SensorState, "clock monitor history belief results waiting until marks"),
+    "sensor_belief": (Belief, "recent covariances scatter newest scale streak excess least alarm"),
     "sensor_influence": (Influence, "importance gain lag gain_error weights"),
     "sensor_summary": (SensorSummary, _OF_A_SUMMARY + "last_value_rmse names n_gaps"),
 }

@@ -4,11 +4,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from elmfast._axes import AS_TEXT, label_times, new_axes
+from elmfast._axes import AS_TEXT
 from elmfast._data.blocks import Block, thinned
 from elmfast._data.rows import Rows
+from elmfast._extras import import_extra
 from elmfast._robust.judge import suspects_among
 from elmfast._sensor.export import Export
+from elmfast._sensor.figures import MOST_RESPONSES, Course, draw_errors, draw_responses, draw_trend
 from elmfast._sensor.fit import SensorFit
 from elmfast._sensor.frames import Library, estimate_columns, frame_of, times_like
 from elmfast._sensor.habits import sound_range
@@ -21,7 +23,6 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _TREND_ROWS = 2000
-_EDGE = 0.02  # of the axes, where the marks of flagged rows and of typos stand
 
 
 def _stand_alone(values: Array, answers: Array) -> Array:
@@ -31,6 +32,13 @@ def _stand_alone(values: Array, answers: Array) -> Array:
     errors = np.where(np.abs(steps) < np.abs(errors), steps, errors)
     rows = Rows.of(Block.even(answers[:, :1].copy(), values[:, None]))
     return suspects_among(rows, errors[:, None], in_time=True) & (np.abs(errors) > 2 * widths)
+
+
+def before_its_batch(record: Export, time: float) -> float:
+    """The last row before the batch that goes on after this time, or the time itself if there is no such batch."""
+    starts, following = np.flatnonzero(record.batch_starts()), np.searchsorted(record.times, time, "right")
+    first = starts[starts <= following][-1]
+    return float(record.times[first - 1]) if 0 < first < following else time
 
 
 class Backtest:
@@ -51,12 +59,19 @@ class Backtest:
     def __init__(self, fitted: SensorFit, export: Export, lab: Lab, start: float, library: Library, name: str) -> None:
         model, later = fitted.model, export.times[export.times > start]
         self.name, self.start = name, describe_time(start, export.zoned)
-        is_scored = (lab.times > start) & (lab.times <= export.times[-1])
+        is_scored, is_usable = (lab.times > start) & (lab.times <= export.times[-1]), export.runs_at(lab.times)
+        frozen = estimate(model, [fitted.state], export, lab.times[is_scored], kind="as sampled")
+        # A sample of a plant that was down is as if it had not been taken.
+        is_usable[is_scored] = ran = ~np.isnan(frozen[:, 0])
+        is_usable |= np.isin(lab.times, fitted.used) & (lab.times <= start)
+        lab, is_scored, frozen = lab.take(is_usable), is_scored[is_usable], frozen[ran]
         if not len((scored := lab.take(is_scored)).times):
-            raise ValueError(f"No lab sample overlaps the sensors after the start, {self.start}.")
+            raise ValueError(f"No lab sample overlaps the running sensors after the start, {self.start}.")
         times = np.union1d(scored.times, thinned(later, _TREND_ROWS))
         answers, samples = estimate(model, [fitted.state], export, times, lab), np.searchsorted(times, scored.times)
-        online, frozen = answers[samples], estimate(model, [fitted.state], export, scored.times)
+        online = answers[samples]
+        if model.timing.window:
+            online = estimate(model, [fitted.state], export, scored.times, lab, "as sampled")
         lowest, highest = sound_range(lab.values)
         is_typo = (lab.values < lowest) | (lab.values > highest) | np.isin(lab.times, fitted.rejected)
         is_typo[is_scored] |= _stand_alone(scored.values, online)
@@ -74,13 +89,12 @@ class Backtest:
             table["mae" + suffix] = sizes[:, which].mean(axis=1)
             table["coverage" + suffix] = hits[:, which].mean(axis=1)
         self.errors, self._errors = (frame_of(each, "model", list(rows), table) for each in (library, "pandas"))
-        values = np.full(len(times), np.nan)
+        values, native = np.full(len(times), np.nan), times_like(export.native_times, times)
         values[samples] = scored.values
-        self._times, self._stale, self._typo_rows = times, model.timing.stale, samples[~is_sound]
-        self._native_times = times_like(export.native_times, times)
-        self.trend = frame_of(
-            library, "time", self._native_times, estimate_columns(answers, model.reader) | {"lab": values}
-        )
+        self.trend = frame_of(library, "time", native, estimate_columns(answers, model.reader) | {"lab": values})
+        follows_a_gap = np.diff(times, prepend=times[0]) > 4 * max(model.timing.pause, np.ptp(times) / len(times))
+        found = samples[is_sound], samples[~is_sound], scored.values[is_sound], online[is_sound]
+        self._course, self._fitted = Course(native, answers, follows_a_gap, *found), fitted
 
     def _title(self) -> str:
         typos = f", of which {len(self.typos):,} look like typos" * bool(len(self.typos))
@@ -97,29 +111,26 @@ class Backtest:
         return f"<p>{self._title()}</p>{self._shown._repr_html_()}"
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
-        """The online estimate with its band, the lab values and the flagged rows. Needs the extra ``plot``."""
-        ax, times = new_axes(ax, figsize=(9, 3.6)), np.array(as_series(self._native_times).to_list())
-        column: dict[str, Any] = {name: np.asarray(self.trend[name]) for name in ("lab", "in_domain", "suspect")}
-        # Lines break where the rows do.
-        breaks = 1 + np.flatnonzero(np.diff(self._times) > max(self._stale, 4 * np.median(np.diff(self._times))))
-        along = np.insert(times, breaks, times[breaks])
-        line, lower, upper = (np.insert(self.trend[name], breaks, np.nan) for name in ("estimate", "lower", "upper"))
+        """The trend, the errors in time, the estimate against the lab, and the step responses.
+
+        With `ax` it draws only the trend. It returns the trend's axes, and needs the extra ``plot``.
+        """
+        course = self._course._replace(times=np.array(as_series(self._course.times).to_list()))
+        model, influence = self._fitted.model, self._fitted.influence
+        if ax is None:
+            figure = import_extra("matplotlib.pyplot", "plot").figure(figsize=(10, 8.5), layout="constrained")
+            upper, lower = figure.add_gridspec(2, height_ratios=[5, 3])
+            ax, in_time = upper.subgridspec(2, 1, height_ratios=[2, 1]).subplots(sharex=True)
+            against, responses = lower.subgridspec(1, 2, width_ratios=[3, 4]).subplots()
+            figure.suptitle(self._title())
+            draw_errors(in_time, against, course)
+            draw_responses(responses, model, influence, np.argsort(-influence.importance)[:MOST_RESPONSES])
         (rmse, _, last, *_), coverage = self._errors["rmse"], self._errors["coverage"].iloc[0]
-        ax.plot(along, line, color="C0", linewidth=1, label=f"estimate, RMSE {rmse:.3g}")
-        ax.fill_between(along, lower, upper, alpha=0.25, linewidth=0, label=f"90% interval, holding {coverage:.0%}")
-        values = column["lab"].copy()
-        values[self._typo_rows] = np.nan  # they would set the scale
-        ax.plot(times, values, ".", color="k", label=f"lab (its last value: RMSE {last:.3g})")
-        if len(typos := times[self._typo_rows]):
-            ax.plot(typos, np.full(len(typos), 1 - _EDGE), "kx", transform=ax.get_xaxis_transform(), label="typo")
-        if (flagged := ~column["in_domain"]).any():
-            names = [str(name) for name in column["suspect"][flagged] if name is not None and name == name]
-            label = "flagged" + (f", mostly {max(sorted(set(names)), key=names.count)}" if names else "")
-            strip: dict[str, Any] = {"transform": ax.get_xaxis_transform(), "color": "C3", "label": label}
-            ax.plot(times[flagged], np.full(flagged.sum(), _EDGE), "|", **strip)
-        label_times(ax)
+        labels = [
+            f"estimate, RMSE {rmse:.3g}",
+            f"90% interval, holding {coverage:.0%}",
+            f"lab (its last value: RMSE {last:.3g})",
+        ]
+        draw_trend(ax, course, model, labels)
         ax.set_ylabel(self.name, **AS_TEXT)
-        ax.margins(x=0)
-        legend = ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=5, frameon=False, fontsize="small")
-        legend.get_texts()[-1].set(**AS_TEXT)
         return ax

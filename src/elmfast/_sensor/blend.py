@@ -6,6 +6,9 @@ errors are taken to be a little more independent than they were, which spreads t
 a width for that age, plus the members' disagreement. The width follows the estimate's level as far as the errors did,
 and makes the interval hold 90% of the replay.
 
+A batch that has no result of its own yet is much less known than one that has. So such estimates are scored apart, and
+a result from an earlier batch counts as older than any from the same one.
+
 In service, each result scores the estimate that was made for its sample. The weights for the youngest age follow the
 recent errors. The interval's scale rises after a miss and falls after a hit, so that 90% are hits in the long run.
 """
@@ -16,7 +19,8 @@ from typing import Annotated, NamedTuple
 import numpy as np
 from scipy.special import ndtri
 
-from elmfast._ext.sensing import DRIFT_STATES, Filters, Tracker, stack
+from elmfast._diagnosis.filling import FEWEST_SAMPLES
+from elmfast._ext.sensing import DRIFT_STATES, OTHER_BATCH, Filters, Tracker, stack
 from elmfast._numbers import LOOSE_TIE, TIE, TRACE
 from elmfast._records import Record
 from elmfast._sensor.lab import Lab
@@ -27,7 +31,7 @@ from elmfast._solvers.factor import add_to_diagonal
 from elmfast._types import Array
 from elmfast._uncertainty.intervals import spread_costs
 
-_EXTRA_AGES = np.append(0, 4 ** np.arange(1, 6))  # in lab intervals
+_EXTRA_AGES = np.append(0, 4 ** np.arange(6))  # in lab intervals
 _LEARNING = 0.3  # the share of the record that only teaches
 _COVERAGE = 0.9
 # At ages beyond the replay, the interval is so much wider, and the members without drift get this much more weight.
@@ -43,6 +47,7 @@ class Blend(Record):
     scatter: Annotated[Array, "members members"]  # of the members' errors at the youngest age
     narrowing: Annotated[Array, "ages"]  # how far a quiet spell among the recent results narrows the interval
     levels: tuple[float, float] = (0.0, 1.0)  # the lowest and the highest lab value in training
+    tuned_until: float = NEVER  # the last sample in training
 
 
 class Belief(Record):
@@ -56,11 +61,12 @@ class Belief(Record):
     streak: float = 0.0  # of surprising values on one side
     excess: float = 0.0  # how far the sensors were beyond their ranges at the last sample, as in `Monitor`
     least: float = -np.inf  # of the values
+    alarm: float = 0.0  # the evidence that the errors have grown since the fit
 
     @classmethod
     def of(cls, tracker: Tracker) -> "Belief":
         arrays = tracker.recent.copy(), tracker.covariances.copy(), tracker.scatter.copy()
-        return cls(*arrays, tracker.newest, tracker.scale, tracker.streak, tracker.excess, tracker.least)
+        return cls(*arrays, tracker.newest, tracker.scale, tracker.streak, tracker.excess, tracker.least, tracker.alarm)
 
     @property
     def time(self) -> float:
@@ -101,19 +107,24 @@ def _widths(levels: tuple[float, float], errors: Array, weights: Array, y: Array
 
 
 def measure_blend(members: SensorMembers, lab: Lab, reduced: Array, timing: Timing) -> tuple[Blend, Replay]:
-    n, (times, y) = len(lab.times), lab
+    n, (times, y, batches) = len(lab.times), lab
     known = np.searchsorted(lab.known_at(timing.delay), times - _EXTRA_AGES[:, None] * timing.interval, "right")
     # On a record that is short beside the delay, each sample is estimated from all the earlier ones.
     usable = (known > _LEARNING * n).sum(axis=1) >= n / 4
     known = known[usable] if usable.any() else np.arange(n)[None]
     filters = Filters(members, *members.untaught(n + 1))
-    all_errors = filters.replay(times, reduced, y, known) - y[:, None]
-    scored = known > _LEARNING * n
-    ages = [np.median(times[rows] - times[sources[rows] - 1]) for sources, rows in zip(known, scored, strict=True)]
-    errors = [each[rows] for each, rows in zip(all_errors, scored, strict=True)]
+    all_errors = filters.replay(lab.clocks, reduced, y, known) - y[:, None]
+    scored, is_first = known > _LEARNING * n, times[known - 1] < batches
+    all_ages = (times - times[known - 1]) * np.where(is_first, OTHER_BATCH, 1)
+    groups = [(k, np.flatnonzero(rows)) for side in (~is_first, is_first) for k, rows in enumerate(scored & side)]
+    fewest = min(FEWEST_SAMPLES, max(len(rows) for _, rows in groups[:: len(known)]))
+    groups = [(k, rows) for k, rows in groups if len(rows) >= fewest]
+    ages, errors = [np.median(all_ages[group]) for group in groups], [all_errors[group] for group in groups]
     weights = [stack(_scatter(each)) for each in errors]
     levels = float(y.min()), float(y.max() + LOOSE_TIE)
-    widths = np.maximum.accumulate(list(map(partial(_widths, levels), errors, weights, (y[rows] for rows in scored))))
+    widths = np.maximum.accumulate(
+        list(map(partial(_widths, levels), errors, weights, (y[rows] for _, rows in groups)))
+    )
     ages = list(np.maximum.accumulate(ages) * (1 + TRACE * np.arange(len(ages))))
     # Of the members without drift, the best takes nearly all.
     steady = (members.drifts[:, 0] == 0) / _scatter(errors[-1]).diagonal() ** 4
@@ -124,11 +135,12 @@ def measure_blend(members: SensorMembers, lab: Lab, reduced: Array, timing: Timi
         _scatter(errors[0]),
         np.eye(len(ages) + 1)[0],
         levels,
+        times[-1],
     )
-    sources, scored_y = known[0, scored[0]], y[scored[0]]
-    plain = y[sources - 1] - scored_y, np.cumsum(y)[sources - 1] / sources - scored_y
-    gains = mean_gains(members, blend, filters)
-    return blend, Replay(errors[0] @ weights[0], errors[0][:, 0], *plain, gains)
+    fresh = [(rows, all_errors[k, rows] @ each) for (k, rows), each in zip(groups, weights, strict=True) if k == 0]
+    rows, blended = map(np.concatenate, zip(*fresh, strict=True))
+    plain = y[known[0, rows] - 1] - y[rows], np.cumsum(y)[known[0, rows] - 1] / known[0, rows] - y[rows]
+    return blend, Replay(blended, all_errors[0, rows, 0], *plain, mean_gains(members, blend, filters))
 
 
 def mean_gains(members: SensorMembers, blend: Blend, filters: Filters) -> Array:

@@ -128,18 +128,20 @@ def _relations(before: Array, X: Array, step: float, n_last: int) -> tuple[Array
 
 
 def learn_checks(
-    export: Export, lab_times: Array, timing: Timing, overruled: Mapping[int, list[str]]
+    export: Export, starts: Array | None, lab_times: Array, timing: Timing, overruled: Mapping[int, list[str]]
 ) -> tuple[Checks, list[SensorProfile]]:
     """The columns that never move are dropped from the export. `overruled` is by column, as `profile_of` takes it."""
-    times, reader = export.times, export.reader
+    times, reader = export.times[export.taught], export.reader
     next_sample = np.append(lab_times, np.inf)[np.searchsorted(lab_times, times[1:])]
-    running = 1 + np.flatnonzero(next_sample - times[1:] <= _ROWS_A_SAMPLE * timing.step)
+    reach = _ROWS_A_SAMPLE * timing.step + timing.window + timing.longest_batch
+    running = 1 + np.flatnonzero(next_sample - times[1:] <= reach)
     running = running if len(running) >= FEW else np.arange(1, len(times))
     sampled = thinned(running, ENOUGH_ROWS)
     is_level = reader.vocabulary.levels[reader.origins] > 0
     pairs = np.concatenate([sampled - 1, sampled])
     found = [
-        profile_of(export.column(k), times, level, pairs, overruled.get(k, ())) for k, level in enumerate(is_level)
+        profile_of(export.column(k), times, starts, level, pairs, overruled.get(k, ()))
+        for k, level in enumerate(is_level)
     ]
     moves = np.array([profile is not None for profile in found], bool)
     if not moves.any():

@@ -10,7 +10,6 @@ from collections.abc import Iterator
 import numpy as np
 
 from elmfast._ext.sensing import SENTINEL
-from elmfast._sensor.lab import Lab
 from elmfast._sensor.pilot import SensorPilot
 from elmfast._sensor.relevance import CLEARLY_LIKELIER
 from elmfast._sensor.survey import SensorSurvey
@@ -38,9 +37,9 @@ def _other_ways(survey: SensorSurvey, column: int) -> Iterator[tuple[str, Array]
 
 def overruled_guesses(survey: SensorSurvey, judged: SensorPilot) -> dict[int, list[str]]:
     """By column. The judge rejects the very samples that a wrong guess spoils, so here they count, held in range."""
-    others = [(k, *each) for k in range(judged.n_sensors) for each in _other_ways(survey, k)]
+    others = [(k, *each) for k in range(len(survey.profiles)) for each in _other_ways(survey, k)]
     believed = judged.center + judged.spread * judged.lab.values
-    lab = Lab(survey.sample.times, survey.sample.values.clip(believed.min(), believed.max()))
+    lab = survey.sample._replace(values=survey.sample.values.clip(believed.min(), believed.max()))
 
     def pilot_on(averages: Array) -> SensorPilot:
         return SensorPilot(lab, averages, survey.timing, judged.seed, judged.features.taps)

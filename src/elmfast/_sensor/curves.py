@@ -54,7 +54,9 @@ def bend_sensors(survey: SensorSurvey, pilot: SensorPilot) -> bool:
     """Whether any sensor gets a curve. The survey then reads the rows again."""
     some = pilot.averages[:, : 1 + 2 * pilot.n_lags // 3 : 4].reshape(len(pilot.averages), -1)
     hints = pilot.error_removed_by(np.hstack([some * some, some * some * some])).reshape(-1, pilot.n_sensors).max(0)
-    tried = [k for k in np.argsort(-hints)[:_MOST_TRIED] if hints[k] > pilot.convincing]
+    # The square of a long mean is only a faint hint of the mean of squares, which a composite or a batch sums up.
+    needed = 0 if survey.timing.window or survey.timing.has_batches else pilot.convincing
+    tried = [k for k in np.argsort(-hints[: len(survey.profiles)])[:_MOST_TRIED] if hints[k] > needed]
     curves = {k: curve for k in tried if (curve := _curve(survey, pilot, k)) is not None}
     if curves:
         survey.checks = replace(survey.checks, curved=np.array([*curves]), curves=np.array([*curves.values()]))

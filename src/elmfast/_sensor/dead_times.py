@@ -22,7 +22,7 @@ def _narrow_bins(survey: SensorSurvey, pilot: SensorPilot) -> dict[int, Array]:
     """By column: the bin's two edges."""
     step, longest = survey.timing.step, survey.timing.lags[-1]
     found = {}
-    for column in np.argsort(-pilot.relevance, kind="stable")[:_MOST_SENSORS]:
+    for column in np.argsort(-pilot.relevance[: len(survey.profiles)], kind="stable")[:_MOST_SENSORS]:
         own = pilot.groups.sensors == column
         peak = peak_lag(pilot.tuned.gains[1:][own], survey.timing.lags[pilot.groups.lags[own]], step) / step
         first, last = max(round(0.6 * peak), 2), int(min(1.5 * peak + 1, longest / step))
@@ -30,7 +30,7 @@ def _narrow_bins(survey: SensorSurvey, pilot: SensorPilot) -> dict[int, Array]:
         if last > first:
             lags, readings = np.arange(first, last + 1, width), survey.readings(column)
             rows = np.flatnonzero(~np.isnan(readings))
-            latest = np.searchsorted(survey.export.times[rows], pilot.lab.times[:, None] - lags * step, "right") - 1
+            latest = np.searchsorted(survey.row_times[rows], pilot.lab.times[:, None] - lags * step, "right") - 1
             if (removed := pilot.error_removed_by(readings[rows[latest.clip(0)]])).max() > pilot.convincing:
                 edges = lags[removed.argmax()] + np.array([-((width + 1) // 2), width // 2])
                 found[column] = np.minimum(edges * step, longest)

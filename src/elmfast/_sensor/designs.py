@@ -35,6 +35,9 @@ class Groups:
         self.features = features
         self.lags, self.sensors = np.divmod(features.taps, n_sensors)
         self.rows = timing.lags[self.lags] / timing.step + 1  # that each tap averages
+        self.is_total = timing.has_batches & (self.lags + 1 == len(timing.lags))
+        # A batch's total is as likely to matter as all of its sensor's other lags together.
+        self.favour = np.log(len(timing.lags)) * self.is_total
         self.taps = 1 + np.arange(len(self.lags))
         sizes = [size for bank in features.banks for size in (N_BIASES * len(bank.sensors), 2 * len(bank.centers))]
         edges = np.cumsum([1 + len(self.taps) + 2 * len(features.periods), *sizes])
@@ -44,13 +47,14 @@ class Groups:
 
     def averages(self, learned: bool = True) -> Group:
         """Alike in their gains, they favour effects that fade smoothly with the lag."""
-        return Group(self.taps, 0.0, _related(self.sensors, self.lags) * learned)
+        return Group(self.taps, self.favour, _related(self.sensors, self.lags) * learned)
 
     def bins(self) -> Group:
         """The differences of neighbouring averages, among which a dead time stands out."""
-        before = np.where(self.lags > 0, np.roll(self.rows, 1), 0)
+        before = np.where((self.lags > 0) & ~self.is_total, np.roll(self.rows, 1), 0)
         mixing = (np.diag(self.rows) - np.diag(before[1:], 1)) / (self.rows - before)
-        return Group(self.taps, -0.2 * self.lags, _related(self.sensors, self.lags), mixing)
+        typical = np.where(self.is_total, self.favour, -0.2 * self.lags)
+        return Group(self.taps, typical, _related(self.sensors, self.lags), mixing)
 
     def current(self) -> Group:
         now = self.taps[self.lags == 0]

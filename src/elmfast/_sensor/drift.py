@@ -3,6 +3,8 @@
 It is the sum of three Gaussian processes in time: a smooth one (Matérn 3/2), a rough one and a slow one (both
 exponential), each with a variance and a time constant. Together they have four states, so a Kalman filter gives their
 likelihood in one pass, however uneven the times. Variances are in units of the lab's noise.
+
+The first two start afresh with each batch, and so they also hold its own offset.
 """
 
 import numpy as np
@@ -23,12 +25,12 @@ def first_drift(times: Array, interval: float) -> Array:
     return np.array([1, 2 * interval, 1, 8 * interval, 0.5, max((times[-1] - times[0]) / 4, 16 * interval)])
 
 
-def improve_drift(times: Array, residuals: Array, drift: Array, start: Array) -> tuple[Array, float]:
+def improve_drift(clocks: Array, residuals: Array, drift: Array, start: Array) -> tuple[Array, float]:
     """A few steps of Fisher scoring on the columns' joint likelihood. Also returns the noise variance."""
-    n = len(times)
+    n = len(clocks)
 
     def evaluate(offset: Array) -> tuple[float, Array, Array, float]:
-        errors, deviations = whiten(times, start * np.exp(offset), residuals)
+        errors, deviations = whiten(clocks, start * np.exp(offset), residuals)
         noise, logs = float(np.vdot(errors, errors)) / n + ROUNDING, np.log(deviations)
         return n / 2 * np.log(noise) + logs.sum() + _PRIOR @ offset**2 / 2, errors[:, 0] * deviations, logs, noise
 

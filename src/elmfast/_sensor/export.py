@@ -14,7 +14,8 @@ from elmfast._data.vocabulary import warn_of_unknown_levels
 from elmfast._ext.sensing import SENTINEL, Front
 from elmfast._sensor.long_format import refuse_long_format
 from elmfast._sensor.reader import SensorReader, level_flags
-from elmfast._sensor.times import check_zones, read_times, split_times
+from elmfast._sensor.roles import FIRST_MARKS, Roles, held
+from elmfast._sensor.times import check_zones, describe_time, read_times, split_times
 from elmfast._types import Array, Indices
 
 _BLOCK_ROWS = 4096
@@ -64,18 +65,22 @@ def _ends_of_the_record(times: Array) -> tuple[float, float]:
 
 
 class Export:
-    strays: Array  # the times of the rows that `for_training` found far from the others
+    # `for_training` finds these.
+    strays: Array  # the times of the rows that lie far from the others
+    taught: Indices | slice  # among the times, those of the rows that have readings of a running plant
     unread: tuple[Hashable, ...] = ()  # the sensors that training is to leave out
 
-    def __init__(self, sensors: Any, reader: SensorReader | None = None) -> None:
+    def __init__(self, sensors: Any, roles: Roles, reader: SensorReader | None = None) -> None:
         """Without a reader, it is read through `for_training` or `read_by`."""
-        self.native_times, self.time_name, series = split_times(sensors, "sensors")
+        self.native_times, self.time_name, series = split_times(sensors, "sensors", roles.batch)
         self.given_times, self.zoned = read_times(self.native_times, "sensors")
-        if not series or not len(self.given_times):
-            raise ValueError("sensors is empty: it needs at least one row, and one column beside its times.")
-        self.timeline = Timeline(self.given_times)
-        self.cells = {each.name: Column(each, f"sensors, column {each.name!r}") for each in series}
-        self._warns = reader is not None
+        cells = {each.name: Column(each, f"sensors, column {each.name!r}") for each in series}
+        if not cells.keys() - {roles.running, roles.batch} or not len(self.given_times):
+            raise ValueError("sensors is empty: it needs at least one row, and one column of readings.")
+        self.timeline, self.roles, self._warns = Timeline(self.given_times), roles, reader is not None
+        self.cells, self.marks = roles.split(cells, len(self.given_times), reader is None)
+        if roles.batch is not None and len(self.times) < len(self.given_times):
+            self._refuse_shared_times()
         if reader is None or self.cells.keys() - reader.places.keys():
             refuse_long_format(self.given_times, self.times, self.cells)
         if reader is None:
@@ -84,6 +89,24 @@ class Export:
         check_zones("sensors", self.zoned, reader.zoned)
         for name in self.cells:
             reader.place_of(name)
+
+    def _refuse_shared_times(self) -> None:
+        rows = np.lexsort((self.marks[1], self.given_times))
+        times, labels = self.given_times[rows], self.marks[1][rows]
+        for time in times[1:][(np.diff(times) == 0) & (np.diff(labels) > 0)][:1]:
+            raise ValueError(
+                f"Two batches of {self.roles.batch!r} have a row at {describe_time(time, self.zoned)}. A sensor "
+                "follows one batch at a time: give each unit its own, and keep one row where two batches meet."
+            )
+
+    def _marked(self, which: int) -> Array:
+        """At each of the times: whether the plant runs, or the batch."""
+        return held(self.timeline.take(self.marks[which], 0, len(self.times)), FIRST_MARKS[which])
+
+    def runs_at(self, times: Array) -> Array:
+        if self.roles.running is None:
+            return np.ones(len(times), bool)
+        return np.append(True, self._marked(0) > 0.5)[np.searchsorted(self.times, times, "right")]
 
     @cached_property
     def _has_readings(self) -> Array:
@@ -97,17 +120,29 @@ class Export:
 
     def for_training(self, until: float = np.inf) -> "Export":
         """The rows up to a time that are neither blank nor strays, read as if there were no others."""
-        is_kept = self._has_readings & (self.given_times <= until)
+        is_taught = is_kept = self._has_readings
+        if self.roles.running is not None or self.roles.batch is not None:
+            is_taught = is_taught & self.runs_at(self.given_times)
+            is_kept = is_kept | ~np.isnan(np.fmax(*self.marks))
+        is_kept = is_kept & (self.given_times <= until)
         timeline = Timeline(self.given_times, is_kept)
-        if not len(times := timeline.times):
-            raise ValueError("sensors holds no readings" + " before start" * (until < np.inf) + ".")
-        first, last = _ends_of_the_record(times)
+        if not (is_taught & is_kept).any():
+            running = f" while {self.roles.running!r} is true" * (self.roles.running is not None)
+            raise ValueError(f"sensors holds no readings{running}" + " before start" * (until < np.inf) + ".")
+        first, last = _ends_of_the_record(times := timeline.times)
         if len(strays := times[(times < first) | (times > last)]):
             is_kept &= (first <= self.given_times) & (self.given_times <= last)
             timeline = Timeline(self.given_times, is_kept)
-        other = self.read_by(SensorReader.of(self.cells, is_kept, self.zoned, self.unread))
-        other.timeline, other.strays = timeline, strays
+        is_taught = is_taught & is_kept
+        other = self.read_by(SensorReader.of(self.cells, is_taught, self.zoned, self.roles, self.unread))
+        other.timeline, other.strays, other.taught = timeline, strays, slice(None)
+        if (is_taught != is_kept).any():
+            other.taught = np.flatnonzero(timeline.take(is_taught, 0, len(timeline.times)))
         return other
+
+    def batch_starts(self, rows: Indices | slice = slice(None)) -> Array:
+        """Whether each of these rows is the first of its batch among them."""
+        return np.diff(self._marked(1)[rows], prepend=np.nan) != 0
 
     def read_by(self, reader: SensorReader) -> "Export":
         other = copy(self)
@@ -143,12 +178,19 @@ class Export:
         return self.timeline.times
 
     def column(self, number: int) -> Array:
-        return np.ascontiguousarray(self.timeline.take(self.columns[number], 0, len(self.times)), float)
+        """In the taught rows."""
+        return np.ascontiguousarray(self.timeline.take(self.columns[number], 0, len(self.times))[self.taught], float)
+
+    def rows_with(self, columns: Array) -> Array:
+        """Whole rows, with these columns of the taught rows in place of the sensors."""
+        rows = np.full((len(self.times), columns.shape[1] + 2), np.nan)
+        rows[self.taught, :-2], rows[:, -2:] = columns, self.timeline.take(SideBySide(self.marks), 0, len(rows))
+        return rows
 
     def feed(self, front: Front, asked: Array, end: float) -> Iterator[Array]:
         """Run the rows that are new to `front` through it, up to the end. Yield its answers for the sorted times."""
         first, last = np.searchsorted(self.times, [front.monitor.clock, end], "right").tolist()
-        rows, answered = SideBySide(self.columns), 0
+        rows, answered = SideBySide(self.columns + self.marks), 0
         for start in range(first, last, _BLOCK_ROWS):
             stop = min(start + _BLOCK_ROWS, last)
             until = int(np.searchsorted(asked, self.times[stop - 1], "right"))

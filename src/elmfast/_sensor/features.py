@@ -11,6 +11,7 @@ import numpy as np
 
 from elmfast._numbers import ROUNDING, TRACE
 from elmfast._records import Record
+from elmfast._sensor.lags import Timing
 from elmfast._sensor.times import DAY
 from elmfast._types import Array, Indices
 
@@ -33,6 +34,11 @@ class Features(Record):
     taps: Annotated[Indices, "taps"]  # positions in the (lags, sensors) averages, by sensor and then by lag
     periods: Annotated[Array, "periods?"]
     banks: tuple[Bank, ...] = ()
+
+    @classmethod
+    def averages(cls, timing: Timing, width: int) -> "Features":
+        """All of them, in their own order."""
+        return cls(np.arange(len(timing.lags) * (width + timing.has_batches)), np.empty(0))
 
 
 def periods_seen(times: Array) -> Array:

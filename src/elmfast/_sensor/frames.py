@@ -6,6 +6,7 @@ import narwhals.stable.v2 as nw
 import numpy as np
 
 from elmfast._data.cells import as_frame
+from elmfast._ext.sensing import GOOD, OUTPUTS, STATUSES
 from elmfast._sensor.reader import SensorReader
 from elmfast._sensor.session import Estimate
 from elmfast._sensor.times import as_series, read_times
@@ -18,17 +19,20 @@ def library_of(sensors: Any) -> Library:
     return as_frame(sensors).implementation.value
 
 
+def _unused_name(name: Any, columns: dict[Any, Any]) -> Any:
+    return _unused_name(name + "_", columns) if name in columns else name
+
+
 def frame_of(library: Library, label: Any, keys: Any, columns: dict[Any, Any]) -> Any:
     """The keys become a pandas frame's index, and the first column of any other."""
     if library == "pandas":
         import pandas as pd
 
         return pd.DataFrame(columns, index=pd.Index(keys, name=label, tupleize_cols=False))
-    while label in columns:
-        label += "_"
-    frame = nw.from_dict({label: keys, **columns}, backend=library)
+    frame = nw.from_dict({_unused_name(label, columns): keys, **columns}, backend=library)
     # A column of nothing but gaps would have no type.
-    return frame.with_columns(nw.col(name).cast(nw.String) for name in frame.columns if name == "suspect").to_native()
+    texts = (name for name in ("suspect", "status") if isinstance(columns.get(name), list))
+    return frame.with_columns(nw.col(name).cast(nw.String) for name in texts).to_native()
 
 
 def times_like(native: Any, microseconds: Array) -> Any:
@@ -50,7 +54,15 @@ def time_labels(native: Any, microseconds: Array) -> Any:
 
 def estimate_columns(answers: Array, reader: SensorReader) -> dict[str, Any]:
     """From the engine's answers."""
-    names = [*(reader.names[origin] for origin in reader.origins), None]
-    estimate, lower, upper, in_domain, suspects, _ = answers.T
-    suspect = [names[k] for k in suspects.astype(np.intp).tolist()]
-    return Estimate(estimate, lower, upper, in_domain > 0, suspect)._asdict()
+    estimate, lower, upper, status, suspects, _ = answers.T
+    suspect = [reader.suspects[k] for k in (1 + suspects.astype(np.intp)).tolist()]
+    statuses = np.array(STATUSES, object)[status.astype(np.intp)].tolist()
+    return Estimate(estimate, lower, upper, status == GOOD, suspect, statuses)._asdict()
+
+
+def contribution_columns(answers: Array, reader: SensorReader) -> dict[Any, Any]:
+    """From the engine's explained answers."""
+    estimate, parts = answers[:, 0], np.ascontiguousarray(answers[:, OUTPUTS : OUTPUTS + len(reader.origins)].T)
+    # An idle sensor has no part, but that too is unknown while the plant is down.
+    columns = {name: sum(parts[place], 0 * estimate) for name, (place, _) in reader.places.items()}
+    return columns | {_unused_name("lab", columns): estimate - parts.sum(axis=0)}

@@ -120,7 +120,7 @@ def _sort_out(values: Array, moves: Array, usual: Array, overruled: Container[st
 
 
 def profile_of(
-    column: Array, times: Array, is_level: bool, sampled: Indices, overruled: Container[str]
+    column: Array, times: Array, starts: Array | None, is_level: bool, sampled: Indices, overruled: Container[str]
 ) -> SensorProfile | None:
     """None if the sensor never moves. `overruled` names the doubts in which the lab contradicts the first guess."""
     present = (np.abs(column) < HUGE) & (column != SENTINEL)  # a larger number has no square
@@ -133,7 +133,9 @@ def profile_of(
     last = np.maximum(np.searchsorted(rows, sampled, "right") - 1, 0)
     held = np.where(np.abs(times[sampled] - read_at[last]) <= patience, values[last], np.nan)
 
-    usual, code, doubts = _sort_out(values, moves, held[~np.isnan(held)], overruled)
+    # A counter that returns to 0 with each batch has not leapt.
+    within_batches = moves if starts is None else moves * (np.diff(np.cumsum(starts)[rows]) == 0)
+    usual, code, doubts = _sort_out(values, within_batches, held[~np.isnan(held)], overruled)
     low, high = np.quantile(usual, [0.002, 0.998])
     low, high = (0, 1) if is_level else (low, high) if low < high else (usual.min(), usual.max())
     span = high - low

@@ -92,7 +92,7 @@ def by_sensor(model: SensorModel, values: Array, unread: float = 0.0) -> Array:
     """From columns in standard units, along the last axis, to sensors in their own."""
     reader = model.reader
     found = np.full((*values.shape[:-1], len(reader.names)), unread)
-    found[..., reader.origins] = values * model.checks.factor * model.spread
+    found[..., reader.origins] = values[..., : len(reader.origins)] * model.checks.factor * model.spread
     found[..., reader.vocabulary.levels > 0] = np.nan
     return found
 
@@ -106,7 +106,7 @@ def _second_opinion(pilot: SensorPilot, gains: Array) -> tuple[Array, Array, Arr
     shares, sensors = np.exp(pilot.basis.design.typical), groups.sensors
     room = shares * ((_SIZEABLE**2 + gains**2) / np.bincount(sensors, shares))[sensors] / tuned.noise
     scales, is_own = np.sqrt(tuned.scales**2 + np.append(0, room)), sensors == sensors[:, None]
-    moments = moments_of(pilot.lab.times, pilot.basis.design, pilot.lab.values, tuned.drift)
+    moments = moments_of(pilot.lab.clocks, pilot.basis.design, pilot.lab.values, tuned.drift)
     both = [posterior(each, scales, tuned.drift, len(pilot.errors)) for each in (moments, moments * np.pad(is_own, 1))]
     so_far = np.pad(is_own & (groups.lags <= groups.lags[:, None]), [(0, 0), (1, 0)]) * scales
     variances = [both[0].noise * row_squares(each.factor.whiten(so_far.copy())) for each in both]
@@ -122,7 +122,7 @@ def _feedback(pilot: SensorPilot, delay: float) -> Array:
 
     It is 0 for any other column.
     """
-    (times, _), readings = pilot.lab, pilot.averages[:, 0]
+    times, readings = pilot.lab.times, pilot.averages[:, 0]
     answered = np.searchsorted(times, times + delay, "right")
     is_answered = answered < len(times)
     moves, surprises = readings[answered[is_answered]] - readings[is_answered], pilot.errors[is_answered]

@@ -31,7 +31,7 @@ def _held_out(pilot: SensorPilot, lab: Lab, averages: Array, kept: Array) -> Hel
     sides = []
     for way in (1, -1):
         noise = np.where(kept, 1, REJECTED_NOISE)[::way].copy()
-        whitened, deviations = whiten((way * lab.times)[::way].copy(), tuned.drift, columns[::way].copy(), noise)
+        whitened, deviations = whiten((way * lab.clocks)[::way].copy(), tuned.drift, columns[::way].copy(), noise)
         errors = (whitened[:, -1] - whitened[:, :-1] @ tuned.mean) * deviations
         leverage = row_squares(tuned.factor.whiten(whitened[:, :-1].copy()))
         slack, variance = np.maximum(1 - leverage, LOOSE_TIE), deviations**2 - noise + 1

@@ -15,9 +15,19 @@ from elmfast._types import Array, Indices
 class Lab(NamedTuple):
     times: Array
     values: Array
+    batches: Array  # when each sample's batch began; -infinity without batches, and until a survey has read the rows
+
+    @classmethod
+    def of(cls, times: Array, values: Array) -> "Lab":
+        return cls(times, values, np.full(len(times), -np.inf))
+
+    @property
+    def clocks(self) -> Array:
+        """All that the drift depends on."""
+        return np.column_stack([self.times, self.batches])
 
     def take(self, which: Array | Indices | slice) -> "Lab":
-        return Lab(self.times[which], self.values[which])
+        return Lab(*(each[which] for each in self))
 
     def during(self, row_times: Array) -> "Lab":
         """The samples from the first of these sorted times to the last."""
@@ -27,8 +37,12 @@ class Lab(NamedTuple):
         """No value helps to estimate its own sample, even without a delay."""
         return self.times + max(delay, 1)
 
+    def waiting(self, delay: float) -> Array:
+        """As the rows of `SensorState.waiting`."""
+        return np.column_stack([self.known_at(delay), self.times, self.values])
 
-NO_LAB = Lab(np.empty(0), np.empty(0))
+
+NO_LAB = Lab.of(np.empty(0), np.empty(0))
 
 
 def lab_number(cell: Any, time: float, zoned: bool) -> float:
@@ -57,7 +71,7 @@ def read_lab(lab: Any, zoned: bool) -> tuple[Lab, Array, str]:
     for row in np.flatnonzero(np.isinf(values)):
         lab_number(float(values[row]), times[row], zoned)
     timeline = Timeline(times)
-    merged = Lab(timeline.times, timeline.take(values, 0, len(timeline.times)))
+    merged = Lab.of(timeline.times, timeline.take(values, 0, len(timeline.times)))
     return (
         merged.take(~np.isnan(merged.values)),
         np.where(np.isnan(values), np.nan, times),

@@ -4,9 +4,12 @@ A reading holds until the next one. For a lag ℓ, a sensor's feature is its ave
 come, so on an even record it is the mean of the rows from ℓ ago to now. The lags grow by about 40% each: the
 difference of two neighbours is then a bin of the past, whose middle is within 20% of any dead time inside it.
 After a gap longer than `stale` the past is unknown, and the first new row stands in for it.
+
+Before a batch there is nothing: each sensor counts as 0, its mean. The last lag is a usual batch's length, and its
+average is the whole batch's total over that length. A column of ones follows the sensors, so its total is the age.
 """
 
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
@@ -19,6 +22,14 @@ _NEAR_THE_PEAK = 0.3
 _FINEST = 1 / 2048  # of the longest lag
 
 
+class SensorSettings(NamedTuple):
+    delay: float
+    max_lag: float | None
+    window: float
+    bounds: tuple[float, float]
+    seed: int
+
+
 class Timing(Record):
     """Durations in microseconds."""
 
@@ -28,9 +39,15 @@ class Timing(Record):
     lags: Annotated[Array, "lags"]  # from 0 upwards
     stale: Annotated[float, "(0, inf)"]
     pause: Annotated[float, "(0, inf)"]  # after so long, the next row is overdue
+    window: Annotated[float, "[0, inf)"] = 0.0  # of a composite sample
+    longest_batch: Annotated[float, "[0, inf)"] = 0.0  # in training
 
     def check(self, sizes: Sizes) -> None:
         require(self.lags[0] == 0 and (np.diff(self.lags) > 0).all(), "Timing.lags do not rise from 0")
+
+    @property
+    def has_batches(self) -> bool:
+        return self.longest_batch > 0
 
     @property
     def lateness(self) -> float:
@@ -39,11 +56,15 @@ class Timing(Record):
 
     @property
     def horizon(self) -> float:
-        return self.lateness + self.stale
+        return self.lateness + self.window + self.stale
 
 
-def choose_timing(row_times: Array, lab_times: Array, delay: float, max_lag: float | None) -> Timing:
-    step, long_step = np.quantile(np.diff(row_times), [0.5, 0.99], method="lower")
+def choose_timing(row_times: Array, starts: Array | None, lab_times: Array, settings: SensorSettings) -> Timing:
+    """`starts` marks each batch's first row."""
+    steps, max_lag = np.diff(row_times), settings.max_lag
+    step, long_step = np.quantile(
+        steps if starts is None or starts.all() else steps[~starts[1:]], [0.5, 0.99], method="lower"
+    )
     interval = float(np.median(np.diff(lab_times)))
     if max_lag is None:
         max_lag = min(max(128 * step, 8 * interval), (row_times[-1] - row_times[0]) / 10)
@@ -52,7 +73,14 @@ def choose_timing(row_times: Array, lab_times: Array, delay: float, max_lag: flo
         steps = max(round(_GROWTH * lags[-1] / step), round(_FINEST * max_lag / step), round(lags[-1] / step) + 1)
         lags.append(min(steps * step, max_lag))
     stale, pause = max(max_lag, 4 * step, 2 * long_step), 2 * long_step - step
-    return Timing(float(step), interval, delay, np.array(lags), float(stale), float(pause))
+    longest = 0.0
+    if starts is not None:
+        lengths = row_times[np.roll(starts, -1)] - row_times[starts] + step
+        usual, longest = float(np.median(lengths)), float(lengths.max())
+        lags = [*(lag for lag in lags if lag < usual), usual]
+    return Timing(
+        float(step), interval, settings.delay, np.array(lags), float(stale), float(pause), settings.window, longest
+    )
 
 
 def peak_lag(rises: Array, lags: Array, step: float) -> float:

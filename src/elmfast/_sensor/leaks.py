@@ -21,7 +21,7 @@ def _agrees_in_rank(readings: Array, values: Array) -> bool:
 def lab_columns(export: Export, lab: Lab) -> tuple[Hashable, ...]:
     """Those that equal the results. One that may hold them in other units is only named."""
     lab = lab.during(export.times)
-    times, values = lab.take(evenly(len(lab.times), GLIMPSE_ROWS))
+    times, values, _ = lab.take(evenly(len(lab.times), GLIMPSE_ROWS))
     if len(np.unique(values)) <= 2:
         return ()
     # A result may have been joined to the row before its sample, or to the one after.

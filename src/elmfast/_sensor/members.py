@@ -21,6 +21,7 @@ from elmfast._ext.sensing import DRIFT_STATES, whiten
 from elmfast._invariants import require
 from elmfast._records import Record, Sizes
 from elmfast._sensor.designs import Group, Groups, MemberBasis
+from elmfast._sensor.lags import Timing
 from elmfast._sensor.pilot import SensorPilot
 from elmfast._sensor.relevance import CLEARLY_LIKELIER, Posterior, tune
 from elmfast._sensor.times import NEVER
@@ -76,17 +77,20 @@ def _likeliest_bend(pilot: SensorPilot) -> float:
     return float(np.append(0, bends)[costs.argmin()])
 
 
-def _roster(groups: Groups, bend: float) -> list[MemberPlan]:
-    """The first is the linear model that reports are compared with. Bank 0 sees the lags, and bank 1 does not."""
-    lagged, unlagged = [groups.averages(), groups.sigmoids(0)], [groups.current(), groups.sigmoids(1)]
+def _roster(groups: Groups, bend: float, has_batches: bool) -> list[MemberPlan]:
+    """The first is the linear model that reports are compared with. Bank 0 sees the lags, and bank 1 does not.
+
+    Every batch begins without a result, so there the members without drift get all the nodes. Their gains do not
+    wander, as samples at one age would drag them from what holds at the others.
+    """
+    simple = [[groups.averages(), groups.sigmoids(0)], [groups.current(), groups.sigmoids(1)]]
+    rich = [each + groups.gaussians(bank) for bank, each in enumerate(simple)]
+    steady, caution, wander = (rich, 1, 0) if has_batches else (simple, _CAUTION, _WANDER)
     return [
         MemberPlan([groups.averages(learned=False)]),
-        MemberPlan(lagged, bend, caution=_CAUTION),
-        MemberPlan(unlagged, bend, caution=_CAUTION),
-        MemberPlan(unlagged, bend, drifts=True, caution=_CAUTION),
-        MemberPlan([groups.averages(), *groups.cycles()], bend, drifts=True, wander=_WANDER),
-        MemberPlan([*lagged, *groups.gaussians(0)], bend, drifts=True, wander=_WANDER),
-        MemberPlan([*unlagged, *groups.gaussians(1)], bend, drifts=True, wander=_WANDER),
+        *(MemberPlan(each, bend, caution=caution) for each in steady),
+        MemberPlan(simple[1], bend, drifts=True, caution=_CAUTION),
+        *(MemberPlan(each, bend, True, wander) for each in ([groups.averages(), *groups.cycles()], *rich)),
     ]
 
 
@@ -105,21 +109,21 @@ def _directions(found: Posterior) -> Array:
     return directions * found.scales
 
 
-def tune_members(pilot: SensorPilot, features: Array, groups: Groups) -> SensorMembers:
-    """The pilot becomes the last of them."""
-    (times, y), length = pilot.lab, float(np.ptp(pilot.lab.times))
+def tune_members(pilot: SensorPilot, features: Array, groups: Groups, timing: Timing) -> SensorMembers:
+    """The pilot becomes the last of them. A mean of logarithms is not a composite's, so there none may bend."""
+    clocks, y, length = pilot.lab.clocks, pilot.lab.values, float(np.ptp(pilot.lab.times))
 
     def tune_one(recipe: MemberPlan) -> tuple[Array, Array, tuple[float, ...]]:
         basis, bend, units = MemberBasis(features, recipe.groups), recipe.bend, 1 + recipe.bend * y
         values = np.log1p(bend * y) / bend if bend else y
-        found = tune(times, basis.design, values, pilot.start if recipe.drifts else None, pilot.seed, _ROUNDS)
+        found = tune(clocks, basis.design, values, pilot.start if recipe.drifts else None, pilot.seed, _ROUNDS)
         directions = _directions(found)
         directions[1:] *= recipe.caution
-        errors, deviations = whiten(times, found.drift, (values - basis.design.columns @ found.gains)[:, None])
+        errors, deviations = whiten(clocks, found.drift, (values - basis.design.columns @ found.gains)[:, None])
         smear = units.sum() / (units @ np.exp(-bend * errors[:, 0] * deviations))
         return basis.on_features(directions), found.drift, (bend, units.min() / 2, np.log(2 * units.max()), smear)
 
-    recipes = _roster(groups, _likeliest_bend(pilot))
+    recipes = _roster(groups, 0 if timing.window else _likeliest_bend(pilot), timing.has_batches)
     directions, drifts, warps = zip(*parallel_map(tune_one, recipes), strict=True)
     own = pilot.basis.on_features(_directions(pilot.tuned))
     directions += (np.pad(own, [(0, 0), (0, features.shape[1] - own.shape[1])]),)

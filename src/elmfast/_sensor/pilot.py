@@ -27,7 +27,7 @@ class SensorPilot:
         """`averages` is (samples, lags, sensors). `self.lab` is standardised by `center` and `spread`."""
         self.center, spread = float(lab.values.mean()), float(lab.values.std())
         self.spread = spread if spread > ROUNDING * abs(self.center) else 1.0
-        self.lab = lab = Lab(lab.times, (lab.values - self.center) / self.spread)
+        self.lab = lab = lab._replace(values=(lab.values - self.center) / self.spread)
         self.averages, self.seed, (self.n_lags, self.n_sensors) = averages, seed, averages.shape[1:]
         self.features = Features(_screen_taps(lab, averages, timing, seed) if taps is None else taps, np.empty(0))
         self.groups = Groups(self.features, timing, self.n_sensors)
@@ -35,20 +35,20 @@ class SensorPilot:
             FeatureMap(self.features, *averages.shape[1:])(lab.times, averages), [self.groups.bins()]
         )
         self.start = first_drift(lab.times, timing.interval)
-        self.tuned = tune(lab.times, self.basis.design, lab.values, self.start, seed, rounds)
+        self.tuned = tune(lab.clocks, self.basis.design, lab.values, self.start, seed, rounds)
 
     @property
     def misfit(self) -> float:
         """The negative log likelihood."""
         tuned, n = self.tuned, len(self.lab.times)
-        deviations = whiten(self.lab.times, tuned.drift, np.zeros((n, 1)))[1]
+        deviations = whiten(self.lab.clocks, tuned.drift, np.zeros((n, 1)))[1]
         return float(
             n / 2 * np.log(tuned.noise) + np.log(deviations).sum() + np.log(tuned.factor.matrix.diagonal()).sum()
         )
 
     def whitened(self, columns: Array) -> Array:
         """Columns at the samples, with the drift taken out."""
-        return whiten(self.lab.times, self.tuned.drift, np.ascontiguousarray(columns))[0]
+        return whiten(self.lab.clocks, self.tuned.drift, np.ascontiguousarray(columns))[0]
 
     @cached_property
     def _design(self) -> Array:
@@ -97,9 +97,12 @@ class SensorPilot:
     def relevance(self) -> Array:
         return np.einsum("iks,sk->is", self.averages, self.gains).std(axis=0)
 
-    def unknown(self) -> Array:
+    def variance_on(self, averages: Array) -> float:
+        return float(np.einsum("iks,sk->i", averages, self.gains).var()) + TIE
+
+    def unknown(self, averages: Array) -> Array:
         """For each lag, the variance of the error from taking the average up to it for all longer ones."""
-        some = thinned(self.averages, GLIMPSE_ROWS)
+        some = thinned(averages, GLIMPSE_ROWS)
         beyond = [np.einsum("iks,sk->i", some[:, k:] - some[:, k, None], self.gains[:, k:]) for k in range(self.n_lags)]
         return np.mean(np.square(beyond), axis=1)
 
@@ -107,9 +110,10 @@ class SensorPilot:
 def _screen_taps(lab: Lab, averages: Array, timing: Timing, seed: int) -> Indices:
     """If there are too many sensors to give each one every lag, a model on a few lags picks those that get all."""
     n_lags, n_sensors = averages.shape[1:]
-    counts = np.full(n_sensors, np.clip(_MOST_TAPS // n_sensors, 1, n_lags))
+    fewest = 1 + timing.has_batches  # the current reading, and a batch's total
+    counts = np.full(n_sensors, np.clip(_MOST_TAPS // n_sensors, fewest, n_lags))
     if counts[0] < n_lags:
         relevance = SensorPilot(lab, averages, timing, seed, choose_taps(n_lags, counts), rounds=2).relevance
-        counts = np.maximum(counts // 2, 1)
+        counts = np.maximum(counts // 2, fewest)
         counts[np.argsort(-relevance, kind="stable")[: _MOST_TAPS // 2 // n_lags]] = n_lags
     return choose_taps(n_lags, counts)

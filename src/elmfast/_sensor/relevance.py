@@ -45,9 +45,9 @@ class Posterior(NamedTuple):
         return self.mean * self.scales
 
 
-def moments_of(times: Array, design: MemberDesign, y: Array, drift: Array) -> Array:
+def moments_of(clocks: Array, design: MemberDesign, y: Array, drift: Array) -> Array:
     """The lower triangle of the moments of the whitened columns and y."""
-    return linalg.syrk(whiten(times, drift, np.column_stack([design.columns, y]))[0].T)
+    return linalg.syrk(whiten(clocks, drift, np.column_stack([design.columns, y]))[0].T)
 
 
 def _cholesky(matrix: Array, ridge: Any) -> Cholesky:
@@ -74,7 +74,7 @@ def _newton_step(found: Posterior, prior: Array, offsets: Array) -> Array:
     return offsets + step / max(1, np.abs(step).max() / LONGEST_STEP)
 
 
-def tune(times: Array, design: MemberDesign, y: Array, start: Array | None, seed: int, rounds: int) -> Posterior:
+def tune(clocks: Array, design: MemberDesign, y: Array, start: Array | None, seed: int, rounds: int) -> Posterior:
     """`start` is the drift to begin with, or None for a member without any."""
     n, size = design.columns.shape
     typical = design.typical + np.log(4 / (np.exp(design.typical) @ design.columns[:, 1:].var(axis=0) + LOOSE_TIE))
@@ -85,7 +85,7 @@ def tune(times: Array, design: MemberDesign, y: Array, start: Array | None, seed
         scales = np.append(_INTERCEPT_SCALE, np.exp(np.minimum(typical + offsets, _LARGEST) / 2))
         return posterior(moments, scales, drift, n)
 
-    moments = moments_of(times, design, y, drift)
+    moments = moments_of(clocks, design, y, drift)
     for _ in range(rounds):
         for _ in range(2):
             offsets = _newton_step(found := current(), design.prior, offsets)
@@ -93,7 +93,7 @@ def tune(times: Array, design: MemberDesign, y: Array, start: Array | None, seed
             wobble = found.factor.whiten(draws * np.sqrt(found.noise), transposed=True)
             residuals = linalg.matmul(design.columns, (np.vstack([found.mean, wobble]) * found.scales).T)
             residuals[:, 0] -= y
-            drift, noise = improve_drift(times, residuals, drift, start)
+            drift, noise = improve_drift(clocks, residuals, drift, start)
             typical = typical + np.log(found.noise / noise)  # the gains' prior stays what it was, in units of y
-            moments = moments_of(times, design, y, drift)
+            moments = moments_of(clocks, design, y, drift)
     return current()

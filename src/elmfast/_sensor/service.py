@@ -11,7 +11,7 @@ import numpy as np
 
 from elmfast._sensor.export import Export
 from elmfast._sensor.model import SensorModel, SensorState
-from elmfast._sensor.session import Estimate, Session
+from elmfast._sensor.session import Estimate, LabVerdict, Session
 from elmfast._sensor.times import describe_duration, describe_time
 
 _MOST_KEPT = 3
@@ -53,7 +53,7 @@ class Service:
         following.until, self.kept, self.current = np.inf, kept[-_MOST_KEPT:], following
         return estimate
 
-    def add(self, time: float, value: float) -> None:
+    def add(self, time: float, value: float) -> LabVerdict:
         """A result goes to every session that may yet need it."""
         takers = [each for each in (*self.kept, self.current) if each.earliest <= time < each.until]
         if not takers:
@@ -61,5 +61,4 @@ class Service:
                 f"The sample of {describe_time(time, self.model.reader.zoned)} is too old to add: this sensor keeps "
                 f"its rows for {describe_duration(self.model.timing.lateness)}. Fit again to use it."
             )
-        for session in takers:
-            session.add(time, value)
+        return [session.add(time, value) for session in takers].pop()

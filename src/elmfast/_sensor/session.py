@@ -5,7 +5,7 @@ them. One that comes late or is corrected takes its place among them, and they a
 """
 
 from heapq import heappop, heappush
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from elmfast._sensor.export import Export
 from elmfast._sensor.lab import NO_LAB, Lab
 from elmfast._sensor.model import SensorModel, SensorState
 from elmfast._sensor.times import NEVER
-from elmfast._types import Array, Indices
+from elmfast._types import Array
 
 
 class Estimate(NamedTuple):
@@ -26,13 +26,21 @@ class Estimate(NamedTuple):
     upper: float
     in_domain: bool
     suspect: Any
+    status: str
+
+
+class LabVerdict(NamedTuple):
+    """What `SoftSensor.add_lab` returns."""
+
+    estimate: float = np.nan  # that was made for the sample
+    error: float = np.nan  # the result less that
+    weight: float = 0.0  # how far the result was believed
 
 
 class Session(Engine):
     base: Belief  # from before the `results`
     next_base: Belief  # takes its place once no result can come before it
-    labels: Any = None  # of the last pandas row,
-    order: Indices | None = None  # and where our columns are among them
+    verdicts: dict[float, tuple[LabVerdict, float]]  # by the sample's time, with 1 if the interval missed the result
 
     def __init__(self, model: SensorModel, state: SensorState) -> None:
         """Leaves the state as it is."""
@@ -40,7 +48,7 @@ class Session(Engine):
         monitor = Monitor(model.checks, model.timing.stale, state.clock, state.monitor)
         history = History(model.timing, len(model.checks.center), state.history, model.features.taps)
         self.base = state.belief
-        super().__init__(model, monitor, history, Tracker(model.members, model.blend, self.base), Estimate)
+        super().__init__(model, monitor, history, state.marks, self._tracker_from(self.base), Estimate)
         # By the sample's time. A result that cannot be used has no inputs.
         self.results = {row[0]: (row[1], None if np.isnan(row[2]) else row[2:].copy()) for row in state.results}
         self._learn_again()
@@ -48,19 +56,15 @@ class Session(Engine):
         self.queue = [(np.inf, np.inf)]  # a heap of when each is due, with that time
         self._wait_for(state.waiting.tolist())
 
+    def _tracker_from(self, belief: Belief) -> Tracker:
+        return Tracker(self.model.members, self.model.blend, belief)
+
     def state(self) -> SensorState:
-        unusable = np.full(len(self.model.members.projection) + 1, np.nan)
+        unusable = np.full(len(self.model.members.projection) + 2, np.nan)
         results = [[time, value, *(unusable if z is None else z)] for time, (value, z) in sorted(self.results.items())]
         waiting = [(due, time, self.waiting[time]) for due, time in sorted(self.queue) if time in self.waiting]
-        return SensorState(
-            self.monitor.clock,
-            self.monitor.state.copy(),
-            self.history.recent().copy(),
-            self.base,
-            np.reshape(results, (-1, 2 + len(unusable))),
-            np.reshape(waiting, (-1, 3)),
-            self.until,
-        )
+        tables = np.reshape(results, (-1, 2 + len(unusable))), np.reshape(waiting, (-1, 3))
+        return SensorState.of(self, self.base, *tables, self.until)
 
     def _wait_for(self, results: list[list[float]]) -> None:
         """Each is a row of `SensorState.waiting`."""
@@ -69,18 +73,23 @@ class Session(Engine):
             heappush(self.queue, (due, time))
         self.due = self.queue[0][0]
 
-    def _learn(self, time: float, value: float, reduced: Array) -> None:
-        model = self.model
-        self.tracker.learn(
-            np.array([time]), reduced[:-1], np.array([(value - model.center) / model.spread]), reduced[-1]
+    def _teach(self, tracker: Tracker, time: float, value: float, reduced: Array) -> tuple[LabVerdict, float]:
+        center, spread, clocks = self.model.center, self.model.spread, np.array([time, reduced[-1]])
+        standard, weight, missed = tracker.learn(
+            clocks, reduced[:-2], np.array([(value - center) / spread]), reduced[-2]
         )
-        self.newest = time
-        if time - self.next_base.time > model.timing.lateness:
+        estimate = self.within_bounds(estimate := center + spread * standard, estimate)
+        return LabVerdict(estimate, value - estimate, weight), missed
+
+    def _learn(self, time: float, value: float, reduced: Array) -> None:
+        self.verdicts[time], self.newest = self._teach(self.tracker, time, value, reduced), time
+        if time - self.next_base.time > self.model.timing.lateness:
             self.base, self.next_base = self.next_base, Belief.of(self.tracker)
             self.results = {time: result for time, result in self.results.items() if time > self.base.time}
+            self.verdicts = {time: verdict for time, verdict in self.verdicts.items() if time > self.base.time}
 
     def _learn_again(self) -> None:
-        self.tracker = Tracker(self.model.members, self.model.blend, self.base)
+        self.tracker, self.verdicts = self._tracker_from(self.base), {}
         self.next_base, self.newest = self.base, self.base.time
         for time, (value, reduced) in sorted(self.results.items()):
             if reduced is not None:
@@ -90,6 +99,7 @@ class Session(Engine):
         if time in self.results and self.results[time][0] == value:
             return
         self.results.pop(time, None)
+        self.verdicts.pop(time, None)
         if not np.isnan(value) and (reduced := self.reduced_at(time)) is not None:
             self.results[time] = value, reduced
         if time <= self.newest:
@@ -112,34 +122,31 @@ class Session(Engine):
     def expect(self, lab: Lab) -> None:
         """Results that will be known after the lab's delay."""
         lab = lab.take(lab.times >= self.earliest)
-        self._wait_for(np.column_stack([lab.known_at(self.model.timing.delay), *lab]).tolist())
+        self._wait_for(lab.waiting(self.model.timing.delay).tolist())
 
-    def add(self, time: float, value: float) -> None:
+    def foreseen(self) -> tuple[Tracker, dict[float, tuple[LabVerdict, float]]]:
+        """The tracker and the verdicts, as if the results that wait only for the next row had been learned."""
+        tracker, verdicts = self.tracker, self.verdicts
+        for time in sorted({time for due, time in self.queue if due == time + 1} & self.waiting.keys()):
+            if not np.isnan(value := self.waiting[time]) and (reduced := self.reduced_at(time)) is not None:
+                tracker = self._tracker_from(Belief.of(tracker))
+                verdicts = verdicts | {time: self._teach(tracker, time, value, reduced)}
+        return tracker, verdicts
+
+    def add(self, time: float, value: float) -> LabVerdict:
         """A result that has arrived. It waits only for the sensors' rows up to its sample."""
-        if time < self.monitor.clock:
+        if is_past := time < self.monitor.clock:
             self.waiting.pop(time, None)
             self._take(time, value)
         else:
             self._wait_for([[time + 1, time, value]])
-
-    def read_series(self, readings: Any, row: Array) -> bool:
-        """The engine's short way for a pandas row of floats that has all its columns. Else it takes the items."""
-        if not hasattr(readings, "items"):
-            raise TypeError(f"readings must map each sensor's name to its value; got a {type(readings).__name__}.")
-        labels: Any = getattr(readings, "index", None)
-        if not hasattr(labels, "is_") or (values := readings.values).dtype != float:
-            return False
-        if not labels.is_(self.labels):
-            columns = np.array(list(map(self.model.reader.column_of, labels.tolist())), np.intp)
-            order = np.argsort(columns)[-len(row) :]
-            self.labels, self.order = labels, order if np.array_equal(columns[order], range(len(row))) else None
-        if self.order is not None:
-            row[:] = values[self.order]
-        return self.order is not None
+        return (self.verdicts if is_past else self.foreseen()[1]).get(time, [LabVerdict()])[0]
 
     def check_repeat(self, time: Any, row: Array) -> None:
         """The engine calls it for a step at the time of the last row."""
-        if not np.array_equal(row, self.monitor.state[0], equal_nan=True):
+        running, label = row[-2:]
+        differs = (running == running and (running > 0.5) != self.running) or (label == label and label != self.label)
+        if differs or not np.array_equal(row[:-2], self.monitor.state[0], equal_nan=True):
             raise ValueError(f"There is already a row at {time}, with other readings.")
 
 
@@ -149,17 +156,27 @@ def _before_any_row(model: SensorModel, fitted: SensorState) -> SensorState:
     return SensorState(NEVER, monitor, fitted.history[:0], belief, fitted.results[:0], fitted.waiting[:0])
 
 
-def estimate(model: SensorModel, states: list[SensorState], export: Export, times: Array, lab: Lab = NO_LAB) -> Array:
+def estimate(
+    model: SensorModel,
+    states: list[SensorState],
+    export: Export,
+    times: Array,
+    lab: Lab = NO_LAB,
+    kind: Literal["live", "as sampled", "explained"] = "live",
+) -> Array:
     """The engine's answers. Each time carries on from the last of the states that is earlier than it.
 
     Before the first state, which is the end of the fit, the gains are the fitted ones and the rest starts afresh.
     """
     asked, positions = np.unique(times, return_inverse=True)
-    answers = [np.empty((0, 6))]
+    answers: list[Array] = []
     parts = np.split(asked, np.searchsorted(asked, [state.clock for state in states], "right"))
     for state, part in zip([None, *states], parts, strict=True):
-        if len(part):
+        if len(part) or (state is None and not len(asked)):
             session = Session(model, state or _before_any_row(model, states[0]))
             session.expect(lab)
-            answers += export.feed(session, part, part[-1])
+            session.window = model.timing.window * (kind == "as sampled")
+            if kind == "explained":
+                session.explain(model.features)
+            answers += export.feed(session, part, part.max(initial=NEVER))
     return np.concatenate(answers)[positions]

@@ -85,8 +85,11 @@ def read_times(times: Any, name: str) -> tuple[Array, bool]:
     return np.round(seconds * SECOND), kinds == {ZONED_TIME}
 
 
-def split_times(data: Any, name: str) -> tuple[Any, Any, list[nw.Series[Any]]]:
-    """The native times of a frame or series, from its index or its one column of dates; their name; and the rest."""
+def split_times(data: Any, name: str, labels: Any = None) -> tuple[Any, Any, list[nw.Series[Any]]]:
+    """The native times of a frame or series, from its index or its one column of dates; their name; and the rest.
+
+    The column named `labels` is never taken for the times.
+    """
     if (frame := as_frame(data)) is None:
         raise TypeError(
             f"{name} must be a pandas or polars frame or a pyarrow table, with times; got a {type(data).__name__}."
@@ -98,6 +101,7 @@ def split_times(data: Any, name: str) -> tuple[Any, Any, list[nw.Series[Any]]]:
             f"{name} needs its times alone in its index. If it is in long format, pivot it with {name}.unstack()."
         )
     dated = [each for each in columns if each.dtype in (nw.Datetime, nw.Date) or pandas_zone(each.to_native())]
+    dated = [each for each in dated if labels is None or each.name != labels]
     if len(dated) == 1 and (index is None or index.dtype.kind != "M"):
         return dated[0].to_native(), dated[0].name, [column for column in columns if column is not dated[0]]
     if index is None or dated:

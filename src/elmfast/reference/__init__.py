@@ -23,9 +23,10 @@ from elmfast.reference.kernel import (
     term_gram,
     wavelet_gram,
 )
-from elmfast.reference.sensor import lag_averages, reconstruct, sensor_nodes, soft_sensor
+from elmfast.reference.sensor import batch_averages, lag_averages, reconstruct, sensor_nodes, soft_sensor
 
 __all__ = [
+    "batch_averages",
     "cascaded_hidden_space",
     "coarse_to_fine_elm",
     "correlation_weights",

@@ -21,6 +21,21 @@ def lag_averages(times: Array, X: Array, at: Array, lags: Array, step: float, st
     return averages
 
 
+def batch_averages(times: Array, X: Array, began: Array, at: Array, lags: Array, step: float) -> Array:
+    """As `lag_averages`, with a column of ones added and zeros before the batch. The last lag takes the whole batch.
+
+    `began` has the time of the first row of each row's batch.
+    """
+    averages, X = np.empty((len(at), len(lags), X.shape[1] + 1)), np.column_stack([X, np.ones(len(X))])
+    for i, now in enumerate(at):
+        rows = np.flatnonzero((times <= now) & (began == began[times <= now][-1]))
+        edges = np.append(times[rows], now + step)
+        for k, lag in enumerate(lags):
+            since = now - lag if k + 1 < len(lags) else -np.inf
+            averages[i, k] = np.diff(np.maximum(edges, since)) @ X[rows] / (lag + step)
+    return averages
+
+
 def sensor_nodes(units: Array, centers: Array, metric: Array) -> Array:
     """Three sigmoids of each unit, and a wide and a narrow Gaussian at each centre."""
     distances = np.square(units[:, None] - centers) @ metric
@@ -45,16 +60,20 @@ def soft_sensor(
     drift: Array,
     wander: float = 0.0,
     since: float = 0.0,
+    starts: Array | tuple[float, ...] = (),
 ) -> Array:
     """One member's estimates, each from the lab values known at its time: a Gaussian process with noise of variance 1.
 
     The gains on the features have variance 1. All but the first then wander, by `wander` in each unit of time from
     `since`. `drift` holds the variance and the time constant of a Matérn 3/2 term and of two exponential terms.
+    Only the last of them outlasts a batch. `starts` has the sorted times at which batches begin.
     """
 
     def covariance(s: Array, A: Array, t: Array, B: Array) -> Array:
         smooth, rough, slow = (np.abs(s[:, None] - t) / constant for constant in drift[1::2])
-        drifting = drift[0] * (1 + smooth) * np.exp(-smooth) + drift[2] * np.exp(-rough) + drift[4] * np.exp(-slow)
+        same_batch = np.searchsorted(starts, s, "right")[:, None] == np.searchsorted(starts, t, "right")
+        drifting = same_batch * (drift[0] * (1 + smooth) * np.exp(-smooth) + drift[2] * np.exp(-rough))
+        drifting += drift[4] * np.exp(-slow)
         return A @ B.T + wander * (np.minimum(s[:, None], t) - since) * (A[:, 1:] @ B[:, 1:].T) + drifting
 
     gram = covariance(sampled_at, features, sampled_at, features) + np.eye(len(y))
