@@ -1,5 +1,7 @@
 """The soft sensor's fit, backtest and step, against what an engineer would write with pandas and scikit-learn."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -85,3 +87,9 @@ def test_contributions(race, n_rows, n_sensors):
     sensors, lab = make_record(n_rows, n_sensors, 30)
     sensor = SoftSensor("2h").fit(sensors, lab)
     race(lambda: sensor.contributions(sensors, lab), {"predict": (lambda: sensor.predict(sensors, lab), 1 / 5)})
+
+
+@pytest.mark.parametrize("n_sensors", [32, 300, 1250])
+def test_fit_with_four_times_the_sensors(record, n_sensors):
+    few, many = (best_time(partial(SoftSensor("1h").fit, *make_record(10_000, k * n_sensors, 20)))[0] for k in (1, 4))
+    record("time", many / few, at_most=6, unit="×")

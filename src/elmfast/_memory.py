@@ -6,6 +6,7 @@ from pathlib import Path
 from elmfast._numbers import FLOAT_BYTES
 
 _NEVER_REFUSED_BYTES = 1 << 26
+_MOST_COLUMNS = 10_000
 
 
 def _container_limits() -> list[int]:
@@ -37,6 +38,15 @@ def require_memory(n_floats: float, remedy: str) -> None:
     if not fits_in_memory(n_bytes := FLOAT_BYTES * n_floats):
         raise MemoryError(
             f"This fit needs {gigabytes(n_bytes)}, and the process may use {gigabytes(memory_limit())}. {remedy}."
+        )
+
+
+def require_few_columns(n_columns: int, model: str, name: str) -> None:
+    """For the models that need megabytes, or many milliseconds, for each column."""
+    if n_columns > _MOST_COLUMNS:
+        raise ValueError(
+            f"{model} takes at most {_MOST_COLUMNS:,} columns, as its time and memory grow with them; {name} has "
+            f"{n_columns:,}. Pass only those that can matter. If these are samples, transpose it."
         )
 
 

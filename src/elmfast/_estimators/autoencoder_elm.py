@@ -17,6 +17,7 @@ from elmfast._families.base import Family
 from elmfast._families.ensemble import EnsembleFamily
 from elmfast._families.layer import LayerFamily
 from elmfast._fitted import Fit, is_same
+from elmfast._memory import require_few_columns
 from elmfast._types import given, is_auto
 
 # The settings that mean nothing to the ensemble.
@@ -153,6 +154,8 @@ class AutoencoderELMRegressor(StackModel, RidgeRegressor, Layered):
         warnings.warn(f"{cause} That model is fitted in place of the default ensemble.", stacklevel=2)
 
     def _reading(self, n_columns: int) -> Reading:
+        if self._is_ensemble():
+            require_few_columns(n_columns, "The autoencoder's ensemble", "X")
         return super()._reading(n_columns)._replace(keeps_codes=self._is_ensemble())
 
     def _fit_all(self, rows: Rows, holdout: Holdout, seed: int) -> tuple[Fit, ...]:

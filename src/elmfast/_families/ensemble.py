@@ -35,11 +35,13 @@ def _line(diagnosis: Diagnosis, block: Block) -> Line:
         * sample.weights.sum()
         * diagnosis.ridge_growth(Sample(indices, sample))
     )
-    ridge = FeatureSolver(Rows.of(block), Basis(scale, Dense(np.eye(n_inputs), np.zeros(n_inputs))), alpha, True)
+    # The coefficients lie in the span of the rows, which may be far fewer than the inputs.
+    axes = np.ascontiguousarray(np.linalg.qr(scale(block.X).T)[0]) if len(block.X) < n_inputs else np.eye(n_inputs)
+    ridge = FeatureSolver(Rows.of(block), Basis(scale, Dense(axes, np.zeros(axes.shape[1]))), alpha, True)
 
     def fit(rows: Indices) -> Dense:
         solution = ridge.solve(only(rows, block.weights))
-        return Dense(np.ascontiguousarray(solution.coefficients), solution.intercept)
+        return Dense(axes @ solution.coefficients, solution.intercept)
 
     return Line(scale, fit)
 

@@ -12,11 +12,12 @@ from elmfast._data.cells import SideBySide
 from elmfast._data.columns import Column
 from elmfast._data.vocabulary import warn_of_unknown_levels
 from elmfast._ext.sensing import SENTINEL, Front
+from elmfast._memory import require_few_columns
 from elmfast._sensor.long_format import refuse_long_format
 from elmfast._sensor.reader import SensorReader, level_flags
 from elmfast._sensor.roles import FIRST_MARKS, Roles, held
 from elmfast._sensor.times import check_zones, describe_time, read_times, split_times
-from elmfast._types import Array, Indices
+from elmfast._types import NO_INDICES, Array, Indices
 
 _BLOCK_ROWS = 4096
 _STRAY_SHARE = 0.05  # of the rows, at each end
@@ -69,11 +70,13 @@ class Export:
     strays: Array  # the times of the rows that lie far from the others
     taught: Indices | slice  # among the times, those of the rows that have readings of a running plant
     unread: tuple[Hashable, ...] = ()  # the sensors that training is to leave out
+    passed_over = NO_INDICES  # the sensors that it has left out because there were too many
 
     def __init__(self, sensors: Any, roles: Roles, reader: SensorReader | None = None) -> None:
         """Without a reader, it is read through `for_training` or `read_by`."""
         self.native_times, self.time_name, series = split_times(sensors, "sensors", roles.batch)
         self.given_times, self.zoned = read_times(self.native_times, "sensors")
+        require_few_columns(len(series), "SoftSensor", "sensors")
         cells = {each.name: Column(each, f"sensors, column {each.name!r}") for each in series}
         if not cells.keys() - {roles.running, roles.batch} or not len(self.given_times):
             raise ValueError("sensors is empty: it needs at least one row, and one column of readings.")

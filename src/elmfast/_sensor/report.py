@@ -59,8 +59,11 @@ def summarise(fitted: SensorFit, row_times: Array, filling: Filling, record: Exp
         findings += (f"Not tuned on, as they lie far from the others in time: {len(strays):,} rows, from {first} on.",)
     names, influence, checks = np.array(list(map(str, reader.names))), fitted.influence, model.checks
     is_copy, read = np.array([name in record.unread for name in reader.names]), names[reader.origins]
+    is_idle = ~np.isin(np.arange(len(names)), np.append(reader.origins, record.passed_over)) & ~is_copy
+    if len(record.passed_over):
+        findings += (f"Of {len(names):,} sensors, only the {len(set(read)):,} that tell most of the results are read.",)
     listed = {
-        "Left out, as they never move or are free text or dates": names[~np.isin(names, read) & ~is_copy],
+        "Left out, as they never move or are free text or dates": names[is_idle],
         "Left out, as they hold the lab's own results": names[is_copy],
         "Failure codes": [f"{code:g} in {name}" for name, code in zip(read, checks.code, strict=True) if code == code],
         "Failed well before the end, so rebuilt without a flag": read[checks.lost_since < np.inf],

@@ -13,6 +13,7 @@ from elmfast._sensor.features import Features
 from elmfast._sensor.lab import Lab
 from elmfast._sensor.lags import SensorSettings, Timing, choose_timing
 from elmfast._sensor.roles import FIRST_MARKS
+from elmfast._sensor.shortlist import MOST_READ, shortlist
 from elmfast._sensor.times import describe_duration, describe_time
 from elmfast._types import Array
 
@@ -32,7 +33,11 @@ class SensorSurvey:
             raise ValueError(f"sample_window is {window}, which is longer than the sensors' record of {record}.")
         self._require_samples(self.within.during(self.row_times))
         self.starts = None if export.roles.batch is None else export.batch_starts(export.taught)
-        self.learn(choose_timing(self.row_times, self.starts, self.within.times, settings), {})
+        timing = choose_timing(self.row_times, self.starts, self.within.times, settings)
+        if len(origins := export.reader.origins) > MOST_READ:
+            export.keep(kept := shortlist(export, self.within, timing))
+            export.passed_over = origins[~kept]
+        self.learn(timing, {})
 
     def learn(self, timing: Timing, overruled: Mapping[int, list[str]]) -> None:
         self.checks, self.profiles = learn_checks(self.export, self.starts, self.within.times, timing, overruled)
