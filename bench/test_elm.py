@@ -145,7 +145,7 @@ def test_partial_fit_and_predict_2048_single_rows(race, record, settings):
 
 
 def test_default_fit_of_100_targets(record):
-    """Each target follows its own mixture of the inputs, so they fall into as many groups as there may be."""
+    """Each target follows its own mixture of the inputs, so nearly each gets a fit of its own."""
     rng = np.random.default_rng(0)
     X = rng.normal(size=(2000, 10))
     Y = np.sin(X @ rng.normal(size=(10, 100)) / 3) + 0.1 * rng.normal(size=(2000, 100))

@@ -7,6 +7,7 @@ import pytest
 
 import elmfast
 from bench.harness import make_rows
+from elmfast._data.cells import Cells
 from elmfast._data.encoded import EncodedTable
 from elmfast._threads import use_threads
 
@@ -29,7 +30,7 @@ def raw_frame(n_rows):
 def test_predict_on_a_raw_frame(race, n_rows, name, library):
     X, y = raw_frame(max(n_rows, 5000))
     model, frame = getattr(elmfast, name)(random_state=0).fit(X[:5000], y[:5000]), library(X[:n_rows])
-    rows = EncodedTable.of(frame, model.schema_).read(slice(None))
+    rows = EncodedTable(model.schema_.vocabulary.read(Cells(frame, "X")), model.schema_)[:]
 
     def alone():
         with use_threads(None):

@@ -12,6 +12,7 @@ import elmfast
 from elmfast import KernelELMRegressor, reference
 from elmfast._data.blocks import Block
 from elmfast._data.rows import Rows
+from elmfast._ext.layers import LeafSolver
 from elmfast._solvers import plan
 from elmfast._solvers.base import out_of_fold
 from elmfast._solvers.tree import column_stretch, grow_tree
@@ -110,6 +111,58 @@ def test_each_row_is_one_leafs_own(rows):
     assert all(len(set(leaf)) == 200 for leaf in members)
     blended = np.abs(X @ splits[:, :-1].T + splits[:, -1] - 0.5) < 0.5
     assert blended.mean() < 0.1
+
+
+def test_a_halo_holds_the_nearest_rows_with_the_farthest_first():
+    X = np.random.default_rng(0).normal(size=(700, 1))
+    _, members, n_halo = grow_tree(X, np.ones(1), None, 2, 450)
+    for leaf, count in zip(members, n_halo, strict=True):
+        distances = np.abs(X - X[leaf[count:]].T).min(axis=1)
+        assert list(leaf[:count]) == list(np.argsort(distances)[len(leaf) - count : len(leaf)][::-1])
+
+
+@pytest.mark.parametrize("n_targets", [1, 6])
+@pytest.mark.parametrize(
+    ("dtype", "term"), [("float32", ROUGH), ("float64", ROUGH), ("float64", Term("wavelet", np.ones(1), np.ones(1)))]
+)
+def test_each_leaf_is_solved_and_held_out_exactly(isa, dtype, term, n_targets):
+    rng, centers = np.random.default_rng(0), random_leaves(3).nodes.centers + np.array([50, 0, 0])
+    nodes = Radial(centers, Kernel((SMOOTH, term), np.array([False, False, True])), dtype=dtype)
+    _, members, n_halo = grow_tree(centers, np.ones(3), nodes.kernel.categories, 2, 230)
+    targets = rng.normal(size=(300, n_targets + 3))
+    noise = np.where(rng.random(300) < 0.4, np.inf, rng.uniform(0.05, 1, 300))
+    targets[np.isinf(noise), :n_targets] = 1e30
+    coefficients, held_out = np.ones((2, 230, n_targets)), np.ones((300, n_targets + 2))
+    solver, K = LeafSolver(nodes, members, n_halo, n_targets + 3, 1 << 30), nodes.kernel.gram(centers)
+    solver.solve([0, 1], targets.astype(dtype), noise, coefficients, held_out)
+    solver.solve([0, 1], targets[:, :n_targets], noise, rough := np.ones_like(coefficients))
+
+    def solved(rows, values):
+        return np.linalg.solve(K[np.ix_(rows, rows)] + np.diag(noise[rows]), values)
+
+    close = partial(assert_allclose, atol=2e-3 if dtype == "float32" else 1e-9)
+    for leaf, rows in enumerate(members):
+        kept = np.flatnonzero(np.isfinite(noise[rows]))
+        for found, places in ((coefficients, kept), (rough, kept[-115:])):
+            close(found[leaf, places], solved(rows[places], targets[rows[places], :n_targets]))
+            assert not np.delete(found[leaf], places, axis=0).any()
+        for row in rows[n_halo[leaf] :: 7]:
+            others = np.setdiff1d(rows[kept], row)
+            shares = solved(others, K[others, row])
+            own, sketch = np.split(shares @ targets[others], [n_targets])
+            variance = K[row, row] - shares @ K[others, row]
+            close(held_out[row], [*own, np.mean(sketch * targets[row, n_targets:]), variance])
+
+
+def test_a_leaf_of_equal_rows_without_noise_is_still_solved():
+    nodes, coefficients = Radial(np.zeros((60, 3)), Kernel((SMOOTH,)), dtype="float32"), np.zeros((1, 60, 1))
+    solver = LeafSolver(nodes, np.arange(60)[None], [0], 1, 0)
+    solver.solve([0], np.ones((60, 1)), np.full(60, 1e-30), coefficients, np.zeros((60, 3)))
+    assert coefficients.sum() == pytest.approx(1, abs=1e-3)
+    with pytest.raises(ValueError, match="leaves"):
+        solver.solve([1], np.ones((60, 1)), np.ones(60), coefficients)
+    with pytest.raises(ValueError, match="members"):
+        LeafSolver(nodes, np.arange(61)[None], [0], 1, 0)
 
 
 def test_splits_follow_the_columns_along_which_the_kernel_falls():

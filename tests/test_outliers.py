@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 
 from elmfast import ELMRegressor, KernelELMRegressor, RandomScaleELMRegressor
 from elmfast._robust.deviation import core_of, robust_deviation
-from elmfast._robust.tails import CONVINCING, find_cut
+from elmfast._robust.tails import CONVINCING, find_cuts
 
 X_TEST = np.random.default_rng(99).normal(size=(1000, 4))
 
@@ -33,7 +33,7 @@ def raised(y, share):
 
 def cut_of(residuals):
     center, deviation = core_of(residuals)
-    cut = find_cut((residuals - center) / deviation, CONVINCING, is_wild=True)
+    cut, _ = find_cuts((residuals - center) / deviation, CONVINCING, is_wild=True)
     return cut if cut.evidence else None
 
 

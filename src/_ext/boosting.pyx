@@ -52,6 +52,23 @@ cdef cnp.ndarray padded(array, dtype):
     return out
 
 
+def bins_of(cnp.ndarray values, cuts):
+    """A bisection without branches, which takes several values at a time."""
+    cdef cnp.ndarray table = np.full(TREE_BINS, np.inf), out = np.zeros(len(values), np.uint8)
+    table[:TREE_BINS - 1][:len(cuts)] = cuts
+    cdef const double *x = vector_of(values, len(values))
+    cdef const double *edges = <double *>table.data
+    cdef uint8_t *bins = <uint8_t *>out.data
+    cdef ptrdiff_t i, first, half, n = len(values)
+    for first in range(0, n, 64):
+        half = TREE_BINS // 2
+        while half:
+            for i in range(first, min(first + 64, n)):
+                bins[i] += half * (edges[bins[i] + half - 1] < x[i])
+            half //= 2
+    return out
+
+
 def grow(bins, n_bins, targets, weights, start, candidates, chosen, float rate, float ridge, bint of_classes):
     cdef ptrdiff_t n_trees = len(candidates), outputs = len(targets), tree
     cdef cnp.ndarray B = padded(bins, np.uint8), table = padded(np.vstack([targets, weights]), np.float32)

@@ -106,3 +106,15 @@ cdef inline int threads_for(double operations) noexcept nogil:
 cdef inline int run(elm_task task, void *context, ptrdiff_t count, int threads) except -1:
     with nogil:
         return runtime.run(task, context, count, threads)
+
+
+cdef inline double entry(matrix m, ptrdiff_t row, ptrdiff_t column) noexcept nogil:
+    cdef ptrdiff_t at = row * m.stride + column
+    return (<double *>m.data)[at] if m.item_size == 8 else (<float *>m.data)[at]
+
+
+cdef inline void put(matrix m, ptrdiff_t row, ptrdiff_t column, double value) noexcept nogil:
+    if m.item_size == 8:
+        (<double *>m.data)[row * m.stride + column] = value
+    else:
+        (<float *>m.data)[row * m.stride + column] = <float>value

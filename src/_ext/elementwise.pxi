@@ -96,3 +96,84 @@ def interpolate(cnp.ndarray X, columns, cnp.ndarray knots, cnp.ndarray heights):
     p.out = matrix_of(out)
     run(interpolate_rows, &p, count_blocks(p.x.rows, TILE_ROWS), threads_for(100.0 * p.x.rows * count))
     return out
+
+
+cdef struct squashing:
+    const elm_tiles *tiles
+    matrix x, squashed, slopes, moments
+    const cnp.npy_intp *chosen
+    const double *locations
+    const double *knees
+
+
+cdef void squash_column(void *context, ptrdiff_t k, int _worker) noexcept nogil:
+    cdef squashing *s = <squashing *>context
+    cdef const double *x = <double *>part(s.x, s.chosen[k], 1, 0, 1).data
+    cdef double *out = <double *>part(s.squashed, k, 1, 0, 1).data
+    cdef double *slope = <double *>part(s.slopes, k, 1, 0, 1).data
+    cdef ptrdiff_t i, n = s.x.columns
+    cdef double center = 0, squares = 0, shared = 0, location = s.locations[k], factor = 1 / s.knees[k]
+    for i in range(n):
+        out[i] = (x[i] - location) * factor
+        slope[i] = -out[i] / sqrt(1 + out[i] * out[i])
+    s.tiles.activate(ELM_ASINH, out, n)
+    for i in range(n):
+        center += out[i]
+    center /= n
+    for i in range(n):
+        squares += (out[i] - center) ** 2
+        shared += (out[i] - center) * slope[i]
+    factor = sqrt(n / squares)
+    for i in range(n):
+        slope[i] = (slope[i] - (out[i] - center) * (shared / squares)) * factor
+        out[i] = (out[i] - center) * factor
+    put(s.moments, 0, k, center)
+    put(s.moments, 1, k, 1 / factor)
+
+
+def squash(cnp.ndarray columns, chosen, locations, knees):
+    cdef squashing s
+    cdef cnp.ndarray places = np.arange(len(columns))[chosen]
+    cdef ptrdiff_t count = len(places), n = columns.shape[1]
+    out, moments = np.zeros((2, count, n + ELM_SLACK // 8))[:, :, :n], new_matrix(2, count)
+    s.tiles, s.x, s.chosen = tiles_tables[runtime.isa][0], doubles_of(columns), indices_of(places)
+    s.squashed, s.slopes, s.moments = matrix_of(out[0]), matrix_of(out[1]), matrix_of(moments)
+    s.locations, s.knees = numbers_of(locations, count), numbers_of(knees, count)
+    run(squash_column, &s, count, threads_for(100.0 * count * n))
+    return out[0], out[1], moments
+
+
+cdef struct joining:
+    const elm_tiles *tiles
+    matrix left, right, out
+    const cnp.npy_bool *squashed
+
+
+cdef void join_rows(void *context, ptrdiff_t index, int _worker) noexcept nogil:
+    cdef joining *j = <joining *>context
+    cdef matrix out = part(j.out, index * BAND_ROWS, BAND_ROWS, 0, j.out.columns)
+    cdef double[BAND_ROWS] values
+    cdef ptrdiff_t i, k, d = j.left.columns
+    for i in range(out.rows):
+        memcpy(part(out, i, 1, 0, 0).data, part(j.left, index * BAND_ROWS + i, 1, 0, 0).data, 8 * d)
+        memcpy(part(out, i, 1, d, 0).data, part(j.right, index * BAND_ROWS + i, 1, 0, 0).data, 8 * j.right.columns)
+    for k in range(out.columns if j.squashed else 0):
+        if j.squashed[k]:
+            for i in range(round_up(out.rows, ELM_SLACK // 8)):
+                values[i] = entry(out, min(i, out.rows - 1), k)
+            j.tiles.activate(ELM_ASINH, values, out.rows)
+            for i in range(out.rows):
+                put(out, i, k, values[i])
+
+
+def joined(cnp.ndarray left, cnp.ndarray right, cnp.ndarray squashed=None):
+    cdef joining j = joining(tiles_tables[runtime.isa][0], doubles_of(left), doubles_of(right), doubles_of(left), NULL)
+    out = new_matrix(j.left.rows, j.left.columns + j.right.columns)
+    j.out = matrix_of(out)
+    if squashed is not None:
+        squashed = np.ascontiguousarray(squashed, bool).reshape(j.out.columns)
+        j.squashed = <cnp.npy_bool *>cnp.PyArray_DATA(squashed)
+    if j.right.rows != j.left.rows:
+        raise ValueError("expected the same rows on both sides")
+    run(join_rows, &j, count_blocks(j.out.rows, BAND_ROWS), threads_for(20.0 * j.out.rows * j.out.columns))
+    return out

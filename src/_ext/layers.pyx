@@ -2,17 +2,18 @@
 
 cimport numpy as cnp
 from cpython.pycapsule cimport PyCapsule_New
-from libc.float cimport DBL_MIN
-from libc.math cimport INFINITY, sqrt
+from libc.float cimport DBL_EPSILON, DBL_MIN, FLT_EPSILON
+from libc.math cimport INFINITY, M_PI_2, fabs, sqrt
 from libc.stddef cimport ptrdiff_t
-from libc.string cimport memcpy, memset
+from libc.string cimport memcpy, memmove, memset
 
 cimport blas
-from common cimport (SOURCE_ROWS, count_blocks, doubles_of, import_runtime, matrix, matrix_of, new_matrix,
-                     numbers_of, part, round_up, row_source, run, runtime, threads_for, vector_of)
+from common cimport (SOURCE_ROWS, count_blocks, doubles_of, entry, import_runtime, matrix, matrix_of, new_matrix,
+                     numbers_of, part, put, round_up, row_source, run, runtime, threads_for, vector_of)
 from tiles cimport (ELM_ABSOLUTES, ELM_ASINH, ELM_DECAY, ELM_IDENTITY, ELM_LOG, ELM_PRODUCTS, ELM_RELU, ELM_SIGMOID,
                     ELM_SINE, ELM_SLACK, ELM_SQUARES, ELM_TANH, ELM_WAVELET_FREQUENCY, chain_scales, elm_destination,
                     elm_inputs, elm_metric, elm_scale, elm_tiles, tiles_tables)
+from triangles cimport elm_triangle, factor_in_place, kernels_for, panel_bytes, substitute_rows, triangle_of
 
 import numpy as np
 
@@ -45,6 +46,10 @@ cdef struct term:
     ptrdiff_t row_offset, panel_row
     elm_scale *scales
     int n_scales
+    # For placing centres: the profile's own gap, the factor on every distance, and each category's weight.
+    int gap
+    double factor
+    const double *mismatches
 
 
 cdef struct layer:
@@ -259,10 +264,7 @@ cdef void copy_transposed(matrix source, matrix out) noexcept nogil:
     cdef ptrdiff_t i, j
     for j in range(source.columns):
         for i in range(source.rows):
-            if out.item_size == 8:
-                (<double *>out.data)[j * out.stride + i] = (<double *>source.data)[i * source.stride + j]
-            else:
-                (<float *>out.data)[j * out.stride + i] = (<float *>source.data)[i * source.stride + j]
+            put(out, j, i, entry(source, i, j))
 
 
 cdef void back_project_rows(void *context, ptrdiff_t index, int worker) noexcept nogil:
@@ -326,15 +328,10 @@ cdef class Layer:
         cdef ptrdiff_t size = cnp.PyArray_NBYTES(vector)
         return memcpy(self.allocate(size + ELM_SLACK), cnp.PyArray_DATA(vector), size)
 
-    cdef pack(self, cnp.ndarray weights):
-        """`weights` has the rows of a panel, and one column per node."""
+    cdef void make_panels(self, ptrdiff_t n_nodes, ptrdiff_t panel_rows) except *:
         cdef layer *nodes = &self.nodes
-        cdef matrix w = doubles_of(weights)
-        cdef ptrdiff_t panel = nodes.tiles.panel_width, item_size = nodes.tiles.item_size
-        nodes.n_nodes, nodes.panel_stride = w.columns, w.rows * panel
-        nodes.panels = self.allocate(round_up(w.columns, panel) * w.rows * item_size)
-        cdef elm_destination to = into(matrix(nodes.panels, w.rows, panel, panel, item_size), nodes.panel_stride)
-        tiles_tables[runtime.isa][0].store(w.data, w.rows, w.stride, w.columns, &to)
+        nodes.n_nodes, nodes.panel_stride = n_nodes, panel_rows * nodes.tiles.panel_width
+        nodes.panels = self.allocate(round_up(n_nodes, nodes.tiles.panel_width) * panel_rows * nodes.tiles.item_size)
 
     cdef tuple begin(self, sweep *s, cnp.ndarray X, ptrdiff_t n_targets, int *threads, tuple before=(),
                      ptrdiff_t strip_rows=0, int n_workers=0):
@@ -455,5 +452,6 @@ cdef class Layer:
 include "packing.pxi"
 include "elementwise.pxi"
 include "leaves.pxi"
+include "leaf_fits.pxi"
 include "neighbors.pxi"
 include "row_source.pxi"

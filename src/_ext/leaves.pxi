@@ -8,8 +8,9 @@ cdef enum:
 cdef struct visiting:
     sweep sweep
     matrix splits, gathered, outputs
-    layer **leaves
+    matrix leaves  # each row starts with a layer
     cnp.npy_intp *firsts  # of each row's visits
+    cnp.npy_intp *last_leaves  # that each row has reached
     cnp.npy_intp *visits  # pairs of a row and a leaf; NULL while they are counted
     double *shares
     cnp.npy_intp *queue
@@ -29,10 +30,11 @@ cdef ptrdiff_t descend(visiting *v, ptrdiff_t row, ptrdiff_t node, double share,
             even += split[k] * x[k]
             odd += split[k + 1] * x[k + 1]
         even += odd
-        if 0 < even < 1:
+        if fabs(even - 0.5) < 0.5:  # one test, which seldom holds and so is well predicted
             at = descend(v, row, 2 * node + 1, share * (1 - even), at)
-            share *= even
-        node = 2 * node + 1 + (even > 0)
+            share, even = share * even, 1
+        node = 2 * node + 1 + (even > 0.5)
+    v.last_leaves[row] = node - v.splits.rows
     if v.visits:
         v.visits[2 * at], v.visits[2 * at + 1], v.shares[at] = row, node - v.splits.rows, share
     return at + 1
@@ -42,8 +44,9 @@ cdef void route_rows(void *context, ptrdiff_t index, int _worker) noexcept nogil
     cdef visiting *v = <visiting *>context
     cdef ptrdiff_t row
     for row in range(index * ROUTED_ROWS, min((index + 1) * ROUTED_ROWS, v.sweep.x.rows)):
-        if v.visits:
-            descend(v, row, 0, 1, v.firsts[row])
+        if v.visits:  # a row that reaches only one leaf starts there
+            descend(v, row, (v.firsts[row + 1] - v.firsts[row] == 1) * (v.splits.rows + v.last_leaves[row]), 1,
+                    v.firsts[row])
         else:
             v.firsts[row + 1] = descend(v, row, 0, 1, 0)
 
@@ -57,14 +60,12 @@ cdef void visit_leaf(void *context, ptrdiff_t index, int worker) noexcept nogil:
     cdef matrix x = matrix(part(v.gathered, worker, 1, 0, 1).data, count, s.x.columns, s.x.columns, 8)
     for i in range(count):
         memcpy(part(x, i, 1, 0, 1).data, part(s.x, v.visits[2 * visits[i]], 1, 0, 1).data, 8 * x.columns)
-    s.nodes = v.leaves[leaf]
+    s.nodes = <layer *>part(v.leaves, leaf, 1, 0, 0).data
     s.coefficients = part(s.coefficients, leaf * v.outputs.columns, v.outputs.columns, 0, s.coefficients.columns)
     cdef matrix sums = outputs_of(&s, prepare_rows(&s, x, worker), count)
     for i in range(count):
         for t in range(sums.columns):
-            (<double *>v.outputs.data)[visits[i] * sums.columns + t] = v.shares[visits[i]] * (
-                (<double *>sums.data)[i * sums.stride + t] if sums.item_size == 8
-                else (<float *>sums.data)[i * sums.stride + t])
+            (<double *>v.outputs.data)[visits[i] * sums.columns + t] = v.shares[visits[i]] * entry(sums, i, t)
 
 
 cdef inline cnp.npy_intp *indices_of(cnp.ndarray array) noexcept:
@@ -89,37 +90,75 @@ cdef ptrdiff_t queue_visits(visiting *v, cnp.npy_intp *ends) noexcept nogil:
     return n_tasks
 
 
-cdef class LeafLayers:
-    cdef list layers
-    cdef cnp.ndarray splits, packed, pointers
-    cdef Layer widest  # whose prepared rows need the most room
+cdef cnp.ndarray listed_members(members, ptrdiff_t n_centers):
+    listed = np.ascontiguousarray(members, np.int32)
+    if listed.ndim != 2 or not 0 <= listed.min() <= listed.max() < n_centers:
+        raise ValueError("expected a row of members for each leaf, among the centres")
+    return listed
 
-    def __cinit__(self, cnp.ndarray splits not None, layers, coefficients):
-        cdef Layer leaf
-        cdef ptrdiff_t index
-        self.layers, self.splits, self.widest = list(layers), splits, layers[0]
-        self.pointers = np.empty(len(splits) + 1, np.intp)
-        if not len(self.layers) == len(coefficients) == len(self.pointers):
-            raise ValueError("expected one leaf more than there are splits")
-        for index, leaf in enumerate(self.layers):
-            if (leaf.nodes.tiles == NULL or leaf.nodes.tiles != self.widest.nodes.tiles
-                    or leaf.nodes.n_inputs != doubles_of(splits).columns - 1
-                    or leaf.nodes.n_terms != self.widest.nodes.n_terms or leaf.nodes.n_nodes != coefficients.shape[1]):
-                raise ValueError("expected leaves of one kernel and one size")
-            indices_of(self.pointers)[index] = <cnp.npy_intp>&leaf.nodes
-            if leaf.nodes.row_stride > self.widest.nodes.row_stride:
-                self.widest = leaf
-        self.packed = np.vstack([self.widest.pack_coefficients(each) for each in coefficients])
+
+cdef struct planting:
+    layer *pattern
+    matrix centers, leaves, gathered
+    const cnp.int32_t *members
+
+
+cdef ptrdiff_t head_bytes(layer *nodes) noexcept nogil:
+    """A leaf's layer, its terms and their origins lie in front of its panels."""
+    return round_up(sizeof(layer) + nodes.n_terms * (sizeof(term) + 8 * nodes.n_inputs) + ELM_SLACK, 64)
+
+
+cdef void plant_leaf(void *context, ptrdiff_t leaf, int worker) noexcept nogil:
+    cdef planting *p = <planting *>context
+    cdef layer *nodes = <layer *>part(p.leaves, leaf, 1, 0, 0).data
+    cdef ptrdiff_t n = p.pattern.n_nodes, index
+    cdef matrix centers = part(p.gathered, worker * n, n, 0, p.centers.columns)
+    nodes[0] = p.pattern[0]
+    nodes.terms, nodes.panels = <term *>(nodes + 1), <char *>nodes + head_bytes(nodes)
+    for index in range(nodes.n_terms):
+        nodes.terms[index] = p.pattern.terms[index]
+        nodes.terms[index].numbers.origin = <double *>(nodes.terms + nodes.n_terms) + index * nodes.n_inputs
+    for index in range(n):
+        memcpy(part(centers, index, 1, 0, 1).data, part(p.centers, p.members[leaf * n + index], 1, 0, 1).data,
+               8 * centers.columns)
+    place_nodes(nodes, centers, NULL)
+
+
+cdef class LeafLayers:
+    cdef cnp.ndarray splits, packed, memory
+    cdef matrix leaves
+    cdef Layer pattern
+
+    def __cinit__(self, cnp.ndarray splits not None, nodes, members, coefficients):
+        cdef planting p
+        cdef cnp.ndarray centers = np.require(nodes.centers, np.float64, "CA")
+        cdef cnp.ndarray listed = listed_members(members, len(centers))
+        cdef ptrdiff_t n_leaves = len(splits) + 1, n = listed.shape[1]
+        p.centers, p.members = doubles_of(centers, doubles_of(splits).columns - 1), <cnp.int32_t *>listed.data
+        if len(listed) != n_leaves or coefficients.shape[:2] != (n_leaves, n):
+            raise ValueError("expected one leaf more than there are splits, and coefficients for each member")
+        self.splits, self.pattern = splits, radial_layer(centers[listed[0]], nodes.kernel, None, nodes.dtype)
+        p.pattern = &self.pattern.nodes
+        cdef ptrdiff_t n_panels = count_blocks(n, p.pattern.tiles.panel_width)
+        cdef ptrdiff_t size = round_up(head_bytes(p.pattern) + n_panels * p.pattern.panel_stride
+                                       * p.pattern.tiles.item_size, 64)
+        self.memory = np.zeros(n_leaves * size + 64, np.uint8)
+        gathered = new_matrix(runtime.thread_limit() * n, p.centers.columns)
+        self.leaves = p.leaves = matrix(aligned(self.memory), n_leaves, size, size, 1)
+        p.gathered = matrix_of(gathered)
+        run(plant_leaf, &p, n_leaves, runtime.thread_limit())
+        self.packed = self.pattern.pack_coefficients(coefficients.transpose(0, 2, 1).reshape(-1, n).T)
 
     def apply(self, cnp.ndarray X):
         cdef visiting v
         cdef int threads
         v.sweep.coefficients, v.splits = matrix_of(self.packed), matrix_of(self.splits)
         cdef ptrdiff_t n_leaves = v.splits.rows + 1, n_targets = v.sweep.coefficients.rows // n_leaves, i, t
-        _scratch = self.widest.begin(&v.sweep, X, n_targets, &threads)
+        _scratch = self.pattern.begin(&v.sweep, X, n_targets, &threads)
         cdef ptrdiff_t n_rows = v.sweep.x.rows
-        firsts = np.zeros(n_rows + 1, np.intp)
-        v.leaves, v.firsts, v.visits = <layer **>indices_of(self.pointers), indices_of(firsts), NULL
+        firsts = np.zeros(2 * n_rows + 1, np.intp)
+        v.last_leaves = indices_of(firsts) + n_rows + 1
+        v.leaves, v.firsts, v.visits = self.leaves, indices_of(firsts), NULL
         run(route_rows, &v, count_blocks(n_rows, ROUTED_ROWS), threads)
         for i in range(n_rows):
             v.firsts[i + 1] += v.firsts[i]

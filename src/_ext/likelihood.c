@@ -279,10 +279,15 @@ static int evaluate(const elm_process *p, elm_patch patch, void *scratch) {
         substitute_back(w, duals);
         for (ptrdiff_t i = 0; i < n; i++) p->duals[t * p->n_rows + patch.rows[i]] = duals[i];
     }
-    if (p->precision || p->n_parameters) make_precision(w, &factor, u);
-    for (ptrdiff_t i = 0; p->precision && i < n; i++) p->precision[patch.rows[i]] = w->inverse[i * stride + i];
-
-    if (p->n_parameters) differentiate(w, patch.traces);
+    if (p->n_parameters) {
+        make_precision(w, &factor, u);
+        differentiate(w, patch.traces);
+    }
+    /* The diagonal alone takes half of the work. It waits in the place of the whitened vectors. */
+    for (ptrdiff_t k = 0; p->precision && !p->n_parameters && k < n; k += triangles->panel_width)
+        triangles->inverse_diagonal(&factor, k, patch.whitened, w->panels);
+    for (ptrdiff_t i = 0; p->precision && i < n; i++)
+        p->precision[patch.rows[i]] = p->n_parameters ? w->inverse[i * stride + i] : patch.whitened[i] - u[i] * u[i];
     for (int t = 0; t < p->n_targets; t++)
         whiten(w, &factor, w->vectors + (t * per_target + 1) * stride, p->n_parameters, ones);
     for (ptrdiff_t k = 0; k < w->n_vectors - 1; k++)

@@ -10,29 +10,13 @@ from libc.stddef cimport ptrdiff_t
 cimport blas
 from common cimport (count_blocks, import_runtime, matrix, matrix_of, new_matrix, part, publish_progress, round_up,
                      run, runtime, threads_for, vector_of)
+from triangles cimport (elm_triangle, elm_triangles, factor_in_place, kernels_for, panel_bytes, substitute_rows,
+                        triangle_of)
 
 import numpy as np
 
 cnp.import_array()
 import_runtime()
-
-
-cdef extern from "triangles.h" nogil:
-    ctypedef struct elm_triangle:
-        void *lower
-        ptrdiff_t stride, order
-        const int *finished
-        void (*await_progress)(const int *counter, int value) noexcept nogil
-
-    ctypedef struct elm_triangles:
-        ptrdiff_t panel_width
-        int factor(const elm_triangle *, ptrdiff_t, void *) noexcept nogil
-        void solve(const elm_triangle *, void *, ptrdiff_t, ptrdiff_t, void *) noexcept nogil
-        void inverse_diagonal(const elm_triangle *, ptrdiff_t, double *, void *) noexcept nogil
-        void invert(const elm_triangle *, ptrdiff_t, void *) noexcept nogil
-        void square(const elm_triangle *, ptrdiff_t, void *) noexcept nogil
-
-    const elm_triangles *triangles_tables[3][2]
 
 
 cdef enum:
@@ -67,22 +51,13 @@ cdef halves halve(matrix lower) noexcept nogil:
     return halves(part(lower, 0, h, 0, h), part(lower, h, n, 0, h), part(lower, h, n, h, n))
 
 
-cdef const elm_triangles *kernels_for(matrix m) noexcept nogil:
-    return triangles_tables[runtime.isa][m.item_size == 4]
-
-
 cdef bint stays_in_cache(matrix lower) noexcept nogil:
     return lower.rows * lower.rows * lower.item_size // 2 <= CACHED_BYTES
 
 
-cdef elm_triangle triangle_of(matrix lower) noexcept nogil:
-    return elm_triangle(lower.data, lower.stride, lower.rows, NULL, NULL)
-
-
 cdef cnp.ndarray new_panels(matrix lower, int threads):
     """A row of scratch space for each thread's panel."""
-    cdef ptrdiff_t width = kernels_for(lower).panel_width
-    return new_matrix(threads, round_up(width * (lower.rows + width) * lower.item_size // 8, 8) + GAP_BYTES // 8)
+    return new_matrix(threads, (panel_bytes(lower) + GAP_BYTES) // 8)
 
 
 cdef void *panel_of(matrix panels, int worker) noexcept nogil:
@@ -91,18 +66,13 @@ cdef void *panel_of(matrix panels, int worker) noexcept nogil:
 
 cdef void divide(matrix b, matrix lower, bint transposed, void *panel) noexcept nogil:
     """b = b op(lower)^-1"""
-    cdef const elm_triangles *kernels = kernels_for(lower)
-    cdef elm_triangle triangle = triangle_of(lower)
-    cdef matrix some
     cdef ptrdiff_t i
     if b.rows <= FEW_VECTORS:
         for i in range(b.rows):
             blas.trsv(part(b, i, 1, 0, b.columns).data, lower, transposed)
         return
     if transposed and stays_in_cache(lower):
-        for i in range(count_blocks(b.rows, kernels.panel_width)):
-            some = part(b, i * kernels.panel_width, kernels.panel_width, 0, b.columns)
-            kernels.solve(&triangle, some.data, some.stride, some.rows, panel)
+        substitute_rows(b, lower, panel)
         return
     if lower.rows <= LEAF:
         blas.trsm(b, lower, transposed)
@@ -141,20 +111,16 @@ cdef void factor_panel(void *context, ptrdiff_t index, int worker) noexcept nogi
 cdef void factor_tile(void *context, ptrdiff_t index, int worker) noexcept nogil:
     """Tiles are numbered down each column in turn, so a tile waits only for tiles that have already started."""
     cdef factoring *f = <factoring *>context
-    cdef ptrdiff_t i = index % f.n_tiles, j = index // f.n_tiles, size = f.tile, k
+    cdef ptrdiff_t i = index % f.n_tiles, j = index // f.n_tiles, size = f.tile
     if i < j:
         return
     cdef matrix tile = part(f.a, i * size, size, j * size, size), before = part(f.a, i * size, size, 0, j * size)
-    cdef const elm_triangles *kernels = kernels_for(tile)
-    cdef elm_triangle triangle = triangle_of(tile)
     runtime.await_progress(&f.finished[i], j)
     runtime.await_progress(&f.finished[j], j)
     if i == j and not f.failed:
         blas.syrk(-1, before, False, 1, tile)
-        for k in range(count_blocks(tile.rows, kernels.panel_width)):
-            if not kernels.factor(&triangle, k * kernels.panel_width, panel_of(f.panels, worker)):
-                f.failed = True
-                break
+        if not factor_in_place(tile, panel_of(f.panels, worker)):
+            f.failed = True
     elif not f.failed:
         blas.gemm(-1, before, False, part(f.a, j * size, size, 0, j * size), True, 1, tile)
         runtime.await_progress(&f.finished[j], j + 1)

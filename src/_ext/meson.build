@@ -5,7 +5,8 @@ assert(cc.get_id() != 'msvc', 'elmfast needs GCC or Clang (clang-cl or MinGW on 
 modules = {
   'runtime': [],
   'linalg': ['triangles.c'],
-  'layers': ['tiles.c'],
+  'layers': ['tiles.c', 'triangles.c'],
+  'splitting': [],
   'columns': ['scans.c'],
   'evidence': ['likelihood.c', 'triangles.c'],
   'fuzzy': ['memberships.c'],

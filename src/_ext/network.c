@@ -4,6 +4,8 @@
 
 /* Decayed weights pass through the subnormal numbers, on which x86 is a hundred times slower. */
 #ifdef __SSE2__
+#include <xmmintrin.h>
+
 INLINE unsigned flush_subnormals(void) {
     const unsigned before = _mm_getcsr();
     _mm_setcsr(before | 0x8040);

@@ -4,6 +4,9 @@
 cdef dict PROFILES = {"gaussian": (ELM_SQUARES, DECAYS), "laplacian": (ELM_ABSOLUTES, DECAYS),
                       "wavelet": (ELM_SQUARES, WAVELETS)}
 
+cdef enum:
+    ORIGIN_ROWS = 31
+
 
 cdef Layer new_layer(ptrdiff_t n_inputs, ptrdiff_t n_terms, dtype):
     cdef Layer made = Layer.__new__(Layer)
@@ -19,84 +22,136 @@ def dense_layer(weights, bias, activation, dtype=np.float64):
     cdef term *t = made.nodes.terms
     t.function, t.metric = FUNCTIONS[activation], elm_metric(ELM_PRODUCTS, len(weights), 0)
     t.numbers.count, made.nodes.row_stride = len(weights), len(weights) + 1
-    made.pack(np.ascontiguousarray(np.concatenate((bias[None], weights)), np.float64))
+    table = np.ascontiguousarray(np.concatenate((bias[None], weights)), np.float64)
+    cdef matrix w = doubles_of(table)
+    made.make_panels(w.columns, w.rows)
+    cdef elm_destination to = into(panel_at(&made.nodes, 0, 0), made.nodes.panel_stride)
+    tiles_tables[runtime.isa][0].store(w.data, w.rows, w.stride, w.columns, &to)
     return made
 
 
-cdef number_rows(Layer made, term *t, values, stretch, factors):
-    """The panel's rows that make -factors·distance from these (columns, centres) values, and then the waves'."""
-    cdef ptrdiff_t d = values.shape[0], n_nodes = values.shape[1], r
-    # The expanded square loses digits away from the origin: a median stays among the rows when one is far out.
-    sample = np.sort(values[:, ::max(1, n_nodes // 32)], axis=1)
-    origin = sample[:, sample.shape[1] // 2].astype(np.float64)
-    t.numbers.count, t.numbers.origin, t.metric.depth = d, <double *>made.copy_of(origin), d
-    rows = np.empty((2 + d * (1 + 2 * t.n_scales * (t.function == WAVELETS)), n_nodes))
-    offsets = np.subtract(values, origin[:, None], out=rows[1:d + 1])
-    if stretch is not None:
-        offsets *= stretch[:, None]
-        t.numbers.stretch = <double *>made.copy_of(stretch)
-    for r in range(t.n_scales if t.function == WAVELETS else 0):
-        phases = ELM_WAVELET_FREQUENCY * sqrt(2 * t.scales[r].gamma) * offsets
-        rows[2 + d * (1 + 2 * r):2 + d * (3 + 2 * r)] = evaluate("sine", np.concatenate([phases + np.pi / 2, phases]))
-    rows[0] = rows[d + 1] = -factors
-    if t.metric.gap != ELM_SQUARES:
-        return rows
-    # ‖x‖² - 2x·c + ‖c‖² is a plain product, unless the centres lie so far apart that it would cancel.
-    norms = np.einsum("kj,kj->j", offsets, offsets)
-    cdef double steepest = t.scales[t.n_scales - 1].gamma if t.function < 0 else 1
-    if norms.max() * steepest * np.max(factors) < (1e3 if made.nodes.tiles.item_size == 4 else 1e5):
-        rows[0] *= norms
-        offsets *= 2 * factors
-        t.metric.gap, t.metric.depth = ELM_PRODUCTS, d + 1
-    return rows
+cdef inline matrix panel_at(layer *nodes, ptrdiff_t index, ptrdiff_t row) noexcept nogil:
+    """From this row on."""
+    cdef ptrdiff_t width = nodes.tiles.panel_width, item_size = nodes.tiles.item_size
+    return matrix(nodes.panels + (index * nodes.panel_stride + row * width) * item_size, 0, width, width, item_size)
 
 
-cdef term_rows(Layer made, term *t, centers, metric, categories, factors):
-    if metric is None and categories is None and made.nodes.n_terms == 1:
-        return number_rows(made, t, centers.T, None, factors)
-    metric = np.ones(made.nodes.n_inputs) if metric is None else np.asarray(metric, np.float64)
-    is_code = np.zeros(made.nodes.n_inputs, bool) if categories is None else categories
-    if not metric.shape == is_code.shape == (made.nodes.n_inputs,):
-        raise ValueError("expected a metric and categories for each column of the centres")
-    numbers, codes = ((metric != 0) & ~is_code).nonzero()[0], ((metric != 0) & is_code).nonzero()[0]
-    t.numbers.columns = <ptrdiff_t *>made.copy_of(numbers)
-    stretch = np.sqrt(metric[numbers]) if t.metric.gap == ELM_SQUARES else metric[numbers]
-    rows = number_rows(made, t, centers.T[numbers], stretch, factors)
-    if not len(codes):
-        return rows
-    t.codes.columns = <ptrdiff_t *>made.copy_of(codes)
-    t.codes.count = t.metric.n_codes = len(codes)
-    front = np.empty((2 * len(codes), len(centers)))
-    front[::2], front[1::2] = centers.T[codes], -factors * metric[codes, None]
-    return np.concatenate([front, rows])
+cdef inline double offset_of(const elm_inputs *numbers, const double *center, ptrdiff_t k) noexcept nogil:
+    if numbers.columns:
+        return (center[numbers.columns[k]] - numbers.origin[k]) * numbers.stretch[k]
+    return center[k] - numbers.origin[k]
+
+
+cdef void find_origin(const elm_inputs *numbers, matrix centers) noexcept nogil:
+    """The expanded square loses digits away from the origin. A median stays among the centres when one is far out."""
+    cdef double[ORIGIN_ROWS] ordered
+    cdef ptrdiff_t i, j, k, n = min(centers.rows, <ptrdiff_t>ORIGIN_ROWS)
+    cdef double value
+    for k in range(numbers.count if n else 0):
+        for i in range(n):
+            value, j = entry(centers, i * centers.rows // n, numbers.columns[k] if numbers.columns else k), i
+            while j and ordered[j - 1] > value:
+                ordered[j] = ordered[j - 1]
+                j -= 1
+            ordered[j] = value
+        (<double *>numbers.origin)[k] = ordered[n // 2]
+
+
+cdef bint place_term(layer *nodes, term *t, matrix centers, const double *factors, bint as_products) noexcept nogil:
+    """‖x‖² - 2x·c + ‖c‖² is a plain product. False if the centres lie so far apart that it would cancel."""
+    cdef ptrdiff_t d = t.numbers.count, width = nodes.tiles.panel_width, j, k, r, at
+    cdef double steepest = t.scales[t.n_scales - 1].gamma if t.function < 0 else 1, factor, offset, norm
+    cdef const double *center
+    cdef matrix panel
+    t.metric.gap, t.metric.depth = ELM_PRODUCTS if as_products else t.gap, d + as_products
+    for j in range(centers.rows):
+        center, factor = <double *>centers.data + j * centers.stride, t.factor * (factors[j] if factors else 1)
+        panel, at, norm = panel_at(nodes, j // width, t.panel_row), j % width, 0
+        for k in range(d):
+            offset = offset_of(&t.numbers, center, k)
+            put(panel, k + 1, at, offset * (2 * factor if as_products else 1))
+            norm += offset * offset
+        if as_products and not norm * steepest * factor < (1e3 if panel.item_size == 4 else 1e5):
+            return False
+        put(panel, 0, at, -factor * (norm if as_products else 1))
+        put(panel, d + 1, at, -factor)
+        for k in range(t.codes.count):
+            put(panel, 2 * (k - t.codes.count), at, center[t.codes.columns[k]])
+            put(panel, 2 * (k - t.codes.count) + 1, at, -factor * t.mismatches[k])
+        for r in range(t.n_scales if t.function == WAVELETS else 0):
+            for k in range(d):
+                offset = ELM_WAVELET_FREQUENCY * sqrt(2 * t.scales[r].gamma) * offset_of(&t.numbers, center, k)
+                put(panel, 2 + d * (1 + 2 * r) + k, at, offset + M_PI_2)
+                put(panel, 2 + d * (2 + 2 * r) + k, at, offset)
+    for j in range(count_blocks(centers.rows, width) if t.function == WAVELETS else 0):
+        nodes.tiles.activate(ELM_SINE, panel_at(nodes, j, t.panel_row + d + 2).data, 2 * d * t.n_scales * width)
+    return True
+
+
+cdef void place_nodes(layer *nodes, matrix centers, const double *factors) noexcept nogil:
+    """These centres take the place of the layer's own, which are at least as many."""
+    cdef term *t
+    cdef ptrdiff_t index
+    nodes.n_nodes = centers.rows
+    for index in range(nodes.n_terms):
+        t = nodes.terms + index
+        find_origin(&t.numbers, centers)
+        if not (t.gap == ELM_SQUARES and place_term(nodes, t, centers, factors, True)):
+            place_term(nodes, t, centers, factors, False)
+
+
+cdef void choose_columns(Layer made, term *t, metric, categories) except *:
+    t.numbers.count = made.nodes.n_inputs
+    if not (metric is None and categories is None and made.nodes.n_terms == 1):
+        metric = np.ones(made.nodes.n_inputs) if metric is None else np.asarray(metric, np.float64)
+        is_code = np.zeros(made.nodes.n_inputs, bool) if categories is None else categories
+        if not metric.shape == is_code.shape == (made.nodes.n_inputs,):
+            raise ValueError("expected a metric and categories for each column of the centres")
+        numbers, codes = ((metric != 0) & ~is_code).nonzero()[0], ((metric != 0) & is_code).nonzero()[0]
+        t.numbers.columns, t.numbers.count = <ptrdiff_t *>made.copy_of(numbers), len(numbers)
+        t.numbers.stretch = <double *>made.copy_of((np.sqrt(metric) if t.gap == ELM_SQUARES else metric)[numbers])
+        t.codes.columns, t.mismatches = <ptrdiff_t *>made.copy_of(codes), <double *>made.copy_of(metric[codes])
+        t.codes.count = t.metric.n_codes = len(codes)
+    t.numbers.origin = <double *>made.allocate(8 * t.numbers.count + ELM_SLACK)
+
+
+cdef Layer centered(Layer made, centers, center_gammas):
+    """Once its terms are described."""
+    cdef layer *nodes = &made.nodes
+    cdef term *t
+    cdef ptrdiff_t panel_rows = 0, size, index
+    for index in range(nodes.n_terms):
+        t = nodes.terms + index
+        t.row_offset, t.panel_row = nodes.row_stride + t.codes.count, panel_rows + 2 * t.codes.count
+        size = 2 * t.codes.count + 2 + t.numbers.count * (1 + 2 * t.n_scales * (t.function == WAVELETS))
+        # A prepared row needs no more room than a panel has rows, but for the slack that the waves' sines run into.
+        panel_rows += size
+        nodes.row_stride += size + (ELM_SLACK // 4 if t.function == WAVELETS else 0)
+    made.make_panels(len(centers), panel_rows)
+    centers = np.require(centers, np.float64, "CA")
+    factors = None if center_gammas is None else np.require(center_gammas, np.float64, "CA")
+    place_nodes(nodes, doubles_of(centers), vector_of(factors, len(centers)))
+    return made
 
 
 def radial_layer(centers, kernel, center_gammas=None, dtype=np.float64):
     terms = kernel.terms
     cdef Layer made = new_layer(centers.shape[1], len(terms), dtype)
     cdef term *t = made.nodes.terms
-    cdef ptrdiff_t panel_rows = 0
-    factors, blocks = 1.0 if center_gammas is None else center_gammas, []
     for each in terms:
-        t.metric.gap, t.function = PROFILES[each.profile]
+        (t.gap, t.function), t.factor = PROFILES[each.profile], 1
         t.scales = <elm_scale *>made.allocate(len(each.gammas) * sizeof(elm_scale))
         order = np.argsort(each.gammas)
         t.n_scales = chain_scales(t.scales, each.gammas[order], each.weights[order])
         if len(terms) == t.n_scales == 1 and t.function == DECAYS and t.scales.weight == 1:
-            factors, t.function = factors * t.scales.gamma, ELM_DECAY
-        blocks.append(term_rows(made, t, centers, each.metric, kernel.categories, factors))
-        t.row_offset, t.panel_row = made.nodes.row_stride + t.codes.count, panel_rows + 2 * t.codes.count
-        panel_rows += len(blocks[len(blocks) - 1])
-        # A prepared row needs no more room than a panel has rows, but for the slack that the waves' sines run into.
-        made.nodes.row_stride += len(blocks[len(blocks) - 1]) + (ELM_SLACK // 4 if t.function == WAVELETS else 0)
+            t.factor, t.function = t.scales.gamma, ELM_DECAY
+        choose_columns(made, t, each.metric, kernel.categories)
         t += 1
-    made.pack(blocks[0] if len(blocks) == 1 else np.concatenate(blocks))
-    return made
+    return centered(made, centers, center_gammas)
 
 
 def distance_layer(centers):
     cdef Layer made = new_layer(centers.shape[1], 1, np.float64)
-    made.nodes.terms.metric.gap, made.nodes.terms.function = ELM_SQUARES, ELM_IDENTITY
-    made.nodes.row_stride = centers.shape[1] + 2
-    made.pack(number_rows(made, made.nodes.terms, centers.T, None, 1.0))
-    return made
+    made.nodes.terms.gap, made.nodes.terms.function, made.nodes.terms.factor = ELM_SQUARES, ELM_IDENTITY, 1
+    choose_columns(made, made.nodes.terms, None, None)
+    return centered(made, centers, None)

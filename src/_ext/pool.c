@@ -165,6 +165,11 @@ int elm_run(elm_task task, void *context, ptrdiff_t count, int threads) {
     return status;
 }
 
+void elm_keep_freed_memory(void) {
+    void *volatile block = malloc(31 << 20); /* just under the largest size that glibc adapts to */
+    free(block);
+}
+
 void elm_reset_after_fork(void) {
     n_workers = 1;
     busy = 0;

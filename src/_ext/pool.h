@@ -22,6 +22,10 @@ void elm_set_thread_limit(int threads);
 static inline void elm_publish(int *counter, int value) { __atomic_store_n(counter, value, __ATOMIC_RELEASE); }
 void elm_await(const int *counter, int value);
 
+/* Until it has freed one large block, glibc returns temporary arrays to the system, which must clear them again.
+ * That takes a tenth of a fit, on one thread. */
+void elm_keep_freed_memory(void);
+
 void elm_reset_after_fork(void);
 
 #endif

@@ -15,6 +15,7 @@ cdef extern from "pool.h" nogil:
     int elm_thread_limit() noexcept
     void elm_set_thread_limit(int threads)
     void elm_await(const int *counter, int value) noexcept
+    void elm_keep_freed_memory()
     void elm_reset_after_fork()
 
 
@@ -142,6 +143,7 @@ def parallel_map(function, items):
     return mapping.slots
 
 
+elm_keep_freed_memory()
 use_instruction_set(os.environ.get("ELMFAST_ISA") or instruction_set())
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=reset_after_fork)

@@ -72,7 +72,7 @@ cdef class History(Holder):
         else:  # Over a stop the last readings hold, but a batch's totals rest.
             for j in range(2, 2 + d):
                 row[j] = 0 if self.has_batches else last[j]
-        if self.count and (row[-1] != BATCH_ENDED if self.has_batches else time - last[0] <= self.stale):
+        if self.count and (last[self.stride - 1] != BATCH_ENDED if self.has_batches else time - last[0] <= self.stale):
             row[1], held = last[1], (time - last[0]) / self.step
             for j in range(2, 2 + d):
                 row[j + d] = last[j + d] + held * last[j]

@@ -38,30 +38,28 @@ static void find_pulls(const elm_grower *g, ptrdiff_t first, ptrdiff_t count, co
     }
 }
 
-/* Each pair's gain in its first lane, and 0 in its second. */
-INLINE vec gain_of(vec sums, float ridge) {
-    vec pull = (vec)((pairs)sums << 32 >> 32);
-    return pull * pull / (vabs((vec)((pairs)sums >> 32)) + ridge);
+/* From the pairs of a cut's two sides: the one's gains in the even lanes, and the other's in the odd ones. */
+INLINE vec gains_of(vec one, vec other, float ridge) {
+    const pairs low = (pairs){0} + 0xFFFFFFFF;
+    vec pull = (vec)(((pairs)one & low) | (pairs)other << 32);
+    return pull * pull / (vabs((vec)((pairs)one >> 32 | ((pairs)other & ~low))) + ridge);
 }
 
-/* The histogram is (bins, width) floats, with a pair for each leaf. Returns the best cut's gain. */
-static float best_cut(const float *histogram, ptrdiff_t n_bins, int width, float ridge, ptrdiff_t *cut) {
-    vec gains[TREE_BINS];
+/* The histogram is (bins, width) floats, with a pair for each leaf. Returns the best of the cuts' gains. */
+INLINE float score_cuts(const float *histogram, ptrdiff_t n_bins, int width, float ridge, float *gains) {
     const bits adds_up = mask_of(n_bins > 0);
-    n_bins = n_bins < 0 ? -n_bins : n_bins;
-    memset(gains, 0, n_bins * sizeof(vec));
-    for (int at = 0; at < width; at += LANES) {
-        vec total = {0}, side = {0};
-        for (ptrdiff_t b = 0; b < n_bins; b++) total += load(histogram + b * width + at);
-        for (ptrdiff_t b = 0; b < n_bins - 1; b++) {
-            side = load(histogram + b * width + at) + (vec)(adds_up & (bits)side);
-            gains[b] += gain_of(side, ridge) + gain_of(total - side, ridge);
-        }
-    }
+    vec total[2 * TREE_LEAVES / LANES] = {0}, side[2 * TREE_LEAVES / LANES] = {0};
     float best = 0;
+    n_bins = n_bins < 0 ? -n_bins : n_bins;
+    for (ptrdiff_t b = 0; b < n_bins; b++) EACH(v, width / LANES) total[v] += load(histogram + b * width + v * LANES);
     for (ptrdiff_t b = 0; b < n_bins - 1; b++) {
-        float gain = vsum(gains[b]);
-        if (gain > best * 1.0001f) best = gain, *cut = b;
+        vec sum = {0};
+        EACH(v, width / LANES) {
+            side[v] = load(histogram + b * width + v * LANES) + (vec)(adds_up & (bits)side[v]);
+            sum += gains_of(side[v], total[v] - side[v], ridge);
+        }
+        gains[b] = vsum(sum);
+        best = gains[b] > best ? gains[b] : best;
     }
     return best;
 }
@@ -86,9 +84,13 @@ static void ask(const elm_grower *g, int level, const ptrdiff_t *candidates, con
             EACH(j, TREE_GROUP) ((pair *)histograms[j])[((size_t)bins[j][i] << shift) + own] += pull;
         }
         for (int j = 0; j < TREE_GROUP; j++) {
-            ptrdiff_t found = 0;
-            float gain = best_cut(histograms[j], g->n_bins[candidates[first + j]], width, g->ridge, &found);
-            if (gain > best * 1.0001f) best = gain, *column = candidates[first + j], *cut = found;
+            const ptrdiff_t n_bins = g->n_bins[candidates[first + j]];
+            float gains[TREE_BINS], gain = 0;
+            EACH(doublings, 4) if (width == LANES << doublings && LANES << doublings <= TREE_LEAVES)
+                gain = score_cuts(histograms[j], n_bins, LANES << doublings, g->ridge, gains);
+            if (!(gain > best * 1.0001f)) continue;
+            best = gain, *column = candidates[first + j], *cut = 0;
+            while (gains[*cut] * 1.0001f < gain) ++*cut;
         }
     }
 }

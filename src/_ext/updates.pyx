@@ -97,6 +97,8 @@ def add_columns(columns, list totals not None, precision):
     plan.source, plan.by_qr = z, by_qr
     cdef ptrdiff_t width = plan.kernels.panel_width, longest = count_blocks(z.rows, max(n_lanes, 1))
     plan.slab_rows = min(QR_ROWS if by_qr else GRAM_ROWS * (1 + (z.columns > GRAM_ROWS)), max(longest, 1))
+    if longest > 4 * plan.slab_rows:  # the same slabs for any number of lanes, and so the same rounding in float32
+        longest = round_up(longest, plan.slab_rows)
     plan.slabs_per_round = 1 + <ptrdiff_t>(ROUND_WORK / (plan.slab_rows * (z.columns + 16.0) ** 2))
     if n_lanes == 1 and not by_qr:
         threads = min(threads_for(plan.slab_rows * z.columns ** 2.0 / 32), z.n_workers)
@@ -119,7 +121,7 @@ def add_columns(columns, list totals not None, precision):
         if (plan.out.item_size != 8 or plan.out.columns != z.columns or plan.out.rows > z.columns
                 or not (by_qr or plan.out.rows == z.columns)):
             raise ValueError("the rows and the triangle do not match")
-        plan.first, plan.stop = z.rows * index // n_lanes, z.rows * (index + 1) // n_lanes
+        plan.first, plan.stop = min(index * longest, z.rows), min((index + 1) * longest, z.rows)
         plan.first_worker, plan.packed.data = index, start + head
         plan.scratch = start + head + plan.n_panels * panel_bytes
         if plan.n_panels:  # the source leaves the last panel's padding alone

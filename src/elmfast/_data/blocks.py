@@ -57,6 +57,12 @@ def thinned(array: Array, count: int) -> Array:
     return array[evenly(len(array), count)]
 
 
+def united(first: Indices, second: Indices) -> Indices:
+    """As `np.union1d`, which takes ten times as long."""
+    ordered = np.sort(np.concatenate([first, second]))
+    return ordered[np.diff(ordered, prepend=-1) > 0]
+
+
 def row_slices(n_rows: int, n_columns: int) -> list[slice]:
     """Even blocks, each within the byte budget unless that would leave it too few rows."""
     step = ceil(n_rows / ceil(n_rows / max(BLOCK_BYTES // (FLOAT_BYTES * n_columns), BAND_ROWS)))

@@ -23,6 +23,8 @@ _NEARER = 6.0
 
 def _radius_by_value(U: Array, y: Array) -> float | None:
     """Copies that carry one lab value need no gap: it is enough that rows of equal values lie very close together."""
+    if np.count_nonzero(np.diff(np.sort(y)) == 0) < _MOST_COPIES:
+        return None
     _, first, labels, counts = np.unique(y, return_index=True, return_inverse=True, return_counts=True)
     is_rare = counts[labels] <= _MOST_COPIES
     later = np.flatnonzero(is_rare & (first[labels] != np.arange(len(U))))

@@ -24,7 +24,7 @@ def _merged(diagnosis: Diagnosis, always: bool) -> Diagnosis:
     if not (n_copies := rows.n_rows - len(distinct.first)):
         return diagnosis
     merged = merge_repeats(block, distinct)
-    if not always and repeat_by_chance(merged, np.bincount(distinct.of_row)):
+    if not always and repeat_by_chance(merged, distinct):
         return replace(diagnosis, has_chance_repeats=True)
     finding = f"{n_copies:,} rows repeat others exactly. Each counts as more weight on its twin."
     return diagnosis.noting(

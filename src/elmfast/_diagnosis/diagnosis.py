@@ -130,7 +130,9 @@ class Diagnosis:
 
     def spread_rows(self, count: int) -> Indices:
         """At most `count` rows that count, from all over the table."""
-        return thinned(self.counted, count)
+        return (
+            evenly(self.rows.n_rows, count) if unless_even(self.rows.weights) is None else thinned(self.counted, count)
+        )
 
     @cached_property
     def sample(self) -> Sample:
@@ -141,7 +143,7 @@ class Diagnosis:
             order = np.random.default_rng(0).permutation(order_by_values(sample.block, self.scale)[0])
             return sample if self.in_time else sample.take(order)
         distinct = find_distinct(sample.block, self.scale)
-        return sample.take(distinct.first if self.in_time else distinct.first[np.argsort(distinct.rank)])
+        return sample.take(distinct.first if self.in_time else distinct.ordered)
 
     def middle(self, indices: Indices) -> Block:
         """A stretch of consecutive ones among these rows."""

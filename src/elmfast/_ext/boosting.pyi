@@ -4,6 +4,9 @@ DEPTH: int
 BINS: int
 GROUP: int
 
+def bins_of(values: Array, cuts: Array) -> Array:
+    """How many of the ascending cuts, which are fewer than BINS, lie below each value."""
+
 def grow(
     bins: Array,
     n_bins: Indices,

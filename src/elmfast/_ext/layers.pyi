@@ -54,10 +54,26 @@ class Layer:
         """The maximum of each row of H."""
 
 class LeafLayers:
-    """Layers of one kernel and one size, with (leaves, nodes, targets) coefficients, under the splits of `Leaves`."""
+    """The fields of `Leaves`, packed as a layer for each leaf."""
 
-    def __init__(self, splits: Array, layers: list[Layer], coefficients: Array) -> None: ...
+    def __init__(self, splits: Array, nodes: Any, members: Array, coefficients: Array) -> None: ...
     def apply(self, X: Array) -> Array: ...
+
+class LeafSolver:
+    """Kernel ridge solves among each leaf's members, which are centres of the `Radial` nodes. One thread may call it.
+
+    Its workers keep their memory from call to call, at most `most_bytes` in all.
+    """
+
+    def __init__(self, nodes: Any, members: Array, n_halo: Array, most_targets: int, most_bytes: int) -> None: ...
+    def solve(
+        self, leaves: Array, targets: Array, noise: Array, coefficients: Array, held_out: Array | None = None
+    ) -> None:
+        """Write these leaves' (leaves, members, first targets) coefficients. A row of infinite noise has no effect.
+
+        `held_out` gets, for each of their own rows: the leave-one-out predictions of the first targets, the mean
+        product of the other targets with theirs, and the variance. Without it only the nearer half of a leaf is used.
+        """
 
 class Columns:
     """A layer's columns of `inputs`, then the plain arrays', for `updates.add_columns` to make a few rows at a time."""
@@ -67,8 +83,15 @@ class Columns:
     is_float32: bool  # whether the layer is
 
     def __init__(
-        self, *plain: Array, layer: Layer | None = None, inputs: Array | None = None, before: _Before = ()
-    ) -> None: ...
+        self,
+        *plain: Array,
+        layer: Layer | None = None,
+        inputs: Array | None = None,
+        before: _Before = (),
+        lower: Array | None = None,
+    ) -> None:
+        """With the triangle `lower`, each row h of the layer's columns becomes lower⁻¹h."""
+
     def center(self, some_rows: range | Array, row_scale: Array | None) -> Array:
         """Return the mean of these rows. From then on each row is row_scale·[1, columns - mean]."""
 
@@ -83,6 +106,12 @@ def distance_layer(centers: Array) -> Layer:
 
 def interpolate(X: Array, columns: Array, knots: Array, heights: Array) -> Array:
     """`np.interp` of each of these columns of X, between its own row of ascending knots."""
+
+def squash(columns: Array, chosen: Array, locations: Array, knees: Array) -> tuple[Array, Array, Array]:
+    """Of these rows: asinh((x - location)/knee), standardised; its slopes by the log knee; its centres and spreads."""
+
+def joined(left: Array, right: Array, squashed: Array | None = None) -> Array:
+    """Side by side, with asinh of the columns that are marked as `squashed`."""
 
 def evaluate(function: str, values: Array) -> Array:
     """Apply an activation, "log", "asinh" or "decay" (exp(min(x, 0))) to contiguous float64 values, in place."""

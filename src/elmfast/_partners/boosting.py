@@ -11,7 +11,7 @@ import numpy as np
 from elmfast._data.blocks import ENOUGH_ROWS, Block, thinned
 from elmfast._data.summary import Summary
 from elmfast._diagnosis.diagnosis import usual_weight
-from elmfast._ext.boosting import BINS, DEPTH, GROUP, grow
+from elmfast._ext.boosting import BINS, DEPTH, GROUP, bins_of, grow
 from elmfast._numbers import TINY
 from elmfast._stages.trees import Trees
 from elmfast._tuning.likelihood import snapped
@@ -38,7 +38,7 @@ def _questions(values: Array, is_code: bool) -> tuple[Array, Array]:
     if len(levels) > BINS:
         below = np.unique(levels.searchsorted(some[(_QUANTILES * len(some)).astype(np.intp)]).clip(max=below[-1]))
     cuts = levels[below] + _NEARLY_HALF * (levels[below + 1] - levels[below])
-    return cuts.searchsorted(values), np.column_stack([cuts, np.full(len(cuts), 1 / TINY)])
+    return bins_of(values, cuts), np.column_stack([cuts, np.full(len(cuts), 1 / TINY)])
 
 
 def askable(X: Array) -> Array:
@@ -52,7 +52,7 @@ class Grower:
     def __init__(self, block: Block, columns: Indices, is_code: Array, of_classes: bool) -> None:
         X, Y, weights = block
         self.columns, self.of_classes, self.weights = columns, of_classes, weights / usual_weight(weights)
-        bins, questions = zip(*map(_questions, X.T[columns], is_code[columns]), strict=True)
+        bins, questions = zip(*map(_questions, np.ascontiguousarray(X.T[columns]), is_code[columns]), strict=True)
         counts = np.array(list(map(len, questions)))
         self.bins, self.n_bins = np.array(bins, np.uint8), np.where(is_code[columns], -1, 1) * (counts + 1)
         self.questions, self.firsts = np.concatenate(questions), np.cumsum(counts) - counts

@@ -9,7 +9,7 @@ from dataclasses import astuple
 import numpy as np
 
 from elmfast._choices import ScoreChoices
-from elmfast._data.blocks import ENOUGH_ROWS, Block
+from elmfast._data.blocks import ENOUGH_ROWS, Block, united
 from elmfast._data.summary import NEAR
 from elmfast._diagnosis.diagnosis import Diagnosis
 from elmfast._diagnosis.folds import few_folds
@@ -30,6 +30,7 @@ _N_FOLDS = 4
 _LENGTHS = range(16, 97, 16)  # in trees
 _SHARES = np.linspace(0, 1, 21)
 _BY_CHANCE = 1.0  # in log likelihood: what the share may gain without being of any use
+_SLIGHT = 1e-3  # a share of the error that is not worth the trees' time in `predict`
 _WILD_SCORE = 3
 
 
@@ -66,7 +67,7 @@ def _grown(grower: Grower, block: Block, folds: Folds, outputs: Array) -> list[T
 
 def _trees_beside(diagnosis: Diagnosis, check: Check, own: Array) -> tuple[Trees, float, Array] | None:
     """For a model with these held-out predictions or logits: the trees, their share, and the two's together."""
-    rows = np.union1d(check.rows, diagnosis.trusted(_MOST_ROWS).indices)
+    rows = united(check.rows, diagnosis.trusted(_MOST_ROWS).indices)
     block, tested = diagnosis.rows.take(rows), np.searchsorted(rows, check.rows)
     if not len(columns := np.flatnonzero(diagnosis.summary.varies & askable(block.X))):
         return None
@@ -78,7 +79,9 @@ def _trees_beside(diagnosis: Diagnosis, check: Check, own: Array) -> tuple[Trees
     length = int(np.argmin([_cost(check, each) for each in outputs[:, tested]]))
     blends = [own + share * (outputs[length, tested] - own) for share in _SHARES]
     costs = np.array([_cost(check, each) for each in blends])
-    if not costs[best := costs.argmin()] < costs[0] - _BY_CHANCE:
+    if not costs[best := costs.argmin()] < costs[0] - max(
+        _BY_CHANCE, _SLIGHT * (costs[0] if check.of_classes else len(own))
+    ):
         return None
     parts = (astuple(_part(trees, 0, _LENGTHS[length])) for trees in grown)
     asked, bounds, leaves = map(np.concatenate, zip(*parts, strict=True))

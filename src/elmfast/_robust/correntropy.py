@@ -24,7 +24,9 @@ _STIFFNESS = 100  # times the ridge
 
 def gaussian_weights(sizes: Array, bandwidth: float) -> Array:
     with np.errstate(over="ignore"):
-        return evaluate("decay", -np.square(sizes / bandwidth) / 2)
+        exponents = sizes / bandwidth
+        exponents *= exponents
+    return evaluate("decay", np.multiply(exponents, -0.5, out=exponents))
 
 
 class Loss(NamedTuple):

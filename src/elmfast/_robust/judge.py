@@ -17,9 +17,9 @@ from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from elmfast._data.blocks import row_slices, thinned
+from elmfast._data.blocks import row_slices, thinned, united
 from elmfast._data.rows import Rows
-from elmfast._numbers import HUGE, TIE, TINY_ROOT
+from elmfast._numbers import EPSILON, HUGE, TIE, TINY_ROOT
 from elmfast._progress import progress
 from elmfast._robust.deviation import core_of
 from elmfast._robust.excursions import is_detour
@@ -77,7 +77,7 @@ class _Target:
             if np.count_nonzero(flags := suspect & (sign * errors > 0)) < _FEWEST_IN_A_REGION:
                 continue
             # The suspects are sampled apart from the others, or a large table's sample would miss them.
-            some = np.union1d(*(thinned(np.flatnonzero(side), _LOOKED_AT) for side in (flags, ~flags)))
+            some = united(*(thinned(np.flatnonzero(side), _LOOKED_AT) for side in (flags, ~flags)))
             features, flags = self._features(some), flags[some]
             regions = find_regions(features, flags, _smoothed_share, _FEWEST_IN_A_REGION, self.in_time)
             if len(dense := _dense_shares(shares := regions(features), flags)):
@@ -108,7 +108,7 @@ class _Target:
 
         predictions = self.y - residuals if held_out.predictions is None else held_out.predictions[self.judged, column]
         # Beside a value like 1e30 the subtraction leaves no digit, and what it does leave would mark a region.
-        offsets = (predictions - np.median(predictions[some])) * (np.spacing(np.abs(residuals)) <= deviation)
+        offsets = (predictions - np.median(predictions[some])) * (EPSILON * np.abs(residuals) <= deviation)
         # Rounding hides that a nearly flat model's prediction falls as the value that is left out rises.
         self.predictions.append(np.round(offsets / deviation / max(1, visible)))
 

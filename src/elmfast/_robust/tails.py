@@ -54,14 +54,14 @@ def _outermost_cut(sizes: Array, skews: Array) -> Cut:
     return Cut(float(edges[first]), float(likelihoods.max() - likelihoods[0].max()))
 
 
-def find_cut(errors: Array, evidence: float, is_wild: bool) -> Cut:
-    """For the positive errors, in robust deviations. Gross errors may come in several sizes: the smallest count.
+def _find_cut(errors: Array, evidence: float, is_wild: bool) -> Cut:
+    """For the positive ones of these ascending errors. Gross errors may come in several sizes: the smallest count.
 
     Two very long tails are natural unless they are `is_wild` noise.
     """
-    if not errors.max() > _LEAST_GROSS:
+    if not errors[-1] > _LEAST_GROSS:
         return Cut()
-    sizes, others = np.sort(errors[errors >= 0]).clip(max=1e8), np.sort(-errors[errors < 0])
+    sizes, others = errors[(first := errors.searchsorted(0)) :].clip(max=1e8), -errors[:first][::-1]
     two_tailed = len(others) and 2 * others[int(0.9 * len(others))] > sizes[int(0.9 * len(sizes))]
     skews, cut = _SKEWS[_SKEWS <= _SYMMETRIC_SKEW] if two_tailed and is_wild else _SKEWS, Cut()
     while len(sizes) and sizes[-1] > _LEAST_GROSS and (inner := _outermost_cut(sizes, skews)).evidence >= evidence:
@@ -72,8 +72,12 @@ def find_cut(errors: Array, evidence: float, is_wild: bool) -> Cut:
 
 
 def find_cuts(errors: Array, evidence: float, is_wild: bool) -> tuple[Cut, Cut]:
-    """Above and below. Where gross errors are many, a weak hint of much smaller ones on the other side is no proof."""
-    cuts = [find_cut(sign * errors, evidence, is_wild) for sign in (1, -1)]
+    """Above and below, in robust deviations.
+
+    Where gross errors are many, a weak hint of much smaller ones on the other side is no proof.
+    """
+    ordered = np.sort(errors)
+    cuts = [_find_cut(each, evidence, is_wild) for each in (ordered, -ordered[::-1])]
     weaker = int(cuts[1].evidence < cuts[0].evidence)
     weak, strong = cuts[weaker], cuts[1 - weaker]
     if weak.evidence < 2 * CONVINCING and np.count_nonzero(np.abs(errors) > strong.size) >= _MANY:

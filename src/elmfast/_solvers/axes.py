@@ -11,8 +11,6 @@ from elmfast._solvers.factor import spectrum
 from elmfast._solvers.statistics import Statistics, measure
 from elmfast._types import Array
 
-_POWER_STEPS = 8
-
 
 class PrincipalAxes(NamedTuple):
     mean: Array
@@ -42,13 +40,3 @@ def principal_axes(table: Array, weights: Array, most: int | None = None) -> Pri
     centered = rescale(table, mean, row_scale=np.sqrt(weights / weights.sum()))
     values, vectors = spectrum(linalg.syrk(centered))
     return _leading(mean, values, linalg.matmul(vectors / np.sqrt(values)[:, None], centered), most)
-
-
-def leading_direction(rows: Array) -> Array:
-    """Roughly the first axis, by a few steps of the power method."""
-    centered = rows - rows.mean(axis=0)
-    direction = np.sin(np.arange(len(rows)) ** 2.0) @ centered  # a mixture of rows that no pattern cancels
-    for _ in range(_POWER_STEPS):
-        direction = centered @ direction @ centered
-        direction /= np.linalg.norm(direction) or 1
-    return direction

@@ -32,9 +32,9 @@ class Factor:
         """A⁺b for each row b. May overwrite B."""
         return self.whiten(self.whiten(B), transposed=True)
 
-    def inverse_diagonal(self, first: int = 0) -> Array:
-        """That of A⁺, from this entry on."""
-        return row_squares(self.matrix.T)[first:]
+    def inverse_diagonal(self) -> Array:
+        """That of A⁺."""
+        return row_squares(self.matrix.T)
 
 
 class Cholesky(Factor):
@@ -43,9 +43,8 @@ class Cholesky(Factor):
     def whiten(self, B: Array, transposed: bool = False) -> Array:
         return linalg.solve_rows(self.matrix, B, transposed)
 
-    def inverse_diagonal(self, first: int = 0) -> Array:
-        """The last entries are much cheaper than the first."""
-        return linalg.inverse_diagonal(self.matrix[first:, first:])
+    def inverse_diagonal(self) -> Array:
+        return linalg.inverse_diagonal(self.matrix)
 
     def smallest_eigenvalue(self) -> float:
         """An estimate from above, by inverse iteration. It is seldom out by more than a factor of 2."""
@@ -70,8 +69,8 @@ class SingleCholesky(Cholesky):
     def whiten(self, B: Array, transposed: bool = False) -> Array:
         return at_unit_size(partial(super().whiten, transposed=transposed), B, np.float32) / np.sqrt(self.scale)
 
-    def inverse_diagonal(self, first: int = 0) -> Array:
-        return super().inverse_diagonal(first) / self.scale
+    def inverse_diagonal(self) -> Array:
+        return super().inverse_diagonal() / self.scale
 
 
 def spectrum(lower: Array) -> tuple[Array, Array]:

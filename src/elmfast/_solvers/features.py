@@ -8,27 +8,29 @@ alpha·‖Lᵀβ‖² is the plain one on the columns HL⁻ᵀ. A row with centr
 from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass
-from functools import partial, reduce
+from functools import partial
 from typing import NamedTuple, Self, TypeAlias
 
 import numpy as np
 
-from elmfast._data.blocks import MANY_ROWS, Block, row_slices, stack_rows
+from elmfast._data.blocks import ENOUGH_ROWS, MANY_ROWS, Block, stack_rows
 from elmfast._data.rows import Rows
 from elmfast._ext import linalg
-from elmfast._ext.layers import Columns
 from elmfast._ext.updates import absorb
 from elmfast._memory import require_memory
-from elmfast._numbers import EPSILON, EPSILON_32
+from elmfast._numbers import EPSILON, EPSILON_32, TRACE
 from elmfast._solvers.base import HeldOut, Solution, Solver, left_out, residuals_of
 from elmfast._solvers.factor import Factor, add_to_diagonal, factor_ridged, row_squares, try_cholesky
 from elmfast._solvers.roots import add_root, solve_root
-from elmfast._solvers.statistics import Precision, Statistics, measure, measure_basis
+from elmfast._solvers.statistics import Precision, Statistics, measure_basis
 from elmfast._stages.basis import Basis
 from elmfast._types import Array, Indices
 
 # With this many rows per column no row can pull the fit to itself, and training residuals pass for held-out ones.
 MANY_ROWS_PER_COLUMN = 30
+SKETCH = 16  # random directions, which give each row's leverage to within about a third
+_DOUBTFUL_LEVERAGE = 0.1  # above it that is not close enough
+_SKETCHED_ROWS_PER_COLUMN = 12  # with fewer, most rows are above it
 
 # The most that rounding may change the normal matrix, as a share of its smallest eigenvalue. Predictions move by far
 # less, because little of the target lies along that direction.
@@ -89,19 +91,6 @@ def _solve_if_accurate(
     return _solve_normal(statistics, p, factor, fit_intercept)
 
 
-def _measure_whitened(basis: Basis, penalty: Array, block: Block, precision: Precision) -> Statistics:
-    """The penalty of the links is I."""
-    m, dtype = basis.nodes.n_nodes, basis.nodes.dtype
-    lower = np.require(penalty[:m, :m], dtype, "A")  # a Dask worker unpickles it in place
-
-    def of_strip(X: Array, Y: Array, weights: Array) -> Statistics:
-        whitened = linalg.solve_rows(lower, basis.nodes.layer.columns(basis.inputs(X), np.empty((len(X), m), dtype)))
-        others = Y if basis.links is None else np.hstack([basis.links(X), Y])
-        return measure(Columns(whitened, others), weights, precision)
-
-    return reduce(Statistics.merge, (of_strip(*block.take(which)) for which in row_slices(len(block.X), min(m, 200))))
-
-
 class Equations(NamedTuple):
     """Normal equations, factored. They may be those of a sample of the rows, or of other weights."""
 
@@ -148,10 +137,9 @@ class FeatureSolver(Solver):
     def measure(self, rows: Rows, precision: Precision) -> Statistics:
         matrices = 8 if precision == "root" else 3
         require_memory(matrices * (self.n_columns + rows.n_targets) ** 2, "Lower n_hidden or n_centers")
-        if self.penalty is None:
-            return rows.map_merge(partial(measure_basis, self.basis, precision=precision), Statistics.merge)
-        of_block = partial(_measure_whitened, self.basis, self.penalty, precision=precision)
-        return rows.map_merge(of_block, Statistics.merge)
+        m = self.basis.nodes.n_nodes
+        lower = None if self.penalty is None else self.penalty[:m, :m]  # the penalty of the links is I
+        return rows.map_merge(partial(measure_basis, self.basis, precision=precision, lower=lower), Statistics.merge)
 
     def statistics(self, weights: Array, precision: Precision | None = None) -> Statistics:
         """The last ones are kept, so that choosing alpha and solving share one pass."""
@@ -219,7 +207,39 @@ class FeatureSolver(Solver):
 
         return stack_rows(of_columns, len(block.X), self.n_columns) + self.fit_intercept / equations.statistics.weight
 
+    def sketch(self, equations: Equations) -> tuple[Array, Array]:
+        """A leverage is a squared length, and so the mean square of these products with random directions.
+
+        They are the coefficients and the intercepts of a model.
+        """
+        random = np.random.default_rng(0).standard_normal((SKETCH, self.n_columns + 1))
+        directions = equations.factor.whiten(random[:, 1 : 1 + len(equations.factor.matrix)].copy(), transposed=True)
+        directions = self.unwhiten(directions, transposed=True).T
+        of_intercept = random[:, 0] * self.fit_intercept / np.sqrt(equations.statistics.weight)
+        return directions, of_intercept - self.column_means(equations) @ directions
+
+    def sketched_leverages(self, equations: Equations) -> Array:
+        sketch = self.basis.model(*self.sketch(equations))
+        return self.rows.map_rows(lambda block: np.square(sketch(block.X)).mean(axis=1))
+
+    def left_out_by_sketch(
+        self, residuals: Array, leverage: Array, equations: Equations, weights: Array, rows: Indices | slice
+    ) -> HeldOut:
+        """From the residuals and the sketched leverages of these rows."""
+        weights = weights[rows]
+        if (doubtful := np.flatnonzero(leverage * weights > _DOUBTFUL_LEVERAGE)).size:
+            leverage[doubtful] = self.leverages(equations, self.rows.take(np.arange(self.rows.n_rows)[rows][doubtful]))
+        # Under a sample's equations, a row that was not drawn can seem to have more leverage than is possible.
+        return left_out(residuals, leverage, weights, np.maximum(1 - leverage * weights, TRACE))
+
+    def left_out_of_all(self, residuals: Array, equations: Equations, weights: Array) -> HeldOut:
+        leverage = self.sketched_leverages(equations)
+        return self.left_out_by_sketch(residuals, leverage, equations, weights, slice(None))
+
     def left_out(self, residuals: Array, equations: Equations, weights: Array) -> HeldOut:
-        if self.rows.n_rows > max(MANY_ROWS_PER_COLUMN * self.n_columns, MANY_ROWS):
+        """Any centres stay as they are."""
+        if self.rows.n_rows <= max(_SKETCHED_ROWS_PER_COLUMN * self.n_columns, ENOUGH_ROWS):
+            return left_out(residuals, self.leverages(equations, self.rows.load()), weights)
+        if self.penalty is None and self.rows.n_rows > max(MANY_ROWS_PER_COLUMN * self.n_columns, MANY_ROWS):
             return HeldOut(residuals)
-        return left_out(residuals, self.leverages(equations, self.rows.load()), weights)
+        return self.left_out_of_all(residuals, equations, weights)

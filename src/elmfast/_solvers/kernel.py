@@ -6,7 +6,6 @@ times its entry on the diagonal of the inverse (Rasmussen and Williams, Gaussian
 """
 
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 
@@ -84,55 +83,6 @@ class KernelMatrix:
         return Basis(basis.inputs, self.nodes, basis.links).model(coefficients, intercept)
 
 
-class Dual(NamedTuple):
-    kept: Indices  # the rows that have weight
-    coefficients: Array  # (kept, targets)
-    intercept: Array
-    left_out: HeldOut | None
-
-
-def solve_directly(
-    matrix: KernelMatrix, Y: Array, weights: Array, alpha: float, fit_intercept: bool, first_left_out: int | None
-) -> Dual:
-    """Leave-one-out is for the rows from `first_left_out` on."""
-    kept = np.flatnonzero(weights)
-    among_kept, root = matrix.take(kept), np.sqrt(weights[kept])
-    factor = among_kept.factor(root, alpha)
-    if fit_intercept:
-        intercept = root**2 @ Y[kept] / (root @ root)  # a first guess, which keeps the digits of a far-off target
-        solved = factor.solve(np.multiply(np.vstack([(Y[kept] - intercept).T, np.ones(len(kept))]), root, order="C"))
-        solved, ones = solved[:-1], solved[-1]
-        correction = solved @ root / (ones @ root)
-        solved, intercept = solved - correction[:, None] * ones, intercept + correction
-    else:
-        solved, intercept = factor.solve(np.multiply(Y[kept].T, root, order="C")), np.zeros(Y.shape[1])
-    coefficients = (solved * root).T
-    if first_left_out is None:
-        return Dual(kept, coefficients, intercept, None)
-
-    first = int(kept.searchsorted(first_left_out))
-    tested, inverse = kept[first:], factor.inverse_diagonal(first)
-    if fit_intercept:
-        inverse = np.maximum(inverse - ones[first:] ** 2 / (ones @ root), ROUNDING * inverse)
-    # Residual and slack both vanish with the ridge, and a trace of one keeps their ratio.
-    ridge = max(alpha, ROUNDING * float(np.mean(root**2 * among_kept.diagonal())))
-    residuals, leverage, slack = np.zeros_like(Y), np.zeros(len(Y)), np.ones(len(Y))
-    residuals[tested], slack[tested] = ridge * (solved / root).T[first:], ridge * inverse
-    leverage[tested] = (1 - alpha * inverse) / root[first:] ** 2
-    # A row without weight has no entry in the inverse. Its leverage is the variance of the fit there.
-    if (dropped := first_left_out + np.flatnonzero(weights[first_left_out:] == 0)).size:
-        for which in row_slices(len(dropped), len(kept)):
-            others = matrix.take(rows := dropped[which])
-            cross, variance = among_kept.between(others) * root, others.diagonal()
-            residuals[rows] = Y[rows] - intercept - linalg.matmul(cross, solved.T)
-            if fit_intercept:
-                variance += (1 - cross @ ones) ** 2 / (ones @ root)
-            whitened = factor.whiten(cross)
-            leverage[rows] = (variance - row_squares(whitened)) / ridge
-    errors, deviation, _ = left_out(residuals, leverage, weights, slack)
-    return Dual(kept, coefficients, intercept, HeldOut(errors[first_left_out:], np.asarray(deviation)[first_left_out:]))
-
-
 class KernelSolver(Solver):
     """`basis.nodes` has one centre per row, and `basis.links` adds a linear term to the kernel."""
 
@@ -144,8 +94,48 @@ class KernelSolver(Solver):
     def solve(
         self, weights: Array, start: Solution | None = None, *, rough: bool = False, leave_one_out: bool = False
     ) -> Solution:
-        dual = solve_directly(
-            self.matrix, self.Y, weights, self.alpha, self.fit_intercept, 0 if leave_one_out else None
-        )
-        model = self.matrix.take(dual.kept).model(self.basis, dual.coefficients, dual.intercept)
-        return Solution(self, weights, model, dual.left_out, "direct", len(dual.kept))
+        kept, Y = np.flatnonzero(weights), self.Y
+        among_kept, root = self.matrix.take(kept), np.sqrt(weights[kept])
+        factor, ones = among_kept.factor(root, self.alpha), None
+        if self.fit_intercept:
+            intercept = root**2 @ Y[kept] / (root @ root)  # a first guess, which keeps the digits of a far-off target
+            solved = factor.solve(
+                np.multiply(np.vstack([(Y[kept] - intercept).T, np.ones(len(kept))]), root, order="C")
+            )
+            solved, ones = solved[:-1], solved[-1]
+            correction = solved @ root / (ones @ root)
+            solved, intercept = solved - correction[:, None] * ones, intercept + correction
+        else:
+            solved, intercept = factor.solve(np.multiply(Y[kept].T, root, order="C")), np.zeros(Y.shape[1])
+        held_out = self._left_out(among_kept, factor, weights, solved, ones, intercept) if leave_one_out else None
+        model = among_kept.model(self.basis, (solved * root).T, intercept)
+        return Solution(self, weights, model, held_out, "direct", len(kept))
+
+    def _left_out(
+        self,
+        among_kept: KernelMatrix,
+        factor: Factor,
+        weights: Array,
+        solved: Array,
+        ones: Array | None,
+        intercept: Array,
+    ) -> HeldOut:
+        """`solved` is S⁻¹a, and `ones` is the same for a target of 1, if there is an intercept."""
+        kept, dropped, Y = np.flatnonzero(weights), np.flatnonzero(weights == 0), self.Y
+        root, inverse = np.sqrt(weights[kept]), factor.inverse_diagonal()
+        if ones is not None:
+            inverse = np.maximum(inverse - ones**2 / (ones @ root), ROUNDING * inverse)
+        # Residual and slack both vanish with the ridge, and a trace of one keeps their ratio.
+        ridge = max(self.alpha, ROUNDING * float(np.mean(root**2 * among_kept.diagonal())))
+        residuals, leverage, slack = np.zeros_like(Y), np.zeros(len(Y)), np.ones(len(Y))
+        residuals[kept], slack[kept] = ridge * (solved / root).T, ridge * inverse
+        leverage[kept] = (1 - self.alpha * inverse) / root**2
+        # A row without weight has no entry in the inverse. Its leverage is the variance of the fit there.
+        for which in row_slices(len(dropped), len(kept)) if len(dropped) else ():
+            others = self.matrix.take(rows := dropped[which])
+            cross, variance = among_kept.between(others) * root, others.diagonal()
+            residuals[rows] = Y[rows] - intercept - linalg.matmul(cross, solved.T)
+            if ones is not None:
+                variance += (1 - cross @ ones) ** 2 / (ones @ root)
+            leverage[rows] = (variance - row_squares(factor.whiten(cross))) / ridge
+        return left_out(residuals, leverage, weights, slack)

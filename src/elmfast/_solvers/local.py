@@ -10,52 +10,60 @@ Both fits are linear: say H and L, where L leaves each row's own target out. Wit
 would be r + Hᵢρᵢ, where Hᵢ is H's column and ρᵢ is the row's own leave-one-out residual. So the leaves would predict
 (Lr)ᵢ + (LH)ᵢᵢρᵢ there. A few random columns U with UUᵀW ≈ H, fitted beside r, give the diagonal of LH.
 
-The leaves with the largest residuals go first. If even they gain nothing, the wide fit is the model. When only a few
-weights change, and too little to move the wide fit, only the leaves that hold those rows are solved again.
+The leaves with the largest residuals go first, in growing rounds. Once those so far gain nothing, the wide fit is the
+model. When only a few weights change, and too little to move the wide fit, only the leaves that hold those rows are
+solved again.
 """
 
 from collections.abc import Callable
+from copy import copy
 from dataclasses import dataclass, replace
+from math import ceil, log
 from typing import NamedTuple
 
 import numpy as np
 
-from elmfast._data.blocks import stack_rows, thinned
-from elmfast._ext.runtime import parallel_map
+from elmfast._data.blocks import row_slices, thinned
+from elmfast._ext.layers import LeafSolver, rescale
 from elmfast._numbers import TINY
 from elmfast._progress import progress
 from elmfast._solvers.base import HeldOut, Solution, Solver
 from elmfast._solvers.factor import row_squares
-from elmfast._solvers.features import FeatureSolution
-from elmfast._solvers.kernel import Dual, KernelMatrix, solve_directly
+from elmfast._solvers.features import SKETCH, FeatureSolution
 from elmfast._solvers.tree import column_stretch, grow_tree
 from elmfast._solvers.wide import WideSolver
 from elmfast._stages.leaves import Leaves
 from elmfast._types import Array, Indices
 
 _MOST_GAIN, _LEEWAY = 1.5, 3
-_LEAST_USE = 0.002  # the share of the squared error that the leaves must remove, to be kept
+_LEAST_USE = 0.005  # the share of the squared error that the leaves must remove, to be kept
 _UNFELT = 0.1  # of the noise: how far a change of weights may be due to move the wide fit, for it to stay
-_BATCH = 16  # leaves
+_FIRST_ROUND = 16  # leaves
+_SURVEYED_ROWS = 768
+_MOST_BYTES = 1 << 29  # for the leaves that are being solved at one time
 
 
 class _WideFit(NamedTuple):
     """The wide fit, and its values at the leaves' rows."""
 
     solution: FeatureSolution
+    targets: Array  # r beside U
     residuals: Array
-    sketch: Array  # U
     leverage: Array
     errors: Array  # ρ
     deviation: Array
 
 
 class _LeafFits(NamedTuple):
-    """The leaves' fits before the gain: coefficients, and for each row a held-out prediction and its deviation."""
+    """The leaves' fits before the gain, as `LeafSolver` writes them."""
 
     coefficients: Array
-    predicted: Array
-    deviation: Array
+    held_out: Array
+
+    def predicted(self, wide: _WideFit, rows: Indices | slice = slice(None)) -> Array:
+        """Each row's residual, as the leaves would predict it if no fit had seen that row."""
+        followed = self.held_out[rows, -2] / (wide.leverage[rows] + TINY)  # (LH)ᵢᵢ over Hᵢᵢ
+        return self.held_out[rows, :-2] + followed[:, None] * (wide.errors[rows] - wide.residuals[rows])
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,9 +77,9 @@ class LocalSolution(Solution):
         if self.parts is None:
             return self
         (wide, fits), weights = self.parts, self.weights[self.solver.local]
-        before, after = weights @ np.square([wide.errors, wide.errors - self.gain * fits.predicted])
-        finer = self.solver.finer(float(np.sqrt(before / (after + TINY)).max()))
-        return replace(finer.solve(self.weights), left_out=self.left_out) if finer else self
+        before, after = weights @ np.square([wide.errors, wide.errors - self.gain * fits.predicted(wide)])
+        finer = self.solver.finer(self.solver, float(np.sqrt(before / (after + TINY)).max()))
+        return replace(finer.solve(self.weights, self), left_out=self.left_out) if finer else self
 
 
 class LocalSolver(Solver):
@@ -87,23 +95,32 @@ class LocalSolver(Solver):
         local: Indices,
         n_members: int,
         n_own: int,
-        finer: Callable[[float], Solver | None] = lambda _: None,
+        finer: Callable[["LocalSolver", float], Solver | None],
     ) -> None:
         self.finer = finer
-        self.wide, self.rows, self.alpha, self.local, self.X = wide, wide.rows, alpha, local, wide.rows.take(local).X
-        centers = stack_rows(lambda which: wide.basis.inputs(self.X[which]), *self.X.shape)
+        self.wide, self.rows, self.alpha = wide, wide.rows, alpha
+        self.local = slice(None) if len(local) == self.rows.n_rows else local
+        self.X, self.Y, weights = wide.rows.take(self.local)
+        centers = _stacked(lambda which: wide.basis.inputs(self.X[which]), len(local), wide.nodes.centers.shape[1])
         self.nodes = replace(wide.nodes, centers=centers)
-        kernel, some = self.nodes.kernel, thinned(centers, n_members)
-        left = wide.unexplained_among(some)
-        eigenvalue = _typical_eigenvalue(left, len(local)) * self.rows.weights[local].mean()
+        left = wide.unexplained_among(some := thinned(centers, _SURVEYED_ROWS))
+        eigenvalue = _typical_eigenvalue(left, len(local)) * weights.mean()
         self.most_gain = min(_MOST_GAIN, _LEEWAY * eigenvalue / (eigenvalue + alpha))
-        stretch = column_stretch(some, left, kernel)
-        self.tree = grow_tree(centers, stretch, kernel.categories, -(-len(local) // n_own), n_members)
+        self.stretch = column_stretch(some, left, self.nodes.kernel)
+        self._cut(n_members, n_own)
 
-    def _fit_leaf(self, rows: Indices, targets: Array, weights: Array, first_own: int | None) -> Dual | None:
-        if not (weights := weights[self.local[rows]]).any():
-            return None
-        return solve_directly(KernelMatrix(self.nodes.take(rows), None), targets, weights, self.alpha, False, first_own)
+    def _cut(self, n_members: int, n_own: int) -> None:
+        nodes, n_leaves = self.nodes, -(-len(self.X) // n_own)
+        self.tree = tree = grow_tree(nodes.centers, self.stretch, nodes.kernel.categories, n_leaves, n_members)
+        self.leaves = LeafSolver(nodes, tree.members, tree.n_halo, self.rows.n_targets + SKETCH, _MOST_BYTES)
+
+    def resized(self, n_members: int, n_own: int) -> "LocalSolver":
+        (other := copy(self))._cut(n_members, n_own)
+        return other
+
+    def _noise(self, weights: Array) -> Array:
+        with np.errstate(divide="ignore", over="ignore"):
+            return self.alpha / weights[self.local]
 
     def _solution(self, weights: Array, fit: FeatureSolution, coefficients: Array, gain: Array) -> LocalSolution:
         if not gain.any():
@@ -119,56 +136,40 @@ class LocalSolver(Solver):
         fit, members = self.wide.solve(weights, rough=True), self.tree.members
         coefficients = np.zeros((*members.shape, len(gain)))
         if gain.any():
-            residuals = fit.residuals[self.local]
-
-            def fit_leaf(leaf: int) -> None:
-                places = np.flatnonzero(weights[self.local[members[leaf]]])[-members.shape[1] // 2 :]
-                if dual := self._fit_leaf(rows := members[leaf, places], residuals[rows], weights, None):
-                    coefficients[leaf, places] = dual.coefficients
-
-            parallel_map(fit_leaf, range(len(members)))
+            self.leaves.solve(np.arange(len(members)), fit.residuals[self.local], self._noise(weights), coefficients)
         return self._solution(weights, fit, coefficients, gain)
 
     def _fit_wide(self, weights: Array) -> _WideFit:
-        fit = self.wide.solve(weights)
-        residuals, sketch = fit.residuals[self.local], self.wide.sketch(fit.equations)
-        U = stack_rows(lambda which: sketch(self.X[which]).astype(self.nodes.dtype), *self.X.shape)
-        leverage = row_squares(U).astype(float) / U.shape[1]
+        fit, n_targets = self.wide.solve(weights), self.rows.n_targets
+        directions, intercepts = self.wide.sketch(fit.equations)
+        model = self.wide.basis.model(np.hstack([-fit.coefficients, directions]), np.append(-fit.intercept, intercepts))
+
+        def targets_at(which: slice) -> Array:
+            (both := model(self.X[which]))[:, :n_targets] += self.Y[which]
+            return both
+
+        targets = _stacked(targets_at, len(self.X), n_targets + SKETCH, self.nodes.dtype)
+        residuals, U = targets[:, :n_targets].astype(float), targets[:, n_targets:]
+        leverage = row_squares(U).astype(float) / SKETCH
         errors, deviation, _ = self.wide.left_out_by_sketch(
             residuals, leverage.copy(), fit.equations, weights, self.local
         )
-        return _WideFit(fit, residuals, U, leverage, errors, np.asarray(deviation))
-
-    def _fit_leaves(self, leaves: Indices, wide: _WideFit, weights: Array, out: _LeafFits) -> Indices:
-        """Returns their own rows."""
-
-        (_, residuals, U, leverage, errors, _), n_targets = wide, self.rows.n_targets
-
-        def fit_leaf(leaf: int) -> Indices:
-            rows, n_halo = self.tree.members[leaf], self.tree.n_halo[leaf]
-            own, targets = rows[n_halo:], np.hstack([residuals[rows], U[rows]])
-            out.coefficients[leaf] = out.predicted[own] = 0
-            if (dual := self._fit_leaf(rows, targets, weights, n_halo)) and dual.left_out:
-                Lr, LU = np.hsplit(targets[n_halo:] - dual.left_out.residuals, [n_targets])
-                followed = (U[own] * LU).mean(axis=1) / (leverage[own] + TINY)  # (LH)ᵢᵢ over Hᵢᵢ
-                out.coefficients[leaf, dual.kept] = dual.coefficients[:, :n_targets]
-                out.predicted[own] = Lr + followed[:, None] * (errors[own] - residuals[own])
-                out.deviation[own] = dual.left_out.deviation
-            return own
-
-        batches = progress(np.array_split(leaves, len(leaves) // _BATCH + 1), "leaves")
-        return np.concatenate([leaves[:0], *(own for batch in batches for own in parallel_map(fit_leaf, batch))])
+        return _WideFit(fit, targets, residuals, leverage, errors, np.asarray(deviation))
 
     def _fit_all_leaves(self, wide: _WideFit, weights: Array) -> _LeafFits:
-        members, of_local = self.tree.members, weights[self.local]
-        fits = _LeafFits(np.zeros((*members.shape, self.rows.n_targets)), 0 * wide.residuals, wide.deviation.copy())
-        sizes = np.abs(wide.residuals) * (of_local > 0)[:, None]
-        order = np.argsort(-(sizes / (sizes.mean(axis=0) + TINY)).max(axis=1)[members].mean(axis=1))
-        tried = self._fit_leaves(order[:_BATCH], wide, weights, fits)
-        if _gain(wide.errors[tried], fits.predicted[tried], of_local[tried], self.most_gain).any():
-            self._fit_leaves(order[_BATCH:], wide, weights, fits)
-        else:
-            fits.predicted[:] = 0
+        (_, members, n_halo), of_local, (n, n_targets) = self.tree, weights[self.local], wide.errors.shape
+        fits = _LeafFits(np.zeros((*members.shape, n_targets)), np.zeros((n, n_targets + 2)))
+        sizes, noise = np.abs(wide.residuals) * (of_local > 0)[:, None], self._noise(weights)
+        order = np.argsort(-(sizes / (sizes.mean(axis=0) + TINY)).max(axis=1).take(members).mean(axis=1))
+        first, *later = np.split(order, [_FIRST_ROUND * 4**k for k in range(ceil(log(len(order) / _FIRST_ROUND, 4)))])
+        self.leaves.solve(tried := first, wide.targets, noise, *fits)
+        for leaves in progress(later, "leaves"):
+            own = members[tried][np.arange(members.shape[1]) >= n_halo[tried, None]]
+            if not _gain(wide.errors[own], fits.predicted(wide, own), of_local[own], self.most_gain).any():
+                fits.held_out[own] = 0
+                break
+            self.leaves.solve(leaves, wide.targets, noise, *fits)
+            tried = np.append(tried, leaves)
         return fits
 
     def _can_stay(self, wide: _WideFit, weights: Array) -> bool:
@@ -181,10 +182,11 @@ class LocalSolver(Solver):
         if not (isinstance(start, LocalSolution) and start.parts and self._can_stay(start.parts[0], weights)):
             return (wide := self._fit_wide(weights)), self._fit_all_leaves(wide, weights)
         wide, fits = start.parts
-        if not fits.predicted.any():
+        if start.solver is not self or not fits.held_out.any():
             return wide, self._fit_all_leaves(wide, weights)
         touched = (weights != start.weights)[self.local][self.tree.members].any(axis=1)
-        self._fit_leaves(np.flatnonzero(touched), wide, weights, fits := _LeafFits(*map(np.copy, fits)))
+        fits = _LeafFits(*map(np.copy, fits))
+        self.leaves.solve(np.flatnonzero(touched), wide.targets, self._noise(weights), *fits)
         return wide, fits
 
     def solve(
@@ -193,15 +195,24 @@ class LocalSolver(Solver):
         if rough and not leave_one_out and isinstance(start, LocalSolution):
             return self._solve_roughly(weights, start.gain)
         wide, fits = parts = self._fit(weights, start)
-        gain = _gain(wide.errors, fits.predicted, weights[self.local], self.most_gain)
+        gain = _gain(wide.errors, predicted := fits.predicted(wide), of_local := weights[self.local], self.most_gain)
         solution = replace(self._solution(weights, wide.solution, fits.coefficients, gain), parts=parts)
         if not leave_one_out:
             return solution
         # Any rows beyond the leaves' are so many that their residuals pass for held-out ones.
-        residuals = (wide.errors if len(self.local) == self.rows.n_rows else solution.residuals).copy()
-        residuals[self.local], deviation = wide.errors - gain * fits.predicted, np.ones(len(residuals))
-        deviation[self.local] = wide.deviation + min(gain.mean(), 1) * (fits.deviation - wide.deviation)
+        residuals = (wide.errors if len(self.X) == self.rows.n_rows else solution.residuals).copy()
+        residuals[self.local], deviation = wide.errors - gain * predicted, np.ones(len(residuals))
+        own = np.sqrt(1 + fits.held_out[:, -1] * (of_local.sum() / np.count_nonzero(of_local) / self.alpha))
+        deviation[self.local] = wide.deviation + min(gain.mean(), 1) * (own - wide.deviation)
         return replace(solution, left_out=HeldOut(residuals, deviation))
+
+
+def _stacked(function: Callable[[slice], Array], n_rows: int, width: int, dtype: str = "float64") -> Array:
+    """All threads write the rows, since the first touch of so much memory takes longer than the copy."""
+    table = np.empty((n_rows, width), dtype)
+    for which in row_slices(n_rows, width):
+        rescale(function(which), out=table[which])
+    return table
 
 
 def _typical_eigenvalue(sample: Array, n: int) -> float:
@@ -212,9 +223,8 @@ def _typical_eigenvalue(sample: Array, n: int) -> float:
 
 def _gain(errors: Array, predicted: Array, weights: Array, most: float) -> Array:
     """For each target, the multiple of the predictions that is nearest to the errors, or 0 if it is of no use."""
-    counted = weights > 0
-    root = np.sqrt(weights[counted] / (weights.max() or 1))[:, None]
-    errors, predicted = errors[counted] * root, predicted[counted] * root
-    shared, size, total = np.sum([errors * predicted, predicted**2, errors**2], axis=1)
+    errors, shares = np.where(weights[:, None] > 0, errors, 0), weights / (weights.max() or 1)
+    pairs = (predicted, predicted), (predicted, errors), (errors, errors)
+    size, shared, total = (np.einsum("i,it,it->t", shares, *pair) for pair in pairs)
     gain = np.clip(shared / (size + TINY), 0, most)
     return gain * (gain * (2 * shared - gain * size) > _LEAST_USE * total)

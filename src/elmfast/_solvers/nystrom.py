@@ -12,12 +12,10 @@ import numpy as np
 
 from elmfast._data.rows import Rows
 from elmfast._memory import require_memory
-from elmfast._numbers import TRACE
 from elmfast._progress import progress
-from elmfast._solvers.base import HeldOut, left_out
+from elmfast._solvers.base import HeldOut
 from elmfast._solvers.conjugate import ROUGH
 from elmfast._solvers.features import (
-    MANY_ROWS_PER_COLUMN,
     Equations,
     FeatureSolution,
     FeatureSolver,
@@ -26,11 +24,8 @@ from elmfast._solvers.features import (
 from elmfast._solvers.normal import SINGLE_CONDITION, NormalSolver
 from elmfast._solvers.pivots import PivotedCholesky
 from elmfast._stages.basis import Basis
-from elmfast._stages.core import Radial, Stage
+from elmfast._stages.core import Radial
 from elmfast._types import Array, Indices
-
-_SKETCH = 16  # random directions, which give each row's leverage to within about a third
-_DOUBTFUL_LEVERAGE = 0.1  # above it that is not close enough
 
 
 class Centers(NamedTuple):
@@ -65,38 +60,6 @@ class NystromSolver(FeatureSolver):
         penalty = np.eye(centers.basis.n_columns(rows.n_inputs))
         penalty[: len(centers.lower), : len(centers.lower)] = centers.lower
         super().__init__(rows, centers.basis, alpha, fit_intercept, penalty)
-
-    def sketch(self, equations: Equations) -> Stage:
-        """A leverage is a squared length, and so the mean square of these products with random directions."""
-        random = np.random.default_rng(self.seed).standard_normal((_SKETCH, self.n_columns + 1))
-        directions = equations.factor.whiten(random[:, 1 : 1 + len(equations.factor.matrix)].copy(), transposed=True)
-        directions = self.unwhiten(directions, transposed=True).T
-        of_intercept = random[:, 0] * self.fit_intercept / np.sqrt(equations.statistics.weight)
-        return self.basis.model(directions, of_intercept - self.column_means(equations) @ directions)
-
-    def sketched_leverages(self, equations: Equations) -> Array:
-        sketch = self.sketch(equations)
-        return self.rows.map_rows(lambda block: np.square(sketch(block.X)).mean(axis=1))
-
-    def left_out_by_sketch(
-        self, residuals: Array, leverage: Array, equations: Equations, weights: Array, rows: Indices
-    ) -> HeldOut:
-        """From the residuals and the sketched leverages of these rows."""
-        weights = weights[rows]
-        if (doubtful := np.flatnonzero(leverage * weights > _DOUBTFUL_LEVERAGE)).size:
-            leverage[doubtful] = self.leverages(equations, self.rows.take(rows[doubtful]))
-        # Under a sample's equations, a row that was not drawn can seem to have more leverage than is possible.
-        return left_out(residuals, leverage, weights, np.maximum(1 - leverage * weights, TRACE))
-
-    def left_out_of_all(self, residuals: Array, equations: Equations, weights: Array) -> HeldOut:
-        leverage = self.sketched_leverages(equations)
-        return self.left_out_by_sketch(residuals, leverage, equations, weights, np.arange(len(weights)))
-
-    def left_out(self, residuals: Array, equations: Equations, weights: Array) -> HeldOut:
-        """The centres stay as they are."""
-        if self.rows.n_rows <= MANY_ROWS_PER_COLUMN * self.n_columns:
-            return super().left_out(residuals, equations, weights)
-        return self.left_out_of_all(residuals, equations, weights)
 
 
 class SampledNystromSolver(NormalSolver):

@@ -131,19 +131,18 @@ def _fast_solver(rows: Rows, problem: KernelProblem) -> Solver:
     row_cells = one.centers.shape[1] + 4 * rows.n_targets  # a row has coefficients in up to four leaves
     local = _draw_rows(rows, max(LOCAL_CELLS // row_cells, DIRECT_ROWS), problem.seed)
     # A wider halo is more accurate and costs only time, of which a small table has more to spare.
-    n_own = int(np.clip(1.5 * np.sqrt(n), LEAF_MEMBERS / 4, LEAF_MEMBERS / 2))
-    leaves = partial(LocalSolver, wide, problem.alpha, local)
+    n_own = int(np.clip(2.25 * np.sqrt(n), LEAF_MEMBERS / 4, LEAF_MEMBERS / 2))
 
-    def finer(improvement: float) -> Solver | None:
+    def finer(first: LocalSolver, improvement: float) -> Solver | None:
         """The more the leaves have gained, the more they lose at their borders, and so the larger they must be."""
         if (growth := round(1 + _LEAF_GROWTH * (improvement - 1))) < 2:
             return None
         if n <= min(2 * growth * LEAF_MEMBERS, _CARRIED_ROWS):
             return _exact_solver(rows, exact._replace(needs_held_out=False, n_centers=None))
         growth = min(growth, int(min(np.sqrt(_CARRIED_WORK / n), len(local) / 2) / LEAF_MEMBERS))
-        return leaves(growth * LEAF_MEMBERS, growth * n_own) if growth > 1 else None
+        return first.resized(growth * LEAF_MEMBERS, growth * n_own) if growth > 1 else None
 
-    return leaves(LEAF_MEMBERS, n_own, finer)
+    return LocalSolver(wide, problem.alpha, local, LEAF_MEMBERS, n_own, finer)
 
 
 def kernel_solver(rows: Rows, problem: KernelProblem) -> Solver:

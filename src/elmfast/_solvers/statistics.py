@@ -21,8 +21,9 @@ from elmfast._types import Array
 # How rows are summed: products in float32 or in float64, or by QR. Each takes about twice as long as the one before.
 Precision: TypeAlias = Literal["float32", "float64", "root"]
 
-# Up to this many columns each thread sums into its own matrix; above, the threads share one.
-_NARROW = 768
+# Threads share one matrix, unless it is narrow, or it is of middle size and the rows are so many that joining a matrix
+# from each thread costs little.
+_NARROW, _WIDE, _ROWS_FOR_JOINING = 256, 768, 2000
 _LEAST_LANE_WORK = 5e5
 _CENTER_ROWS = 12
 
@@ -69,7 +70,7 @@ def sum_rows(blocks: Iterable[Columns], n_rows: int, shape: tuple[int, int], pre
         n_lanes = (
             max(1, min(n_lanes, n_rows // order)) if fits_in_memory(2 * FLOAT_BYTES * n_lanes * order * width) else 1
         )
-    elif width > _NARROW:
+    elif width > (_WIDE if n_rows >= _ROWS_FOR_JOINING * n_lanes**2 else _NARROW):
         n_lanes = 1
     total, *others = totals = [np.zeros(shape) for _ in range(n_lanes)]
     for columns in blocks:
@@ -97,9 +98,12 @@ def measure(columns: Columns, weights: Array, precision: Precision | None = None
     return Statistics(count, weight, shift + offset, linalg.syrk(offset[:, None], total[1:, 1:], -total[0, 0]))
 
 
-def measure_basis(basis: Basis, block: Block, precision: Precision | None = None) -> Statistics:
-    """Of the basis's columns, then the targets."""
+def measure_basis(
+    basis: Basis, block: Block, precision: Precision | None = None, lower: Array | None = None
+) -> Statistics:
+    """Of the basis's columns, then the targets. The triangle `lower` whitens those of its nodes."""
     links = () if basis.links is None else (basis.links(block.X),)
+    lower = None if lower is None else np.require(lower, basis.nodes.dtype, "A")  # a Dask worker unpickles it in place
     inputs, before = chain(basis.inputs).defer(block.X)
-    columns = Columns(*links, block.Y, layer=basis.nodes.layer, inputs=inputs, before=before)
+    columns = Columns(*links, block.Y, layer=basis.nodes.layer, inputs=inputs, before=before, lower=lower)
     return measure(columns, block.weights, precision)

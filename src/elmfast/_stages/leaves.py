@@ -27,12 +27,13 @@ class Leaves(Stage):
     coefficients: Annotated[Array, "splits+1 members outputs"]
 
     def check(self, sizes: Sizes) -> None:
+        require(self.nodes.center_gammas is None, "leaves cannot have a gamma for each centre")
         size = self.nodes.layer_bytes(sizes["members"]) * len(self.members)
         require(fits_in_memory(size), "its leaves need more memory than this process may use")
 
     @cached_property
     def _layers(self) -> LeafLayers:
-        return LeafLayers(self.splits, [self.nodes.take(each).layer for each in self.members], self.coefficients)
+        return LeafLayers(self.splits, self.nodes, self.members, self.coefficients)
 
     def __call__(self, X: Array) -> Array:
         return self._layers.apply(X)

@@ -5,7 +5,7 @@ from typing import Annotated
 import numpy as np
 
 from elmfast._data.blocks import MOST_TARGETS
-from elmfast._ext.layers import interpolate
+from elmfast._ext.layers import interpolate, joined
 from elmfast._invariants import require
 from elmfast._numbers import TIE, TINY
 from elmfast._records import Sizes
@@ -39,7 +39,7 @@ def _largest_jump(ordered: Array, targets: Array) -> tuple[int, float]:
     sizes, noise = np.square(2 * d - D).sum(axis=1), np.square(np.diff(targets, axis=0)).sum() / (2 * len(ordered))
     best = places[sizes.argmax()]
     elsewhere = sizes[np.abs(places - best) > 2 * m].max(initial=0)
-    is_real = sizes.max() > max(_CONVINCING * max(5 / m * noise, 2 * np.median(sizes)), 2 * elsewhere)
+    is_real = sizes.max() > max(_CONVINCING * max(5 / m * noise, 2 * np.sort(sizes)[len(sizes) // 2]), 2 * elsewhere)
     return (best + 1, sizes.max()) if is_real else (0, 0.0)
 
 
@@ -68,6 +68,11 @@ class Ranks(Stage):
             height[:] = (mid_ranks(ordered, at) + size * (places >= after)) / (1 + size)
         return cls(columns, knots, heights)
 
+    def only(self, columns: Indices) -> "Ranks | None":
+        """None unless it has all of these columns."""
+        kept = np.isin(self.columns, columns)
+        return Ranks(columns, self.knots[kept], self.heights[kept]) if kept.sum() == len(columns) else None
+
     def __call__(self, X: Array) -> Array:
         return interpolate(X, self.columns, self.knots, self.heights)
 
@@ -82,4 +87,4 @@ class Beside(Stage):
         sizes["outputs"] = sizes["left"] + sizes["right"]
 
     def __call__(self, X: Array) -> Array:
-        return np.concatenate([self.left(X), self.right(X)], axis=1)
+        return joined(self.left(X), self.right(X))

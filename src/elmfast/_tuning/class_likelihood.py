@@ -81,9 +81,10 @@ class ClassLikelihood(Likelihood):
         gradient, information = (traces[1:] - products[0, 1:]) / 2, _FIRMNESS * products[1:, 1:] / 2
         return Score(float(cost), gradient, information, HeldOut(residuals))
 
-    def cost(self, kernel: Covariance) -> float:
+    def cost(self, kernel: Covariance, is_near: bool = False) -> float:
+        """The cost is level in settled sites, so for a near kernel they need not give way first."""
         sites = self.sites.copy()
-        score = self._sweep(kernel, sites, False) and self._sweep(kernel, sites, False)
+        score = (is_near or self._sweep(kernel, sites, False)) and self._sweep(kernel, sites, False)
         return score.cost if score else np.inf
 
     def score(self, kernel: Covariance) -> Score | None:

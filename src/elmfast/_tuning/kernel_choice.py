@@ -76,11 +76,12 @@ class KernelChoice(NamedTuple):
             terms.append(Term("laplacian", ROUGH_RATIOS[shares != 0], shares[shares != 0], metric))
         return Kernel(tuple(terms), np.concatenate([is_code, no_ranks != 0]) if is_code.any() else None)
 
-    def with_rough(self, diagnosis: Diagnosis, rough: Array | None) -> "KernelChoice":
+    def with_rough(self, diagnosis: Diagnosis, rough: Array | None, known: Ranks | None = None) -> "KernelChoice":
+        """`known` saves the work of ranking its columns again."""
         if rough is None:
             return self
         ranked = np.flatnonzero(rough[: -len(ROUGH_RATIOS)] * ~self.inputs.is_code)
-        ranks = ranks_of(diagnosis, ranked) if len(ranked) else None
+        ranks = (known and known.only(ranked)) or ranks_of(diagnosis, ranked) if len(ranked) else None
         return self._replace(inputs=replace(self.inputs, ranks=ranks), rough=rough)
 
     def solver(self, block: Block, fit_intercept: bool) -> KernelSolver:

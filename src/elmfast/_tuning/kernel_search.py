@@ -14,6 +14,8 @@ Newton steps find only the nearest optimum, so the search starts from several pl
 On many rows all that is done on small patches. Only the last few steps take the large ones.
 """
 
+from collections.abc import Callable
+from functools import cache
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -44,10 +46,14 @@ class Pilot(NamedTuple):
     """A kernel that was tuned on a sample. Every family but the fuzzy ones starts from it."""
 
     request: KernelRequest
-    kernel: KernelChoice
+    finish: Callable[[], KernelChoice]  # its last touches are saved if another pilot takes its place
     tested: Sample | None = None  # the good rows that the search saw
     residuals: Array | None = None  # their held-out errors
     optimism: float = 0.0  # how far the tuning flatters a classifier's leave-one-out log loss
+
+    @property
+    def kernel(self) -> KernelChoice:
+        return self.finish()
 
 
 def _unit_rows(rows: Array) -> Array:
@@ -184,9 +190,12 @@ class KernelSearch:
         return stiffened(likelihood, point, parameters)
 
     def pilot(self, point: Point, accepted: Array) -> Pilot:
-        likelihood = self._likelihood(accepted, point.patches)
-        parameters = pruned(likelihood, point) if self.request.prunes else point.parameters
-        if not self.request.quick:
-            parameters = self._with_best_ridge(likelihood, point, parameters)
-        kernel = point.space.choice(parameters, usual_weight(self.sample.block.weights))
-        return Pilot(self.request, kernel, self.sample.take(accepted), point.held_out.residuals[accepted])
+        @cache
+        def finish() -> KernelChoice:
+            likelihood = self._likelihood(accepted, point.patches)
+            parameters = pruned(likelihood, point) if self.request.prunes else point.parameters
+            if not self.request.quick:
+                parameters = self._with_best_ridge(likelihood, point, parameters)
+            return point.space.choice(parameters, usual_weight(self.sample.block.weights))
+
+        return Pilot(self.request, finish, self.sample.take(accepted), point.held_out.residuals[accepted])

@@ -92,8 +92,9 @@ class KernelSpace:
             self.metric = 1 / variances
 
         self.ranks = seen.X.T[inputs if are_few and not is_word(request.rough, "none") else inputs[:0]]
-        if len(self.ranks) and not is_code.all():
-            self.ranks[~is_code] = snapped(ranks_of(seen.diagnosis, inputs[~is_code])(seen.X).T)
+        self.ranking = ranks_of(seen.diagnosis, inputs[~is_code]) if len(self.ranks) and not is_code.all() else None
+        if self.ranking:
+            self.ranks[~is_code] = snapped(self.ranking(seen.X).T)
         self.lines = seen.scaled[inputs[~is_code & (request.linear_weight != 0)]]
 
         shares = 1 / request.ratios if request.shares is None else request.shares / request.shares.sum()
@@ -197,4 +198,4 @@ class KernelSpace:
             widest * request.ratios if request.gammas is None else request.gammas,
             shares * unit if request.shares is None else request.shares,
             float(row_weight * unit) if request.alpha is None else request.alpha,
-        ).with_rough(self.seen.diagnosis, rough)
+        ).with_rough(self.seen.diagnosis, rough, self.ranking)

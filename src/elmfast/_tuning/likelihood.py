@@ -77,8 +77,8 @@ class Likelihood:
         noise = np.maximum(products[:, 0, 0] / self.freedom, EPSILON**2)
         return float(self.freedom * np.log(noise).sum() + len(noise) * traces[0]) / 2, noise
 
-    def cost(self, kernel: Covariance) -> float:
-        """A third of the work of `score`."""
+    def cost(self, kernel: Covariance, is_near: bool = False) -> float:
+        """A third of the work of `score`. `is_near` says that the kernel differs little from the last one scored."""
         sums = self._sums(kernel, self.targets, self.noise, False, False)
         return np.inf if sums is None else self._cost(*sums[:2])[0]
 

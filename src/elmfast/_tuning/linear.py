@@ -5,7 +5,7 @@ An infinite ridge is the mean, so one path of ridges gives the held-out errors o
 
 import numpy as np
 
-from elmfast._data.blocks import ENOUGH_ROWS, SAMPLED_CELLS, Block, thinned
+from elmfast._data.blocks import ENOUGH_ROWS, SAMPLED_CELLS, Block, thinned, united
 from elmfast._data.effects import level_effects
 from elmfast._data.embedding import EXACT_LEVELS
 from elmfast._data.rows import Rows
@@ -36,7 +36,7 @@ def simple_residuals(diagnosis: Diagnosis, tested: Indices) -> tuple[Array, Arra
     """
     rows = diagnosis.good_rows
     others = diagnosis.spread_rows(min(SAMPLED_CELLS // rows.n_inputs, 4 * ENOUGH_ROWS))
-    indices = np.union1d(tested, others[diagnosis.kept[others]])
+    indices = united(tested, others[diagnosis.kept[others]])
     block, places = rows.take(indices), np.searchsorted(indices, tested)
     block, folds, alphas = block._replace(X=_columns(diagnosis, block, indices)), diagnosis.folds_of(indices), _ALPHAS
     if rows.n_targets > _MOST_TARGETS:

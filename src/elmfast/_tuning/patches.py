@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from elmfast._data.blocks import evenly, thinned
-from elmfast._solvers.axes import leading_direction
+from elmfast._ext.splitting import leading_direction
 from elmfast._types import Array, Indices
 
 PATCH_ROWS = 512
@@ -22,9 +22,11 @@ def _cut(U: Array, rows: Indices, count: int, wanted: Iterable[int]) -> list[Ind
     if count == 1 or not wanted:
         return [rows] * len(wanted)
     direction = leading_direction(U[thinned(rows, _SMALL_ROWS)])
-    # Rounding keeps ties as ties, whatever the units were.
-    order = rows[np.argsort(np.round(U[rows] @ direction, 5), kind="stable")]
-    left, right = map(np.sort, np.split(order, [len(rows) * half // count]))
+    # Rounding keeps ties as ties, whatever the units were. The earlier of them go left.
+    positions, size = np.round(U.take(rows, axis=0) @ direction, 5), len(rows) * half // count
+    is_left = positions < (border := np.partition(positions, size)[size])
+    is_left[np.flatnonzero(positions == border)[: size - np.count_nonzero(is_left)]] = True
+    left, right = rows.compress(is_left), rows.compress(~is_left)
     return [
         *_cut(U, left, half, (part for part in wanted if part < half)),
         *_cut(U, right, count - half, (part - half for part in wanted if part >= half)),

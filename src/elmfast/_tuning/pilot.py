@@ -1,5 +1,7 @@
 """Find the pilot kernel and the bad lab values together: the judge's rounds, with a search for the kernel in each."""
 
+from functools import partial
+
 import numpy as np
 
 from elmfast._data.blocks import MOST_TARGETS, Block
@@ -43,7 +45,7 @@ def search_kernel(diagnosis: Diagnosis, request: KernelRequest, sample: Sample |
     """On the sample's rows, all of which are believed."""
     search = open_search(diagnosis, _for_dependent_rows(diagnosis, request), sample or pilot_sample(diagnosis, request))
     if search is None:
-        return Pilot(request, fallback_choice(diagnosis, request))
+        return Pilot(request, partial(fallback_choice, diagnosis, request))
     everything = np.ones(len(search.sample.indices), bool)
     return search.pilot(search.maximise(everything), everything)._replace(request=request)
 

@@ -45,7 +45,7 @@ def pruned(likelihood: Likelihood, point: Point) -> Array:
         if len(places) and information[np.ix_(places, places)].sum() / 2 - gradient[places].sum() < allowed:
             smaller = parameters.copy()
             smaller[places] = -np.inf
-            if (trial := likelihood.cost(space.covariance(smaller))) < cost + allowed:
+            if (trial := likelihood.cost(space.covariance(smaller), True)) < cost + allowed:
                 parameters, cost = smaller, trial
 
     def drop_as_noise(place: int) -> bool:
@@ -55,7 +55,7 @@ def pruned(likelihood: Likelihood, point: Point) -> Array:
             return True
         smoother = space.stiffer(parameters, 1 + amplitude)
         smoother[place] = np.log(ROUNDING) if place == space.shares[0] else -np.inf  # one scale must stay
-        if is_gone := (trial := likelihood.cost(space.covariance(smoother))) < point.score.cost + _BY_CHANCE:
+        if is_gone := (trial := likelihood.cost(space.covariance(smoother), True)) < point.score.cost + _BY_CHANCE:
             parameters, cost = smoother, trial
         return is_gone
 

@@ -4,9 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from elmfast._ext.layers import evaluate
+from elmfast._ext.layers import squash
 from elmfast._numbers import ROUNDING, TINY_ROOT
-from elmfast._solvers.factor import row_squares
 from elmfast._types import NO_INDICES, Array, Indices
 
 _SKEWED = 0.5  # beyond the skewness's own sampling error
@@ -46,15 +45,5 @@ class Squashing(NamedTuple):
     def apply(self, columns: Array, knees: Array) -> tuple[Array, Array, Array]:
         """From (inputs, rows): the squashed inputs at unit deviation, their derivatives by the log knees, and their
         columns of an `InputMap`'s transform."""
-        x = columns[self.columns]
-        x -= self.locations[:, None]
-        x *= 1 / knees[:, None]
-        slope = x / -np.sqrt(1 + x * x)
-        squashed, n = evaluate("asinh", x), x.shape[1]
-        center = squashed.sum(axis=1) / n
-        squashed -= center[:, None]
-        spread = np.sqrt(row_squares(squashed) / n)
-        squashed *= 1 / spread[:, None]
-        slope -= squashed * (np.einsum("ki,ki->k", squashed, slope) / n)[:, None]
-        slope *= 1 / spread[:, None]
-        return squashed, slope, np.array([self.locations, knees, center, spread])
+        squashed, slope, moments = squash(columns, self.columns, self.locations, knees)
+        return squashed, slope, np.vstack([self.locations, knees, moments])

@@ -8,7 +8,7 @@ from typing import Annotated
 import numpy as np
 from scipy.special import ndtri
 
-from elmfast._data.blocks import Block
+from elmfast._data.blocks import Block, united
 from elmfast._data.embedding import with_fixed_points
 from elmfast._data.summary import FAR, NEAR, Summary
 from elmfast._ext.layers import Layer, distance_layer
@@ -65,7 +65,8 @@ class Domain(Record):
     def held_out_distances(self, X: Array, allowed: Array | bool = True) -> Array:
         """The same for training rows: to the nearest of the allowed landmarks that is not the row itself."""
         distances = -self._layer.columns(self._whiten(X))
-        return distances.min(axis=1, where=(distances > TIE) & allowed, initial=np.inf)
+        np.putmask(distances, ~((distances > TIE) & allowed), np.inf)
+        return distances.min(axis=1)
 
     @cached_property
     def reach(self) -> float:
@@ -205,12 +206,15 @@ def calibration_of(
 def fold_distances(domain: Domain, landmark_rows: Array, X: Array, rows: Array, folds: Folds) -> Array:
     """Held-out distances of the training rows X, which stand at `rows`."""
     if not folds:
-        return domain.held_out_distances(X)
+        distances = domain.squared_distances(X)
+        if len(landmarks := np.flatnonzero(distances <= TIE)):
+            distances[landmarks] = domain.held_out_distances(X[landmarks])
+        return distances
     distances = np.full(len(X), np.inf)
     for train, test in folds:
         tested = np.isin(rows, test)
         # Folds may be thinned, so a landmark takes the side of the nearest row that is in them.
-        both = np.union1d(train, test)
+        both = united(train, test)
         allowed = np.isin(both.take(np.searchsorted(both, landmark_rows), mode="clip"), train)
         distances[tested] = domain.held_out_distances(X[tested], allowed)
     return distances
