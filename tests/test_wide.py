@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from batch_plant import make_batches
 from linear_plant import GAINS, LATER, N_FITTED, ROWS, TIMES, Plant
 
 import elmfast
@@ -30,7 +31,7 @@ def test_the_causes_are_found_among_hundreds_of_tags(seed):
     assert sensor.inputs_["gain"][["feed", "vacuum"]].tolist() == pytest.approx([GAINS["feed"], GAINS["vacuum"]], 0.2)
     assert sensor.inputs_["importance"]["grade"] > 0.01
     assert list(sensor.inputs_.index) == list(plant.sensors)
-    assert "Of 307 sensors, only the 62 that" in str(sensor.summary())
+    assert "Of 307 sensors, only the 64 that" in str(sensor.summary())
     assert "idle" not in "".join(line for line in sensor.summary().decisions if line.startswith("Left out"))
 
 
@@ -67,3 +68,10 @@ def test_too_many_columns_are_refused_and_nothing_changes():
     assert sensor.fitted_ is before
     with pytest.raises(ValueError, match=r"at most 10,000 columns.*X has 10,001"):
         AutoencoderELMRegressor().fit(X, X[:, 0])
+
+
+def test_a_batchs_totals_are_found_among_hundreds_of_tags():
+    sensors, lab, truth = make_batches(0, bent=False)
+    idle = pd.DataFrame(np.random.default_rng(0).normal(size=(len(sensors), 200)), sensors.index).add_prefix("idle ")
+    errors = SoftSensor(batch="batch").backtest(idle.join(sensors), lab).errors
+    assert errors["rmse"].iloc[0] < 0.15 * truth[lab.index].std()

@@ -34,8 +34,8 @@ class SensorSurvey:
         self._require_samples(self.within.during(self.row_times))
         self.starts = None if export.roles.batch is None else export.batch_starts(export.taught)
         timing = choose_timing(self.row_times, self.starts, self.within.times, settings)
-        if len(origins := export.reader.origins) > MOST_READ:
-            export.keep(kept := shortlist(export, self.within, timing))
+        if len(set(origins := export.reader.origins)) > MOST_READ:
+            export.keep(kept := shortlist(export, self.starts, self.within, timing))
             export.passed_over = origins[~kept]
         self.learn(timing, {})
 
