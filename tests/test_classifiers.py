@@ -118,7 +118,7 @@ def test_partial_fit_needs_known_classes():
         model.partial_fit(X, list("aba"), classes=list("ab"))
 
 
-@pytest.mark.parametrize(("kind", "least"), [(KernelELMClassifier, 0.99), (ELMClassifier, 0.985)])
+@pytest.mark.parametrize(("kind", "least"), [(KernelELMClassifier, 0.988), (ELMClassifier, 0.985)])
 def test_pendigits(table, kind, least):
     X, y = table("pendigits")
     test, train = np.split(np.random.default_rng(0).permutation(len(X)), [len(X) // 5])

@@ -322,6 +322,13 @@ def test_it_carries_on_where_the_leaves_matter(monkeypatch, exact_rows, has_leav
     assert rms(final.model(Z) - truth) < 1.03 * rms(exact.model(Z) - truth)
 
 
+def test_the_exact_solve_that_it_carries_on_to_may_iterate(monkeypatch):
+    monkeypatch.setattr(plan, "_CARRIED_ROWS", 10_000)
+    monkeypatch.setattr(plan, "_LEAF_GROWTH", 1000)
+    X, Y = make_rows(5000)
+    assert solver_of(X, Y).solve(ones(X)).carried_on().method == "conjugate gradients"
+
+
 def test_it_stops_where_the_wide_fit_leaves_only_noise():
     X, _ = make_rows(1500)
     solution = solver_of(X, X[:, :1] + np.random.default_rng(1).normal(size=(1500, 1))).solve(ones(X))

@@ -79,7 +79,8 @@ class LocalSolution(Solution):
         (wide, fits), weights = self.parts, self.weights[self.solver.local]
         before, after = weights @ np.square([wide.errors, wide.errors - self.gain * fits.predicted(wide)])
         finer = self.solver.finer(self.solver, float(np.sqrt(before / (after + TINY)).max()))
-        return replace(finer.solve(self.weights, self), left_out=self.left_out) if finer else self
+        start = self if isinstance(finer, LocalSolver) else None  # larger leaves keep the wide fit
+        return replace(finer.solve(self.weights, start), left_out=self.left_out) if finer else self
 
 
 class LocalSolver(Solver):
