@@ -8,7 +8,7 @@ import elmfast
 from elmfast._data.blocks import Block
 from elmfast._diagnosis.repeats import find_distinct, order_by_values
 from elmfast._ext.boosting import bins_of
-from elmfast._ext.layers import joined, squash
+from elmfast._ext.layers import join_columns, squash
 from elmfast._ext.splitting import leading_direction
 from elmfast._solvers.statistics import measure_basis
 from elmfast._stages.basis import Basis
@@ -21,8 +21,8 @@ from elmfast._threads import use_threads
 def test_joined_columns(isa, n_rows):
     X, chosen = np.random.default_rng(0).normal(0, 50, (n_rows, 7)), np.arange(7) % 3 == 0
     with use_threads(3):
-        assert_array_equal(joined(X[:, :2], X[:, 2:]), X)
-        assert_allclose(joined(X[:, :2], X[:, 2:], chosen), np.where(chosen, np.arcsinh(X), X), atol=1e-14)
+        assert_array_equal(join_columns(X[:, :2], X[:, 2:]), X)
+        assert_allclose(join_columns(X[:, :2], X[:, 2:], chosen), np.where(chosen, np.arcsinh(X), X), atol=1e-14)
 
 
 def test_squashed_columns_and_their_slopes(isa):

@@ -2,6 +2,7 @@
 
 cimport numpy as cnp
 from libc.stddef cimport ptrdiff_t
+from libc.string cimport memcpy
 
 
 cdef extern from "runtime.h" nogil:
@@ -118,3 +119,7 @@ cdef inline void put(matrix m, ptrdiff_t row, ptrdiff_t column, double value) no
         (<double *>m.data)[row * m.stride + column] = value
     else:
         (<float *>m.data)[row * m.stride + column] = <float>value
+
+
+cdef inline void copy_row(matrix source, ptrdiff_t row, matrix out, ptrdiff_t place) noexcept nogil:
+    memcpy(part(out, place, 1, 0, 0).data, part(source, row, 1, 0, 0).data, source.columns * source.item_size)

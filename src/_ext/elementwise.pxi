@@ -155,8 +155,8 @@ cdef void join_rows(void *context, ptrdiff_t index, int _worker) noexcept nogil:
     cdef double[BAND_ROWS] values
     cdef ptrdiff_t i, k, d = j.left.columns
     for i in range(out.rows):
-        memcpy(part(out, i, 1, 0, 0).data, part(j.left, index * BAND_ROWS + i, 1, 0, 0).data, 8 * d)
-        memcpy(part(out, i, 1, d, 0).data, part(j.right, index * BAND_ROWS + i, 1, 0, 0).data, 8 * j.right.columns)
+        copy_row(j.left, index * BAND_ROWS + i, out, i)
+        copy_row(j.right, index * BAND_ROWS + i, part(out, 0, out.rows, d, out.columns), i)
     for k in range(out.columns if j.squashed else 0):
         if j.squashed[k]:
             for i in range(round_up(out.rows, ELM_SLACK // 8)):
@@ -166,7 +166,7 @@ cdef void join_rows(void *context, ptrdiff_t index, int _worker) noexcept nogil:
                 put(out, i, k, values[i])
 
 
-def joined(cnp.ndarray left, cnp.ndarray right, cnp.ndarray squashed=None):
+def join_columns(cnp.ndarray left, cnp.ndarray right, cnp.ndarray squashed=None):
     cdef joining j = joining(tiles_tables[runtime.isa][0], doubles_of(left), doubles_of(right), doubles_of(left), NULL)
     out = new_matrix(j.left.rows, j.left.columns + j.right.columns)
     j.out = matrix_of(out)

@@ -8,8 +8,8 @@ from libc.stddef cimport ptrdiff_t
 from libc.string cimport memcpy, memmove, memset
 
 cimport blas
-from common cimport (SOURCE_ROWS, count_blocks, doubles_of, entry, import_runtime, matrix, matrix_of, new_matrix,
-                     numbers_of, part, put, round_up, row_source, run, runtime, threads_for, vector_of)
+from common cimport (SOURCE_ROWS, copy_row, count_blocks, doubles_of, entry, import_runtime, matrix, matrix_of,
+                     new_matrix, numbers_of, part, put, round_up, row_source, run, runtime, threads_for, vector_of)
 from tiles cimport (ELM_ABSOLUTES, ELM_ASINH, ELM_DECAY, ELM_IDENTITY, ELM_LOG, ELM_PRODUCTS, ELM_RELU, ELM_SIGMOID,
                     ELM_SINE, ELM_SLACK, ELM_SQUARES, ELM_TANH, ELM_WAVELET_FREQUENCY, chain_scales, elm_destination,
                     elm_inputs, elm_metric, elm_scale, elm_tiles, tiles_tables)

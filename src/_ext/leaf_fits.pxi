@@ -99,8 +99,7 @@ cdef void fit_leaf(void *context, ptrdiff_t index, int worker) noexcept nogil:
     if not n_kept:
         return
     for i in range(n_rows):
-        memcpy(part(room.centers, i, 1, 0, 1).data, part(f.centers, members[room.places[i]], 1, 0, 1).data,
-               8 * f.centers.columns)
+        copy_row(f.centers, members[room.places[i]], room.centers, i)
     place_nodes(room.sweep.nodes, part(room.centers, 0, n_kept, 0, f.centers.columns), NULL)
     # Where rounding outweighs the noise, a little more noise hides it.
     cdef double ridge = 0, rounding = f.diagonal * (FLT_EPSILON if room.table.item_size == 4 else DBL_EPSILON)

@@ -59,7 +59,7 @@ cdef void visit_leaf(void *context, ptrdiff_t index, int worker) noexcept nogil:
     cdef ptrdiff_t count = v.tasks[index + 1] - v.tasks[index], leaf = v.visits[2 * visits[0] + 1], i, t
     cdef matrix x = matrix(part(v.gathered, worker, 1, 0, 1).data, count, s.x.columns, s.x.columns, 8)
     for i in range(count):
-        memcpy(part(x, i, 1, 0, 1).data, part(s.x, v.visits[2 * visits[i]], 1, 0, 1).data, 8 * x.columns)
+        copy_row(s.x, v.visits[2 * visits[i]], x, i)
     s.nodes = <layer *>part(v.leaves, leaf, 1, 0, 0).data
     s.coefficients = part(s.coefficients, leaf * v.outputs.columns, v.outputs.columns, 0, s.coefficients.columns)
     cdef matrix sums = outputs_of(&s, prepare_rows(&s, x, worker), count)
@@ -119,8 +119,7 @@ cdef void plant_leaf(void *context, ptrdiff_t leaf, int worker) noexcept nogil:
         nodes.terms[index] = p.pattern.terms[index]
         nodes.terms[index].numbers.origin = <double *>(nodes.terms + nodes.n_terms) + index * nodes.n_inputs
     for index in range(n):
-        memcpy(part(centers, index, 1, 0, 1).data, part(p.centers, p.members[leaf * n + index], 1, 0, 1).data,
-               8 * centers.columns)
+        copy_row(p.centers, p.members[leaf * n + index], centers, index)
     place_nodes(nodes, centers, NULL)
 
 

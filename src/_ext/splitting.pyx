@@ -7,7 +7,7 @@ from libc.stdint cimport int32_t, uint32_t, uint64_t
 from libc.string cimport memcpy
 
 cimport blas
-from common cimport doubles_of, import_runtime, matrix, new_matrix, numbers_of, part, run, runtime
+from common cimport copy_row, doubles_of, import_runtime, matrix, new_matrix, numbers_of, part, run, runtime
 
 import numpy as np
 
@@ -111,7 +111,7 @@ cdef void choose_direction(growing *g, const member *own, ptrdiff_t n_own, matri
     cdef double *stretch = x + SAMPLED_ROWS * d
     cdef double differing, squares, gap
     for i in range(n):
-        memcpy(x + i * d, part(g.x, own[(2 * i + 1) * n_own // (2 * n)].row, 1, 0, d).data, 8 * d)
+        copy_row(g.x, own[(2 * i + 1) * n_own // (2 * n)].row, sample, i)
     for k in range(d):
         differing = squares = 0
         for i in range(n if g.is_code[k] else 0):  # any two codes are 1 apart, however far apart their numbers are

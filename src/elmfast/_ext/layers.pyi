@@ -110,7 +110,7 @@ def interpolate(X: Array, columns: Array, knots: Array, heights: Array) -> Array
 def squash(columns: Array, chosen: Array, locations: Array, knees: Array) -> tuple[Array, Array, Array]:
     """Of these rows: asinh((x - location)/knee), standardised; its slopes by the log knee; its centres and spreads."""
 
-def joined(left: Array, right: Array, squashed: Array | None = None) -> Array:
+def join_columns(left: Array, right: Array, squashed: Array | None = None) -> Array:
     """Side by side, with asinh of the columns that are marked as `squashed`."""
 
 def evaluate(function: str, values: Array) -> Array:

@@ -10,7 +10,7 @@ import numpy as np
 
 from elmfast._data.blocks import GLIMPSE_ROWS
 from elmfast._ext.columns import clip
-from elmfast._ext.layers import Layer, dense_layer, joined, radial_layer, rescale
+from elmfast._ext.layers import Layer, dense_layer, join_columns, radial_layer, rescale
 from elmfast._invariants import check_record, require
 from elmfast._memory import fits_in_memory
 from elmfast._records import Record, Sizes
@@ -73,7 +73,7 @@ class Squash(Stage):
     chosen: Annotated[Array, "inputs", np.bool_]
 
     def __call__(self, X: Array) -> Array:
-        return joined(X, X[:, :0], self.chosen)
+        return join_columns(X, X[:, :0], self.chosen)
 
 
 class Dense(Stage):

@@ -5,7 +5,7 @@ from typing import Annotated
 import numpy as np
 
 from elmfast._data.blocks import MOST_TARGETS
-from elmfast._ext.layers import interpolate, joined
+from elmfast._ext.layers import interpolate, join_columns
 from elmfast._invariants import require
 from elmfast._numbers import TIE, TINY
 from elmfast._records import Sizes
@@ -87,4 +87,4 @@ class Beside(Stage):
         sizes["outputs"] = sizes["left"] + sizes["right"]
 
     def __call__(self, X: Array) -> Array:
-        return joined(self.left(X), self.right(X))
+        return join_columns(self.left(X), self.right(X))
