@@ -166,3 +166,21 @@ def test_noisy_targets_do_not_blur_the_regimes_of_a_clear_one(kind):
     errors = np.std(make(kind).fit(rows[:600], Y[:600]).predict(rows[600:]) - Y[600:], axis=0)
     assert errors[0] < 1.1 * np.std(make(kind).fit(rows[:600], clear[:600]).predict(rows[600:]) - clear[600:])
     assert errors[1:].max() < 1.1
+
+
+@pytest.mark.parametrize("kind", [ELMRegressor, KernelELMRegressor])
+def test_replicates_of_one_target_share_a_fit_as_good_as_their_own(kind):
+    Y = truth(X, 0, 1)[:, None] + 0.2 * np.random.default_rng(2).normal(size=(N_ROWS, 40))
+    model = kind(random_state=0).fit(X, Y)
+    alone = [kind(random_state=0).fit(X, y).predict(NEW) for y in Y.T[:5]]
+    assert not isinstance(model.alpha_, dict)
+    assert np.std(model.predict(NEW).T[:5] - truth(NEW, 0, 1)) < 1.15 * np.std(alone - truth(NEW, 0, 1))
+
+
+def test_mixtures_of_a_few_signals_are_grouped_by_their_noise_alone():
+    rng = np.random.default_rng(3)
+    mixing = rng.normal(size=(4, 48))
+    Y = X @ (mixing / np.linalg.norm(mixing, axis=0)) + np.resize([0.05, 1.0], 48) * rng.normal(size=(N_ROWS, 48))
+    groups = groups_of(Y)
+    assert len(groups) <= 6
+    assert all(len({target % 2 for target in group}) == 1 for group in groups)

@@ -19,7 +19,7 @@ MANY_ROWS = 20_000  # from here on a table is large, and even its cheap steps ta
 SAMPLED_CELLS = 1 << 21  # the most in a sample that is held in memory
 MOST_COLUMNS = 64  # that a search for a pattern looks at
 N_FOLDS = 5
-MOST_TARGETS = 4  # more are represented by so many, or by so many mixtures, wherever each one costs a pass
+MOST_TARGETS = 4  # more are represented by so many, wherever each one costs a pass
 BAND_ROWS = 96  # a matrix product on fewer is slow
 _ONE = np.float64(1).tobytes()
 

@@ -17,8 +17,10 @@ from elmfast._data.summary import Summary
 from elmfast._numbers import TINY, TRACE
 from elmfast._report.summary import FitSummary
 from elmfast._robust.deviation import robust_deviation
+from elmfast._solvers.factor import add_to_diagonal
 from elmfast._solvers.ridge_path import LINEAR_ALPHAS, RidgePath, best_ridges
 from elmfast._stages.codes import standardised
+from elmfast._stages.inputs import standard_scale
 from elmfast._types import Array, Indices
 
 _FEW_TARGETS = 8
@@ -26,6 +28,7 @@ _PROBED_ROWS, _NODES, _SLOPE_ROWS = 1000, 256, 64
 _RIDGES = LINEAR_ALPHAS[::2]
 _ALIKE = 0.3  # a distance between two profiles: a factor of 2 in the squared error
 _MOST_UNLIKE = 1.5  # between the shares of their deviations that a fit leaves unexplained
+_LEAST_NOISE = 1e-4  # of a target's variance
 _GROSS = 8.0  # robust deviations
 _SPARED_SHARE = 0.03  # of the rows, which a target may lose to the others' bad values
 
@@ -47,6 +50,21 @@ def _probe(U: Array, Y: Array) -> tuple[Array, Array]:
     return residuals[:, best, np.arange(len(best))], np.asarray(slopes)
 
 
+def _noise_beside_few_signals(Y: Array) -> Array | None:
+    """Each target's share of noise, if all are mixtures of a few signals. It is then what the others leave of it.
+
+    In those units, the eigenvalues of pure noise stay below the edge of Marchenko and Pastur's law.
+    """
+    (n_rows, n_targets), U = Y.shape, standard_scale(Summary.of(Y))(Y)
+    if n_rows < 2 * n_targets:
+        return None
+    scatter = add_to_diagonal(U.T @ U / (n_rows - n_targets), _LEAST_NOISE)
+    noise = 1 / np.linalg.inv(scatter).diagonal()
+    values = np.linalg.eigvalsh(scatter / np.sqrt(np.outer(noise, noise)))
+    n_signals = np.count_nonzero(values > 2 * (1 + np.sqrt(n_targets / n_rows)) ** 2)
+    return noise if 0 < n_signals * _FEW_TARGETS <= n_targets else None
+
+
 def _profiles(block: Block, levels: Array) -> tuple[Array, Array]:
     """A point for each target, which is near those of its like; and (targets, rows) marks on what may be bad values."""
     Y = block.Y - np.median(block.Y, axis=0)
@@ -56,11 +74,13 @@ def _profiles(block: Block, levels: Array) -> tuple[Array, Array]:
     tame = np.clip(Y, -_GROSS, _GROSS)
     level = tame.mean(axis=0)
     residuals, slopes = _probe(np.clip(standardised(Summary.of(block.X), levels)(block.X), -4, 4), tame - level)
-    unexplained = np.clip((np.square(residuals).mean(axis=0) + TINY) / (tame.var(axis=0) + TINY), 1e-4, 1)
+    unexplained = np.clip((np.square(residuals).mean(axis=0) + TINY) / (tame.var(axis=0) + TINY), _LEAST_NOISE, 1)
     relevance = np.sqrt(slopes / (slopes.sum(axis=0) + TINY) * (1 - unexplained))
     errors = (residuals + Y - tame).T
     suspect = [np.abs(e) > _GROSS * max(robust_deviation(e), tied) for e, tied in zip(errors, is_tied, strict=True)]
-    return np.column_stack([np.log10(unexplained), relevance.T]), np.array(suspect)
+    noise = _noise_beside_few_signals(tame)
+    points = np.column_stack([np.log10(unexplained), relevance.T]) if noise is None else np.log10(noise)[:, None]
+    return points, np.array(suspect)
 
 
 def gathered(targets: Iterable[int], joins: Callable[[list[int], int], bool]) -> list[Indices]:

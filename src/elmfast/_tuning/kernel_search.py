@@ -22,11 +22,9 @@ from typing import NamedTuple
 import numpy as np
 
 from elmfast._data.blocks import MOST_COLUMNS, MOST_TARGETS, even_weights, thinned
-from elmfast._data.summary import Summary
 from elmfast._diagnosis.diagnosis import Diagnosis, Sample, usual_weight
 from elmfast._numbers import TINY, TINY_ROOT
 from elmfast._solvers.axes import principal_axes
-from elmfast._stages.inputs import standard_scale
 from elmfast._tuning.evidence import Point, maximise
 from elmfast._tuning.kernel_choice import RATIOS, KernelChoice, KernelRequest, is_word
 from elmfast._tuning.kernel_space import MOST_WEIGHTS, ROWS_PER_WEIGHT, KernelSpace, SampledInputs
@@ -94,11 +92,8 @@ class KernelSearch:
         self.seen = SampledInputs(diagnosis, request, self.sample.block.X)
 
     def _likelihood(self, accepted: Array, patches: list[Indices]) -> Likelihood:
-        """Many targets are tuned on their leading principal components."""
-        if (Y := self.sample.block.Y).shape[1] > MOST_TARGETS:
-            scaled = standard_scale(Summary.of(Y, 1.0 * accepted))(Y)
-            Y = scaled @ principal_axes(scaled, 1.0 * accepted, MOST_TARGETS).axes
-        return Likelihood(Y, accepted, patches, self.request.fit_intercept)
+        """A few targets stand for many, which share a fit only if they are alike."""
+        return Likelihood(thinned(self.sample.block.Y.T, MOST_TARGETS).T, accepted, patches, self.request.fit_intercept)
 
     def _whitened(self, likelihood: Likelihood, plain: KernelSpace, to_beat: float) -> Point | None:
         """Only if its evidence is more than `to_beat`."""

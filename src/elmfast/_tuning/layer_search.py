@@ -12,7 +12,6 @@ from typing import NamedTuple
 import numpy as np
 
 from elmfast._data.blocks import ENOUGH_ROWS, Block, thinned
-from elmfast._data.summary import Summary
 from elmfast._diagnosis.diagnosis import Diagnosis, Sample
 from elmfast._progress import progress
 from elmfast._solvers.base import Folds
@@ -51,14 +50,12 @@ def widths_for(diagnosis: Diagnosis, widest: int) -> list[int]:
 
 
 def search_rows(diagnosis: Diagnosis) -> Sample:
-    """A large table can spare an eighth of its rows. A few classes, or mixtures of targets, stand for many."""
+    """A large table can spare an eighth of its rows. A few classes or targets stand for many."""
     count = ENOUGH_ROWS if diagnosis.scheme else np.clip(diagnosis.rows.n_rows // 8, ENOUGH_ROWS, 2 * ENOUGH_ROWS)
     indices, block = diagnosis.trusted(LEFT_OUT_ROWS if diagnosis.in_time else count)
-    if diagnosis.of_classes and (Y := block.Y).shape[1] > _SEARCH_CLASSES:
-        block = block._replace(Y=Y.take(thinned(np.flatnonzero(Y.max(axis=0) > 0), _SEARCH_CLASSES), axis=1))
-    elif not diagnosis.of_classes and (Y := block.Y).shape[1] > _SEARCH_TARGETS:
-        mixing = np.random.default_rng(0).standard_normal((Y.shape[1], _SEARCH_TARGETS))
-        block = block._replace(Y=Y * Summary.of(Y).inverse_deviation @ mixing)
+    if block.Y.shape[1] > (most := _SEARCH_CLASSES if diagnosis.of_classes else _SEARCH_TARGETS):
+        present = np.flatnonzero((block.Y.max(axis=0) > 0) | (not diagnosis.of_classes))
+        block = block._replace(Y=block.Y.take(thinned(present, most), axis=1))
     return Sample(indices, block)
 
 

@@ -53,7 +53,7 @@ def search_kernel(diagnosis: Diagnosis, request: KernelRequest, sample: Sample |
 def judge_by_kernel(diagnosis: Diagnosis, request: KernelRequest) -> Verdict[Pilot]:
     """The verdict is on all rows. It is final only if the search has seen them all, on patches of full size."""
     search = open_search(diagnosis, _for_dependent_rows(diagnosis, request), pilot_sample(diagnosis, request))
-    if search is None or diagnosis.rows.n_targets > MOST_TARGETS:  # many targets are tuned on a few mixtures
+    if search is None or diagnosis.rows.n_targets > MOST_TARGETS:  # many targets are tuned on a few of them
         return Verdict(diagnosis.kept, search_kernel(diagnosis, request))
     # The judge reads a record in time order, and the search has the rows in its patches' order.
     seen, runs = search.sample, diagnosis.runs
