@@ -4,10 +4,12 @@ The estimators' docstrings say what each one means.
 """
 
 from functools import cached_property
+from math import comb
 from typing import Annotated
 
+from elmfast._invariants import require
 from elmfast._numbers import TRACE
-from elmfast._records import Record
+from elmfast._records import Record, Sizes
 from elmfast._stages.core import Dense, Stage
 from elmfast._types import Array
 
@@ -75,9 +77,13 @@ class RegimeChoices(Choices):
 
 
 class PolynomialChoices(Choices):
-    degree: int
+    degree: Annotated[int, "[1, inf)"]
     coef: Array
     intercept: Array
+
+    def check(self, sizes: Sizes) -> None:
+        n_terms = comb(sizes["inputs"] + self.degree, self.degree) - 1
+        require(self.coef.size == self.intercept.size * n_terms, "coef_ does not fit the degree")
 
 
 class CascadeChoices(Choices):

@@ -6,6 +6,7 @@ from scipy.linalg import svd
 from elmfast._data.blocks import BAND_ROWS
 from elmfast._ext import linalg
 from elmfast._ext.updates import absorb
+from elmfast._invariants import require
 from elmfast._numbers import EPSILON
 from elmfast._solvers.factor import Cholesky, Factor, row_squares
 from elmfast._threads import interruptibly
@@ -36,6 +37,7 @@ def solve_root(R: Array, rcond: float, floor: float = 0.0) -> tuple[Array, Facto
     if np.abs(upper.diagonal()).min() > cutoff and cutoff**2 * float(factor.inverse_diagonal().sum()) < 1:
         return factor.whiten(projected.T.copy(), transposed=True).T, factor
     rows = sizes >= EPSILON**1.25 * sizes.max()  # with few rows in A, most of R is far below rounding level
+    require(rows.any(), "The values are too large to square.")
     left, values, right = _decompose(upper[rows])
     kept = values > max(rcond * values[0], floor)
     W = np.divide(right[kept], values[kept, None], order="C")
