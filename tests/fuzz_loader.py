@@ -21,6 +21,7 @@ import numpy as np
 import pandas as pd
 import test_partners
 from catalogue import ESTIMATORS, draw, make_quick, target
+from saved import format_2, format_2_frames, format_3
 from saved.write import FOLDER, METHODS, plant_rows, target_for
 
 import elmfast
@@ -37,10 +38,19 @@ def plant_record():
     return pd.DataFrame(numbers, times, list("abcd")), pd.Series(y, times)[::4]
 
 
+def rows_for(path):
+    """Rows that the pinned model can read, and their targets."""
+    plants = {"SoftSensor": format_2.plant, "sensor_in_service": format_2_frames.plant}
+    if path.stem in (*plants, *format_3.SENSORS):
+        sensors, lab = plants[path.stem]() if path.stem in plants else format_3.plant(path.stem)
+        return sensors[-30:], lab[-3:]
+    X = format_2_frames.orders(3, seed=1)[0] if path.parent.name == "frames_2" else format_3.rows_for(path.stem)
+    return X, target_for(elmfast.load(path), plant_rows(len(X), seed=1)[1])
+
+
 def originals(folder):
     """(header, data, X, y) of every pinned file, and of today's models of a frame."""
-    X, y = plant_rows(9, seed=1)
-    found = [(path, X, target_for(elmfast.load(path), y)) for path in sorted(FOLDER.rglob("*.npz"))]
+    found = [(path, *rows_for(path)) for path in sorted(FOLDER.rglob("*.npz"))]
     numbers, y = draw(40)
     X = pd.DataFrame({"a": numbers[:, 0], "b": np.where(y > 1, "high", "low"), "c": np.where(y > 2, np.nan, y)})
     for name in ESTIMATORS:
@@ -100,10 +110,13 @@ def write_mutant(path, header, data, rng):
 def use(model, X, y):
     calls = [(name, X) for name in METHODS] + [("partial_fit", X[:1], y[:1]), ("partial_fit", X, y)]
     if isinstance(model, elmfast.SoftSensor):
-        if not isinstance(X.index, pd.DatetimeIndex):  # another estimator's file, under this one's name
+        if not isinstance(
+            getattr(X, "index", None), pd.DatetimeIndex
+        ):  # another estimator's file, under this one's name
             return
         later = X.index[-1] + pd.Timedelta("1h")
         calls = [("predict", X, y), ("step", later, dict(X.iloc[-1])), ("add_lab", later, 1.0)]
+        calls += [("contributions", X), ("health",), ("step_response",)]
     for name, *arguments in calls:
         if hasattr(model, name):
             with suppress(ValueError):

@@ -1,4 +1,4 @@
-"""A file holds only what docs/model-format.md lists, whatever the classes are called."""
+"""Files of format 3 open whole. They hold only what docs/model-format.md lists, whatever the classes are called."""
 
 import json
 import re
@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from saved import format_3
 from saved.write import FOLDER, SMALL, fit_small
 
 from elmfast import load, save
@@ -14,6 +15,34 @@ from elmfast._records import Record
 from elmfast._saving import layout, values
 
 PAGE = (Path(__file__).parents[1] / "docs/model-format.md").read_text(encoding="utf-8")
+
+
+EXPECTED = json.loads((format_3.FOLDER / "expected.json").read_text())
+
+
+@pytest.mark.parametrize("name", sorted(EXPECTED.keys() - format_3.SENSORS.keys()))
+def test_each_pinned_model_answers_as_it_did(name):
+    found = format_3.answers(name, load(format_3.FOLDER / f"{name}.npz"))
+    tolerance = 1e-3 if name in ("leaves", "ensemble") else 1e-7
+    for method, expected in EXPECTED[name].items():
+        if np.asarray(expected).dtype.kind == "f":
+            np.testing.assert_allclose(found[method], expected, rtol=tolerance, atol=tolerance, err_msg=method)
+        else:
+            assert found[method] == expected, method
+
+
+@pytest.mark.parametrize("name", format_3.SENSORS)
+def test_each_pinned_sensor_carries_on_as_it_would_have(name):
+    found = format_3.served(name, load(format_3.FOLDER / f"{name}.npz"), slice(-50, None))
+    np.testing.assert_allclose(found, EXPECTED[name], rtol=1e-7, atol=1e-7)
+
+
+def test_the_pinned_files_hold_every_record_that_a_fit_leaves():
+    held = set()
+    for path in format_3.FOLDER.glob("*.npz"):
+        with np.load(path) as archive:
+            held.update(re.findall(r'"record":\["(\w+)"', archive["header"].tobytes().decode()))
+    assert layout.RECORDS.keys() - held == {"regime", "regime_summary"}  # `summary()` makes these when asked
 
 
 def header_of(model, path):
