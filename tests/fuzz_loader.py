@@ -43,7 +43,7 @@ def rows_for(path):
     plants = {"SoftSensor": format_2.plant, "sensor_in_service": format_2_frames.plant}
     if path.stem in (*plants, *format_3.SENSORS):
         sensors, lab = plants[path.stem]() if path.stem in plants else format_3.plant(path.stem)
-        return sensors[-30:], lab[-3:]
+        return sensors[-30:].select_dtypes(exclude="timedelta"), lab[-3:]
     X = format_2_frames.orders(3, seed=1)[0] if path.parent.name == "frames_2" else format_3.rows_for(path.stem)
     return X, target_for(elmfast.load(path), plant_rows(len(X), seed=1)[1])
 

@@ -75,7 +75,8 @@ class TableModel(Estimator[Fitted]):
     def _check_fitted(self) -> None:
         require(isinstance(self.fitted_, Fitted), "it holds no fitted model")
         for name in self._needs:
-            require(getattr(self, name, None) is not None, f"it lacks {name}")
+            values = value.values() if isinstance(value := getattr(self, name, None), dict) else [value]
+            require(all(each is not None for each in values), f"it lacks {name}")
 
     def _accepts_dask(self, data: Any) -> bool:
         """Whether this is a Dask collection. One that the estimator cannot take is an error."""
