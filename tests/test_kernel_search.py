@@ -45,7 +45,8 @@ def spectra(n):
 
 
 def test_the_rough_term_follows_steps_and_is_dropped_from_a_smooth_table():
-    rough, smooth = errors(*steps(1400), 400, 0.05, KernelELMRegressor(), KernelELMRegressor(rough_term=False))
+    models = KernelELMRegressor(loss="squared"), KernelELMRegressor(loss="squared", rough_term=False)
+    rough, smooth = errors(*steps(1400), 400, 0.05, *models)
     assert rough < 0.85 * smooth
     X = steps(300)[0]
     model = KernelELMRegressor().fit(X, np.sin(4 * X[:, 0]) * np.exp(X[:, 1]) + 0.001 * np.cos(1e4 * X[:, 4]))

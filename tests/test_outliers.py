@@ -82,6 +82,15 @@ def test_given_parameters_start_robustly_too():
     assert error(model) < 1.5 * error(KernelELMRegressor(gamma=0.3, alpha=0.01).fit(X[~bad], y[~bad]))
 
 
+@pytest.mark.filterwarnings("ignore:overflow")
+def test_lab_values_too_large_to_square_are_rejected_in_a_large_table():
+    X, y = rows(6000)
+    y[::500] = 1e200
+    model = ELMRegressor(random_state=0).fit(X, y)
+    assert set(model.summary().rejected_rows) >= set(range(0, 6000, 500))
+    assert error(model) < 0.6
+
+
 @pytest.mark.parametrize("typed", [-200, 99999, 1e30])
 def test_a_mistyped_value_leaves_no_trace(typed):
     X, y = rows(150)
@@ -89,9 +98,11 @@ def test_a_mistyped_value_leaves_no_trace(typed):
     assert_allclose(model.predict(X), KernelELMRegressor().fit(X[:-1], y[:-1]).predict(X), atol=0.05)
 
 
-def test_a_mistyped_value_is_found_outside_the_tuning_sample():
+@pytest.mark.filterwarnings("ignore:overflow")
+@pytest.mark.parametrize("typed", [99999, 1e200])
+def test_a_mistyped_value_is_found_outside_the_tuning_sample(typed):
     X, y = rows(30_000)
-    y[12_345] = 99999
+    y[12_345] = typed
     model = ELMRegressor(60, input_scale=2.0, random_state=0).fit(X, y)
     assert np.flatnonzero(model.robust_weights_ < 0.5).tolist() == [12_345]
     assert error(model) < 0.6

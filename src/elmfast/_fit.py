@@ -12,6 +12,7 @@ from elmfast._diagnosis.diagnosis import Diagnosis
 from elmfast._diagnosis.folds import Holdout
 from elmfast._families.base import Design, Family
 from elmfast._fitted import Fit
+from elmfast._numbers import HUGE
 from elmfast._partners.nearness import nearness_gate, with_near_partner
 from elmfast._partners.trees import tree_partner
 from elmfast._report.check import Check, calibrate_intervals, domain_of
@@ -92,9 +93,8 @@ def _steering(diagnosis: Diagnosis, verdict: Verdict[Any], loss: Loss) -> Array:
     """The rows to tune on. A value that outweighs many others has no say while it may yet prove to be a typo."""
     if verdict.is_final or not (loss.judges and verdict.n_rounds):
         return verdict.kept
-    squares = (
-        np.square((Y := diagnosis.rows.targets()) - np.median(thinned(Y, ENOUGH_ROWS), axis=0)) * verdict.kept[:, None]
-    )
+    offsets = (Y := diagnosis.rows.targets()) - np.median(thinned(Y, ENOUGH_ROWS), axis=0)
+    squares = np.square(offsets.clip(-HUGE, HUGE)) * verdict.kept[:, None]
     share = max(_OUTWEIGHS, 100 / len(Y))
     return verdict.kept & (squares <= share * squares.sum(axis=0)).all(axis=1)
 
