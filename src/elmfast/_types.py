@@ -29,3 +29,11 @@ def given(value: Any) -> Any:
 def value_for(value: Any, targets: Indices) -> Any:
     """A parameter's value for a group of targets. A dict holds one for each target's number."""
     return value[targets.item(0)] if type(value) is dict else value
+
+
+def sized(name: str, value: Any, shape: tuple[int, ...]) -> Array:
+    """A copy of an array parameter, whose shape follows from the data and from the other parameters."""
+    array = np.array(value, np.float64, order="C")
+    if array.shape != shape:
+        raise ValueError(f"{name} must have shape {shape}, to match the data and the model; got {array.shape}.")
+    return array

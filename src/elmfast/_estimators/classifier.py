@@ -22,7 +22,7 @@ from elmfast._fit import Task
 from elmfast._fitted import Fitted
 from elmfast._memory import require_memory
 from elmfast._robust.correntropy import Loss
-from elmfast._types import Array, Indices, is_auto
+from elmfast._types import Array, Indices, is_auto, sized
 from elmfast._uncertainty.probabilities import per_class, softmax
 
 _WEIGHT_PER_CLASS = Rule(
@@ -96,9 +96,7 @@ class Classifier(ClassifierMixin, Predictor):
         if is_auto(score_map):
             score_map = True if is_auto(self.alpha) and np.ptp(rows.targets()) else None
         elif score_map is not None:
-            score_map, wanted = np.array(score_map, np.float64), (rows.n_targets + 1, rows.n_targets)
-            if score_map.shape != wanted:
-                raise ValueError(f"score_map must have shape {wanted}, to match the classes; got {score_map.shape}.")
+            score_map = sized("score_map", score_map, (rows.n_targets + 1, rows.n_targets))
         return Task(Loss(), holdout, True, True, score_map, given_partners(self.partners, rows))
 
     def _read(self, X: Any, y: Any, sample_weight: Any, groups: Any = None, classes: Any = None) -> tuple[Rows, Fitted]:

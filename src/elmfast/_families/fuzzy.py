@@ -43,7 +43,7 @@ from elmfast._robust.excursions import gradual
 from elmfast._robust.judge import Verdict, judge
 from elmfast._solvers.base import Folds, HeldOut, Solution
 from elmfast._stages.core import Scale
-from elmfast._types import Array, given, is_auto
+from elmfast._types import Array, given, is_auto, sized
 
 _MOST_MODELS = 8
 _ROWS_PER_INPUT = 10
@@ -82,12 +82,8 @@ class FuzzyFamily(Family):
         n_rows, of_row = diagnosis.rows.n_rows, diagnosis.of_row
         if is_auto(self.init):
             return np.ones((n_rows, 1)) if self.n_models == 1 else None
-        start = np.ascontiguousarray(self.init, np.float64)
-        wanted = n_rows if of_row is None else len(of_row), given(self.n_models) or start.shape[1]
-        if start.shape != wanted:
-            raise ValueError(
-                f"init must have one row per sample and one column per model, {wanted}; got {start.shape}."
-            )
+        n_models = given(self.n_models) or np.shape(self.init)[1]
+        start = sized("init", self.init, (n_rows if of_row is None else len(of_row), n_models))
         if of_row is not None:
             start = np.column_stack([np.bincount(of_row, column, n_rows) for column in start.T])
         totals = np.einsum("ij->i", start)

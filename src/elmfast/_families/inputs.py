@@ -8,18 +8,11 @@ import numpy as np
 from elmfast._families.base import PilotedFamily
 from elmfast._stages.inputs import SQUASHING_ROWS
 from elmfast._tuning.kernel_choice import KernelRequest
-from elmfast._types import Array, Indices, is_auto
+from elmfast._types import Array, Indices, is_auto, sized
 
 
 def given_array(value: Any) -> Array | None:
     return None if value is None or is_auto(value) else np.array(value, np.float64, ndmin=1)
-
-
-def sized(name: str, value: Any, shape: tuple[int, ...]) -> Array:
-    array = np.array(value, np.float64)
-    if array.shape != shape:
-        raise ValueError(f"{name} must have shape {shape}, to match the columns of X; got {array.shape}.")
-    return array
 
 
 class MappedFamily(PilotedFamily):

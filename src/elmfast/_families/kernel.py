@@ -10,14 +10,14 @@ import numpy as np
 from elmfast._choices import CenterChoices, Choices, InputChoices, KernelChoices
 from elmfast._diagnosis.diagnosis import Diagnosis
 from elmfast._families.base import Design
-from elmfast._families.inputs import MappedFamily, given_array, sized
+from elmfast._families.inputs import MappedFamily, given_array
 from elmfast._numbers import ROUNDING
 from elmfast._solvers.base import Solution, Solver
 from elmfast._solvers.plan import KernelProblem, kernel_solver
 from elmfast._stages.core import Radial
 from elmfast._stages.kernel import PROFILES
 from elmfast._tuning.kernel_choice import ROUGH_RATIOS, KernelChoice, KernelRequest, is_word
-from elmfast._types import Array, given, is_auto
+from elmfast._types import Array, given, is_auto, sized
 
 
 class CenteredFamily(MappedFamily):

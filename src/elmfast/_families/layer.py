@@ -10,7 +10,7 @@ from elmfast._choices import InputChoices, LayerChoices
 from elmfast._data.blocks import GLIMPSE_ROWS, MANY_ROWS
 from elmfast._diagnosis.diagnosis import Diagnosis
 from elmfast._families.base import Design
-from elmfast._families.inputs import MappedFamily, sized
+from elmfast._families.inputs import MappedFamily
 from elmfast._robust.correntropy import Loss
 from elmfast._solvers.features import FeatureSolver
 from elmfast._stages.basis import Basis
@@ -20,7 +20,7 @@ from elmfast._stages.random_layer import RandomLayer
 from elmfast._tuning.kernel_choice import KernelChoice, KernelRequest, is_word
 from elmfast._tuning.layer_search import SearchedLayer, search_layer, search_rows, widths_for, with_best_ridge
 from elmfast._tuning.picking import SATURATING, pick_nodes
-from elmfast._types import Array, given, is_array, is_auto
+from elmfast._types import Array, given, is_array, is_auto, sized
 
 _WIDEST = 1024
 _MANY_CLASSES = 128
@@ -73,18 +73,10 @@ class LayerFamily(MappedFamily):
     def needs_pilot(self, request: KernelRequest, loss: Loss) -> bool:
         return request.learns_inputs or (self.tunes and (loss.is_robust or loss.tries_warp))
 
-    def _given_width(self, n_inputs: int) -> int:
-        shapes = {
-            "hidden_weights": None if self.hidden_weights is None else np.shape(self.hidden_weights),
-            "hidden_bias": None if self.hidden_bias is None else np.shape(self.hidden_bias),
-        }
-        width = given(self.n_hidden) or next(shape[-1] for shape in shapes.values() if shape)
-        for (name, shape), wanted in zip(shapes.items(), [(n_inputs, width), (width,)], strict=True):
-            if shape not in (None, wanted):
-                raise ValueError(f"{name} must have shape {wanted}, to match X and n_hidden; got {shape}.")
-        if self.activation == "rbf" and self.hidden_bias is not None and np.min(self.hidden_bias) <= 0:
-            raise ValueError("hidden_bias must be positive with activation='rbf': it holds the nodes' gammas.")
-        return int(width)
+    @property
+    def _given_width(self) -> int:
+        nodes = self.hidden_bias if self.hidden_weights is None else self.hidden_weights
+        return int(given(self.n_hidden) or np.shape(nodes)[-1])
 
     def _given_picks(self, n_inputs: int) -> Array | None:
         """A given layer is whole, and so holds any picked nodes already."""
@@ -101,9 +93,11 @@ class LayerFamily(MappedFamily):
         used = (inputs.origins < 0) | (inputs.scale.factor[inputs.origins] != 0)
         layer = RandomLayer.draw(used, width - _count(picks), self.activation, np.random.default_rng(self.seed))
         if self.hidden_weights is not None:
-            layer = replace(layer, weights=np.array(self.hidden_weights, np.float64, order="C"))
+            layer = replace(layer, weights=sized("hidden_weights", self.hidden_weights, layer.weights.shape))
         if self.hidden_bias is not None:
-            layer = replace(layer, bias=np.array(self.hidden_bias, np.float64))
+            layer = replace(layer, bias=sized("hidden_bias", self.hidden_bias, layer.bias.shape))
+        if self.activation == "rbf" and layer.bias.min() <= 0:
+            raise ValueError("hidden_bias must be positive with activation='rbf': it holds the nodes' gammas.")
         return layer if picks is None else layer.followed_by(picks, scale, _weights_of(inputs))
 
     def _basis(self, inputs: InputMap, layer: RandomLayer, scale: float) -> Basis:
@@ -121,11 +115,7 @@ class LayerFamily(MappedFamily):
         search = partial(search_layer, diagnosis, basis_at, fit_intercept=self.fit_intercept)
         # A layer gives no more independent scores than it has nodes.
         drawn = widths_for(diagnosis, _WIDEST << (diagnosis.of_classes and diagnosis.rows.n_targets > _MANY_CLASSES))
-        widths = (
-            [width + _count(picks) for width in drawn]
-            if self._searches_width
-            else [self._given_width(len(inputs.origins))]
-        )
+        widths = [width + _count(picks) for width in drawn] if self._searches_width else [self._given_width]
         if scale := given(self.input_scale):
             return search(scale, 1.0, widths), picks
         scale = self._layer(inputs, None, 1, widths[0]).unit_scale(
@@ -155,7 +145,7 @@ class LayerFamily(MappedFamily):
         searched, picks = None, self._given_picks(len(inputs.origins))
         if self._searches_width or is_auto(self.input_scale) or (is_auto(self.alpha) and diagnosis.scheme):
             searched, picks = self._search(diagnosis, inputs, picks)
-        scale, width = searched[:2] if searched else (self.input_scale, self._given_width(len(inputs.origins)))
+        scale, width = searched[:2] if searched else (self.input_scale, self._given_width)
         layer, guess = self._layer(inputs, picks, scale, width), searched and searched.alpha
         alpha = guess or 0.0 if is_auto(self.alpha) else self.alpha
         solver = FeatureSolver(diagnosis.rows, self._basis(inputs, layer, scale), alpha, self.fit_intercept)

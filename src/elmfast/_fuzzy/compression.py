@@ -40,10 +40,6 @@ class _Compressor:
         return self.inputs(self.rows.take(which).X)
 
     @cached_property
-    def _all_inputs(self) -> Array:
-        return self._read(slice(None))
-
-    @cached_property
     def _all_nodes(self) -> Array:
         """In blocks of an eighth of the usual size, which stay in cache from one stage to the next."""
         return stack_rows(lambda which: self.nodes(self._read(which)), self.rows.n_rows, 8 * self.rows.n_inputs)
@@ -71,13 +67,12 @@ class _Compressor:
         """Replace Z by the leading components of [new nodes, Z], and return those columns' mean and axes."""
         fresh = Dense(self.nodes.weights[:, new], self.nodes.bias[new], self.nodes.activation)
         n_rows, width = self.rows.n_rows, fresh.n_nodes + self.Z.shape[1]
-        blocks = list(row_slices(n_rows, width + self.rows.n_inputs))
         if self.nodes.n_nodes <= self.rows.n_inputs:  # all the nodes take less room than X, and spare reading it again
             mean, axes = self._at_once(self._all_nodes[:, new])
         elif n_rows < width:
-            mean, axes = self._at_once(fresh(self._all_inputs))
+            mean, axes = self._at_once(fresh(self._read(slice(None))))
         else:
-            mean, axes = self._by_blocks(fresh, blocks)
+            mean, axes = self._by_blocks(fresh, row_slices(n_rows, width + self.rows.n_inputs))
         self.Z = self.buffer[:, : axes.shape[1]]
         return mean, axes
 

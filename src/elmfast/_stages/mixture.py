@@ -3,11 +3,12 @@
 from collections.abc import Callable
 from functools import cached_property
 from itertools import takewhile
+from operator import is_
 from typing import Annotated
 
 import numpy as np
 
-from elmfast._data.blocks import ENOUGH_ROWS
+from elmfast._data.blocks import stack_rows
 from elmfast._ext.fuzzy import mix
 from elmfast._ext.layers import Layer, distance_layer, evaluate
 from elmfast._invariants import require
@@ -15,6 +16,8 @@ from elmfast._numbers import TINY
 from elmfast._records import Sizes
 from elmfast._stages.core import Stage, chain
 from elmfast._types import Array
+
+_INNER_COLUMNS = 256  # what a strip of rows is sized for
 
 
 class Products(Stage):
@@ -61,7 +64,7 @@ class Mixture(Stage):
     def _branches(self) -> tuple[Stage, Stage, Stage]:
         """What both begin with, which runs once, then the rest of each."""
         models, gate = chain(self.models).stages, chain(self.gate).stages
-        shared = len(list(takewhile(bool, map(_equal, models[:-1], gate[:-1]))))
+        shared = len(list(takewhile(bool, map(is_, models[:-1], gate[:-1]))))
         return chain(*models[:shared]), chain(*models[shared:]), chain(*gate[shared:])
 
     def _mix(self, X: Array) -> Array:
@@ -73,14 +76,6 @@ class Mixture(Stage):
         return in_strips(self._mix, X)
 
 
-def _equal(a: object, b: object) -> bool:
-    if isinstance(a, Stage) and isinstance(b, Stage):
-        return a is b or (type(a) is type(b) and all(map(_equal, a.__getstate__().values(), b.__getstate__().values())))
-    return np.array_equal(np.asarray(a), np.asarray(b))
-
-
 def in_strips(function: Callable[[Array], Array], X: Array) -> Array:
     """For stages whose inner columns may far outnumber the inputs, by which the caller has sized X."""
-    if len(X) <= ENOUGH_ROWS:
-        return function(X)
-    return np.concatenate([function(X[start : start + ENOUGH_ROWS]) for start in range(0, len(X), ENOUGH_ROWS)])
+    return stack_rows(lambda which: function(X[which]), len(X), _INNER_COLUMNS)
