@@ -56,16 +56,12 @@ class RidgePath:
         """Of the targets on the columns X, with an intercept."""
         return cls(Moments(measure(Columns(block.X, block.Y), block.weights), block.Y.shape[1], True))
 
-    def best_alpha(self, tested: Block | None = None) -> float:
-        """By leaving out the tested rows, which are among the path's own. Else by generalised cross-validation."""
+    def best_alpha(self) -> float:
+        """By generalised cross-validation."""
         alphas = self.moments.alphas
-        if tested:
-            squares = np.square(self.residuals(tested, alphas / self.moments.weight, leave_out=True)).T @ tested.weights
-            errors = log_error(squares.T)
-        else:
-            shrunk = self.values + alphas[:, None]
-            explained = (shrunk + alphas[:, None]) / shrunk**2 @ self.projections**2
-            errors = log_error(self.moments.generalised_errors(explained, (self.values / shrunk).sum(1, keepdims=True)))
+        shrunk = self.values + alphas[:, None]
+        explained = (shrunk + alphas[:, None]) / shrunk**2 @ self.projections**2
+        errors = log_error(self.moments.generalised_errors(explained, (self.values / shrunk).sum(1, keepdims=True)))
         return float(alphas[np.argmax(errors <= errors.min() + AS_GOOD)])
 
     def residuals(self, block: Block, alphas: Array, leave_out: bool) -> Array:

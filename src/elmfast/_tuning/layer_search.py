@@ -63,17 +63,16 @@ def _best_ridge(
     basis: Basis, moments: Moments, block: Block | None, folds: Folds, of_classes: bool, guess: float | None
 ) -> Scored:
     """`block` holds the moments' rows, unless they are too many to load. Without a guess, all ridges are tried."""
-    tested = None
     if block and folds:
         cost = by_folds(moments, basis, block, folds, of_classes)
     elif block and (of_classes or len(block.X) <= LEFT_OUT_ROWS):
         # If only some classes are searched on, the rows of the others have no label among them.
         is_tested = block.Y.max(axis=1) > 0 if of_classes and block.Y.shape[1] > 1 else block.weights > 0
         X, Y, weights = block.take(thinned(np.flatnonzero(is_tested), LEFT_OUT_ROWS))
-        cost = by_leaving_out(moments, tested := Block(basis.columns(X), Y, weights), of_classes)
+        cost = by_leaving_out(moments, Block(basis.columns(X), Y, weights), of_classes)
     else:
         cost = by_gcv(moments)
-    return walk_ridge(moments, cost, guess or RidgePath(moments).best_alpha(None if of_classes else tested))
+    return walk_ridge(moments, cost, guess or RidgePath(moments).best_alpha())
 
 
 def search_layer(
