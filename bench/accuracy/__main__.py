@@ -65,6 +65,9 @@ def score(suite, model, tasks, peers, accepted, measure_peers):
     means = [f"{name} {gmean(values):.3f} ({max(values):.2f})" for name, values in ratios.items()]
     coverage = mean_coverage(found.values())
     print("geometric mean (worst):", *means, "" if np.isnan(coverage) else f"covers {coverage:.1%}", sep="  ")
+    if best := ratios.get("best"):
+        wins = f"wins {sum(ratio < 1 for ratio in best)} of {len(best)}"
+        print(f"over the best peer: median {np.median(best):.3f}, from {min(best):.2f} to {max(best):.2f}; {wins}")
     return found
 
 

@@ -33,6 +33,17 @@ def record(name, every, delay, share=0.65, step=None, most=3000):
     return [Record(frame[: lab.index[-1]], lab, pd.Timedelta(delay), lab.index[int(share * len(lab))])]
 
 
+def logged(name, target, delay, highest=np.inf):
+    """An export in which lab values have rows of their own. Those above `highest` are slipped decimal points."""
+    frame = tables.read(name, "records")
+    frame = frame.set_index(pd.to_datetime(frame.pop("time"))).groupby(level=0).mean()
+    sensors = frame.drop(columns=[target, *GASOLINE], errors="ignore").dropna(how="all")
+    lab = frame[target][sensors.index[0] : sensors.index[-1]]
+    lab = lab[lab < highest]
+    return [Record(sensors, lab, pd.Timedelta(delay), lab.index[int(0.6 * len(lab))])]
+
+
+GASOLINE = ("fbp", "olefins", "rvp")  # the qualities in one refinery's record
 RECORDS = {
     name: partial(record, name, *arguments)
     for name, arguments in {
@@ -52,6 +63,8 @@ RECORDS = {
         "tep_purge_a": (4, "12min"),
     }.items()
 }
+RECORDS |= {f"refinery_{target}": partial(logged, "refinery_gasoline", target, "4h") for target in GASOLINE}
+RECORDS["polymer_mfr"] = partial(logged, "polymer_mfr", "mfr", "1h", highest=25)
 
 
 def rolling_inputs(sensors, at, windows=(1, 2, 4, 8, 16, 32)):
