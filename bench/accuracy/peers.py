@@ -45,24 +45,31 @@ def robust(X):
     }
 
 
-def boosters(X, kind="Regressor"):
+def _categories(X):
+    return list(X.select_dtypes(exclude="number"))
+
+
+def as_numbers(X):
+    """A transformer that makes categories one-hot, and fills and flags gaps."""
+    one_hot = preprocessing.OneHotEncoder(handle_unknown="infrequent_if_exist", max_categories=32, sparse_output=False)
+    filled = SimpleImputer(strategy="median", add_indicator=True)
+    return compose.make_column_transformer((one_hot, _categories(X)), (filled, list(X.select_dtypes("number"))))
+
+
+def boosters(X, kind="Regressor", n_threads=-1):
     """CatBoost reads categories itself. LightGBM gets them one-hot, and gaps filled and flagged."""
     import catboost
     import lightgbm
 
-    numbers = list(X.select_dtypes("number"))
-    categories = [name for name in X if name not in numbers]
-    one_hot = preprocessing.OneHotEncoder(handle_unknown="infrequent_if_exist", max_categories=32, sparse_output=False)
-    filled = SimpleImputer(strategy="median", add_indicator=True)
+    categories = _categories(X)
     return {
         "catboost": make_pipeline(
             preprocessing.FunctionTransformer(lambda X: X.fillna(dict.fromkeys(categories, "?"))),
-            getattr(catboost, f"CatBoost{kind}")(cat_features=categories, verbose=0, allow_writing_files=False),
+            getattr(catboost, f"CatBoost{kind}")(
+                cat_features=categories, thread_count=n_threads, verbose=0, allow_writing_files=False
+            ),
         ),
-        "lightgbm": make_pipeline(
-            compose.make_column_transformer((one_hot, categories), (filled, numbers)),
-            getattr(lightgbm, f"LGBM{kind}")(verbose=-1),
-        ),
+        "lightgbm": make_pipeline(as_numbers(X), getattr(lightgbm, f"LGBM{kind}")(n_jobs=n_threads, verbose=-1)),
     }
 
 
