@@ -31,11 +31,22 @@ def test_the_code_runs(page, tmp_path, monkeypatch):
         exec(compile(lines_before + block[1], PAGES[page], "exec"), vars(session))
 
 
+def anchors_of(path):
+    headings = re.findall(r"^#+ (.*)", path.read_text(encoding="utf-8"), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+def leads_somewhere(link, source):
+    name, _, anchor = link.partition("#")
+    target = source.parent / name if name else source
+    return target.exists() and (not anchor or anchor in anchors_of(target))
+
+
 @pytest.mark.parametrize("page", PAGES)
 def test_the_links_lead_somewhere(page):
     prose = re.sub(r"```.*?```|`[^`\n]*`", "", text_of(page), flags=re.DOTALL)
-    targets = re.findall(r"\]\((?!https?:)([^)#\s]+)[^)]*\)", prose)
-    assert [target for target in targets if not (PAGES[page].parent / target).exists()] == []
+    links = re.findall(r"\]\((?!https?:)([^)\s]+)\)", prose)
+    assert [link for link in links if not leads_somewhere(link, PAGES[page])] == []
 
 
 def test_the_api_page_has_every_public_name_and_parameter():
