@@ -65,7 +65,7 @@ class ELMClassifier(Classifier, Streaming):
     n_hidden_, alpha_, input_scale_, variable_weights_, input_transform_, direct_links_, hidden_weights_, hidden_bias_
         The values used. Passed back as parameters, with `score_map_` and `partners_`, they rebuild the model.
     score_map_ : (outputs + 1, outputs) array or None
-        Its last row is the bias. `partial_fit` drops it.
+        Its last row is the bias. A stream that starts without `fit` has none.
     forgetting_ : float
         The factor in use.
     output_weights_ : (columns, outputs) array

@@ -1,4 +1,4 @@
-"""Every algorithm as short, plain NumPy functions with explicit parameters. Nothing is tuned.
+"""The papers' models as short, plain NumPy functions with explicit parameters. Nothing is tuned.
 
 They share no code with the fast path, and serve as the tests' oracle and the benchmarks' baseline.
 """
