@@ -159,7 +159,7 @@ def test_a_leaf_of_equal_rows_without_noise_is_still_solved():
     solver = LeafSolver(nodes, np.arange(60)[None], [0], 1, 0)
     solver.solve([0], np.ones((60, 1)), np.full(60, 1e-30), coefficients, np.zeros((60, 3)))
     assert coefficients.sum() == pytest.approx(1, abs=1e-3)
-    with pytest.raises(ValueError, match="leaves"):
+    with pytest.raises(ValueError, match="index"):
         solver.solve([1], np.ones((60, 1)), np.ones(60), coefficients)
     with pytest.raises(ValueError, match="members"):
         LeafSolver(nodes, np.arange(61)[None], [0], 1, 0)

@@ -74,10 +74,7 @@ cdef inline void trsv(void *b, matrix lower, bint transposed) noexcept nogil:
 
 
 cdef inline bint potrf(matrix a) noexcept nogil:
-    """The Cholesky factor in place; false if `a` is not positive definite."""
+    """The Cholesky factor of a float64 matrix, in place; false if `a` is not positive definite."""
     cdef blas_int n = a.rows, lda = a.stride, info = 0
-    if a.item_size == 8:
-        cython_lapack.dpotrf("U", &n, <double *>a.data, &lda, &info)
-    else:
-        cython_lapack.spotrf("U", &n, <float *>a.data, &lda, &info)
+    cython_lapack.dpotrf("U", &n, <double *>a.data, &lda, &info)
     return info == 0

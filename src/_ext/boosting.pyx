@@ -1,16 +1,8 @@
 """Grow boosted trees, and add up their leaves."""
 
-import numpy as np
+include "prelude.pxi"
 
-cimport numpy as cnp
-from libc.stddef cimport ptrdiff_t
 from libc.stdint cimport uint8_t
-
-from common cimport (count_blocks, doubles_of, import_runtime, matrix, new_matrix, round_up, run, runtime, threads_for,
-                     vector_of)
-
-cnp.import_array()
-import_runtime()
 
 
 cdef extern from "trees.h" nogil:
@@ -36,9 +28,8 @@ cdef extern from "trees.h" nogil:
         const double *leaves
 
     ctypedef struct elm_trees:
-        void grow(const elm_grower *, const ptrdiff_t *, const uint8_t *, ptrdiff_t *, ptrdiff_t *,
-                  double *) noexcept nogil
-        void predict(const elm_forest *, const double *, ptrdiff_t, ptrdiff_t, double *, double *) noexcept nogil
+        void grow(const elm_grower *, const ptrdiff_t *, const uint8_t *, ptrdiff_t *, ptrdiff_t *, double *) nogil
+        void predict(const elm_forest *, matrix, double *, double *) nogil
 
     const elm_trees *trees_tables[3][2]
 
@@ -54,11 +45,10 @@ cdef cnp.ndarray padded(array, dtype):
 
 def bins_of(cnp.ndarray values, cuts):
     """A bisection without branches, which takes several values at a time."""
-    cdef cnp.ndarray table = np.full(TREE_BINS, np.inf), out = np.zeros(len(values), np.uint8)
+    table, out = np.full(TREE_BINS, np.inf), np.zeros(len(values), np.uint8)
     table[:TREE_BINS - 1][:len(cuts)] = cuts
-    cdef const double *x = vector_of(values, len(values))
-    cdef const double *edges = <double *>table.data
-    cdef uint8_t *bins = <uint8_t *>out.data
+    x, edges = numbers_of(values, len(values)), numbers_of(table, TREE_BINS)
+    bins = <uint8_t *>cnp.PyArray_DATA(out)
     cdef ptrdiff_t i, first, half, n = len(values)
     for first in range(0, n, 64):
         half = TREE_BINS // 2
@@ -71,68 +61,54 @@ def bins_of(cnp.ndarray values, cuts):
 
 def grow(bins, n_bins, targets, weights, start, candidates, chosen, float rate, float ridge, bint of_classes):
     cdef ptrdiff_t n_trees = len(candidates), outputs = len(targets), tree
-    cdef cnp.ndarray B = padded(bins, np.uint8), table = padded(np.vstack([targets, weights]), np.float32)
-    cdef cnp.ndarray counts = np.array(n_bins, np.intp), asked = np.ascontiguousarray(candidates, np.intp)
-    cdef cnp.ndarray summed = np.ascontiguousarray(chosen, np.uint8).reshape(n_trees, outputs)
-    cdef ptrdiff_t rows = B.shape[1], width = asked.size // (n_trees * TREE_DEPTH)
-    if (not width or width % TREE_GROUP or table.shape[1] != rows or not 0 <= asked.min() <= asked.max() < len(counts)
-            or len(counts) != len(B) or (B.max(axis=1) >= abs(counts)).any() or abs(counts).max() > TREE_BINS):
-        raise ValueError("expected rows of bins within their counts, and whole groups of candidates among them")
-    cdef cnp.ndarray work = np.empty((2 * outputs + 3, rows), np.float32)
-    cdef cnp.ndarray histograms = np.empty((TREE_GROUP, TREE_BINS, TREE_LEAVES), np.float32)
-    cdef cnp.ndarray questions = np.empty((2, n_trees, TREE_DEPTH), np.intp)
-    cdef cnp.ndarray leaves = np.empty((n_trees, TREE_LEAVES, outputs))
+    held, B, table = Holder(), padded(bins, np.uint8), padded(np.vstack([targets, weights]), np.float32)
+    cdef ptrdiff_t rows = B.shape[1], width = np.size(candidates) // (n_trees * TREE_DEPTH)
+    counts, work = np.array(n_bins, np.intp), np.empty((2 * outputs + 3, rows), np.float32)
+    require(width > 0 and width % TREE_GROUP == 0 and table.shape[1] == rows and len(counts) == len(B)
+            and (B.max(axis=1) < abs(counts)).all() and abs(counts).max() <= TREE_BINS,
+            "expected rows of bins within their counts, and whole groups of candidates among them")
     work[:outputs] = start[:, None]
-    cdef elm_grower g = elm_grower(rows, outputs, width, <uint8_t *>B.data, <ptrdiff_t *>counts.data,
-                                   <float *>table.data, <float *>table.data + outputs * rows, <float *>work.data,
-                                   <float *>work.data + outputs * rows, <float *>histograms.data, rate, ridge,
-                                   of_classes)
-    cdef ptrdiff_t *columns = <ptrdiff_t *>questions.data
+    asked, scores, known = held.positions(candidates, len(B)), <float *>held.keep(work), <float *>table.data
+    summed = <uint8_t *>held.keep(np.ascontiguousarray(chosen, np.uint8).reshape(n_trees, outputs))
+    histograms = <float *>held.allocate(TREE_GROUP * TREE_BINS * TREE_LEAVES * sizeof(float))
+    grower = elm_grower(rows, outputs, width, <uint8_t *>B.data, <ptrdiff_t *>held.keep(counts), known,
+                        known + outputs * rows, scores, scores + outputs * rows, histograms, rate, ridge, of_classes)
+    questions, leaves = np.empty((2, n_trees, TREE_DEPTH), np.intp), np.empty((n_trees, TREE_LEAVES, outputs))
+    columns, values = <ptrdiff_t *>held.keep(questions), <double *>held.keep(leaves)
     with nogil:
         for tree in range(n_trees):
             trees_tables[runtime.isa][1].grow(
-                &g, <ptrdiff_t *>asked.data + tree * TREE_DEPTH * width, <uint8_t *>summed.data + tree * outputs,
-                columns + tree * TREE_DEPTH, columns + (n_trees + tree) * TREE_DEPTH,
-                <double *>leaves.data + tree * TREE_LEAVES * outputs)
+                &grower, asked + tree * TREE_DEPTH * width, summed + tree * outputs, columns + tree * TREE_DEPTH,
+                columns + (n_trees + tree) * TREE_DEPTH, values + tree * TREE_LEAVES * outputs)
     return questions[0], questions[1], leaves
 
 
-cdef struct descent:
-    elm_forest forest
-    matrix x
-    double *work
-    double *out
+cdef class Descending(Job):
+    cdef elm_forest forest
+    cdef matrix x, inputs, out
+
+    cdef void work(self, ptrdiff_t first, ptrdiff_t stop, int worker) noexcept nogil:
+        trees_tables[runtime.isa][0].predict(&self.forest, rows_of(self.x, first, stop), row_of(self.inputs, worker),
+                                             row_of(self.out, first))
 
 
-cdef void descend_block(void *context, ptrdiff_t index, int worker) noexcept nogil:
-    cdef descent *d = <descent *>context
-    cdef ptrdiff_t first = index * TREE_ROWS
-    trees_tables[runtime.isa][0].predict(
-        &d.forest, <double *>d.x.data + first * d.x.stride, min(<ptrdiff_t>TREE_ROWS, d.x.rows - first), d.x.stride,
-        d.work + worker * TREE_ROWS * d.forest.inputs, d.out + first * d.forest.outputs)
-
-
-cdef class Forest:
-    cdef cnp.ndarray columns, bounds, leaves
+cdef class Forest(Holder):
     cdef elm_forest forest
 
     def __init__(self, columns, bounds, leaves):
-        cdef ptrdiff_t n_trees = len(leaves), outputs = leaves.shape[2]
-        self.columns = np.array(columns, np.intp, order="C").reshape(n_trees * TREE_DEPTH)
-        self.bounds, self.leaves = np.ascontiguousarray(bounds), np.ascontiguousarray(leaves)
-        if self.columns.min() < 0:
-            raise ValueError("expected columns from 0 on")
-        self.forest = elm_forest(n_trees, self.columns.max() + 1, outputs, <ptrdiff_t *>self.columns.data,
-                                 vector_of(self.bounds, 2 * TREE_DEPTH * n_trees),
-                                 vector_of(self.leaves, TREE_LEAVES * outputs * n_trees))
+        cdef ptrdiff_t n_trees = len(leaves), outputs = leaves.shape[2], inputs = np.max(columns) + 1
+        asked = self.positions(np.array(columns).reshape(n_trees * TREE_DEPTH), inputs)
+        self.forest = elm_forest(n_trees, inputs, outputs, asked,
+                                 self.hold(np.ascontiguousarray(bounds), 2 * TREE_DEPTH * n_trees),
+                                 self.hold(np.ascontiguousarray(leaves), TREE_LEAVES * outputs * n_trees))
 
     def __call__(self, cnp.ndarray X):
-        cdef matrix x = doubles_of(X)
+        job, x = Descending(), doubles_of(X)
         if x.columns < self.forest.inputs:
             raise ValueError(f"expected at least {self.forest.inputs} columns")
         cdef int threads = threads_for(40.0 * x.rows * self.forest.n_trees)
-        cdef cnp.ndarray out = new_matrix(x.rows, self.forest.outputs)
-        cdef cnp.ndarray work = new_matrix(threads * self.forest.inputs, TREE_ROWS)
-        cdef descent d = descent(self.forest, x, <double *>work.data, <double *>out.data)
-        run(descend_block, &d, count_blocks(x.rows, TREE_ROWS), threads)
+        out = new_matrix(x.rows, self.forest.outputs)
+        job.inputs = job.new_table(threads, self.forest.inputs * TREE_ROWS)
+        job.forest, job.x, job.out = self.forest, x, matrix_of(out)
+        job.run(x.rows, TREE_ROWS, threads)
         return out

@@ -3,21 +3,13 @@
 A step on few rows takes microseconds, so the small solves are here too: from Python they would cost ten times the pass.
 """
 
-cimport numpy as cnp
+include "prelude.pxi"
+
 from cpython.exc cimport PyErr_CheckSignals
 from libc.float cimport DBL_EPSILON
 from libc.math cimport exp, sqrt
-from libc.stddef cimport ptrdiff_t
-from libc.string cimport memcpy, memset
 
 cimport blas
-from common cimport (count_blocks, doubles_of, import_runtime, matrix, new_matrix, part, round_up, run, runtime,
-                     threads_for, vector_of)
-
-import numpy as np
-
-cnp.import_array()
-import_runtime()
 
 
 cdef extern from "memberships.h" nogil:
@@ -25,15 +17,21 @@ cdef extern from "memberships.h" nogil:
         ELM_LINE
         ELM_LINE_STEP
 
+    ctypedef struct elm_lines:
+        ptrdiff_t length, width, n_targets, n_models
+        double *lines
+        double *models
+        double *weights
+        double *spare
+        const double *coefficients
+
     ctypedef struct elm_memberships:
-        void gather(const double *, ptrdiff_t, ptrdiff_t, ptrdiff_t, ptrdiff_t, double *) noexcept nogil
-        void errors(const double *, ptrdiff_t, const double *, ptrdiff_t, ptrdiff_t, ptrdiff_t, double *) noexcept nogil
-        void share(double *, ptrdiff_t, double, int, ptrdiff_t, double *) noexcept nogil
-        double loss(const double *, double, ptrdiff_t, double *) noexcept nogil
-        void add_moments(const double *, ptrdiff_t, const double *, const double *, ptrdiff_t, double *) noexcept nogil
-        double gate(double *, ptrdiff_t, const double *, ptrdiff_t, const double *, ptrdiff_t, double *,
-                    double *) noexcept nogil
-        void curvature(const double *, const double *, ptrdiff_t, ptrdiff_t, ptrdiff_t, double *) noexcept nogil
+        void gather(matrix, ptrdiff_t, double *) nogil
+        void errors(elm_lines) nogil
+        void share(elm_lines, double, int) nogil
+        double loss(elm_lines, double) nogil
+        void add_moments(elm_lines, ptrdiff_t, const double *, double *) nogil
+        void gate(elm_lines, double *) nogil
 
     const elm_memberships *memberships_tables[3][2]
 
@@ -49,354 +47,297 @@ cdef enum:
 cdef double NO_WEIGHT = 1e-200
 
 
-# One worker's lines: ones, the columns and the targets; then one per model, the weights and a spare; then,
-# for a wide tile, room for its weighted copy.
-cdef struct tile:
-    ptrdiff_t start, rows, length
-    double *lines
-    double *models
-    double *weights
-    double *spare
-
-
-ctypedef void (*tile_task)(sweep *s, tile *t, double *sums) noexcept nogil
-
-# Each lane of tiles has its own sums. Lanes depend on the shapes alone, so results do not depend on the threads.
-cdef struct sweep:
-    const elm_memberships *steps
-    tile_task task
-    matrix z, y, per_model
-    const double *weights
-    double *coefficients
-    double *costs
-    double fuzziness, bandwidth
-    ptrdiff_t n_models, width, size  # width counts the ones and the columns, size the targets too
-    ptrdiff_t n_lanes, n_sums, scratch_stride
-    ptrdiff_t first_tile, n_tiles  # of the present run
-    bint gathered  # the rows are one tile, and still lie in the scratch
-    double *scratch
-    double *sums
-
-
-cdef inline void gather(sweep *s, tile *t, matrix x, double *lines) noexcept nogil:
-    s.steps.gather(<double *>x.data + t.start * x.stride, x.stride, t.rows, x.columns, t.length, lines)
-
-
-cdef void scatter(tile *t, const double *lines, matrix out) noexcept nogil:
+cdef void scatter(const double *lines, matrix out) noexcept nogil:
     cdef ptrdiff_t i, j
     for j in range(out.columns):
-        for i in range(t.rows):
-            (<double *>out.data)[(t.start + i) * out.stride + j] = lines[j * ELM_LINE + i]
+        for i in range(out.rows):
+            row_of(out, i)[j] = lines[j * ELM_LINE + i]
 
 
-cdef void sweep_lane(void *context, ptrdiff_t lane, int worker) noexcept nogil:
-    cdef sweep *s = <sweep *>context
-    cdef ptrdiff_t index, i
-    cdef double *sums = s.sums + lane * s.n_sums
-    cdef tile t
-    t.lines = s.scratch + worker * s.scratch_stride
-    t.models = t.lines + s.size * ELM_LINE
-    t.weights = t.models + s.n_models * ELM_LINE
-    t.spare = t.weights + ELM_LINE
-    if s.first_tile == 0:
-        memset(sums, 0, 8 * s.n_sums)
-    for i in range(ELM_LINE):
-        t.lines[i] = 1
-    for index in range(s.n_tiles * lane // s.n_lanes, s.n_tiles * (lane + 1) // s.n_lanes):
-        t.start = (s.first_tile + index) * ELM_LINE
-        t.rows = min(<ptrdiff_t>ELM_LINE, s.z.rows - t.start)
-        t.length = round_up(t.rows, ELM_LINE_STEP)
-        if not s.gathered:
-            gather(s, &t, s.z, t.lines + ELM_LINE)
-            gather(s, &t, s.y, t.lines + s.width * ELM_LINE)
-        memcpy(t.weights, s.weights + t.start if s.weights else <const double *>t.lines, 8 * t.rows)
-        memset(t.weights + t.rows, 0, 8 * (t.length - t.rows))
-        s.task(s, &t, sums)
+cdef class Sweep(Job):
+    """Each lane of tiles has its own sums. Lanes depend on the shapes alone, so results do not depend on the threads.
 
+    A worker's lines are ones, the columns and the targets; then one per model, the weights and a spare; then, for a
+    wide tile, room for its weighted copy.
+    """
 
-cdef class Sweep:
-    """A sweep and its buffers."""
+    cdef const elm_memberships *steps
+    cdef matrix z, y, per_model, scratch, sums
+    cdef const double *weights
+    cdef double *coefficients
+    cdef ptrdiff_t n_models, width, size  # width counts the ones and the columns, size the targets too
+    cdef ptrdiff_t first_tile, n_tiles  # of the present run
+    cdef bint gathered  # the rows are one tile, and still lie in the scratch
 
-    cdef sweep s
-    cdef int threads
-    cdef cnp.ndarray scratch, sums
+    def __cinit__(self, cnp.ndarray Z, cnp.ndarray Y, cnp.ndarray weights, ptrdiff_t n_models):
+        self.retain((Z, Y, weights))
+        self.steps, self.z, self.y = memberships_tables[runtime.isa][0], doubles_of(Z), doubles_of(Y)
+        require(self.y.rows == self.z.rows and n_models > 0,
+                "expected the same rows throughout, and at least one model")
+        self.weights, self.n_models, self.width = vector_of(weights, self.z.rows), n_models, 1 + self.z.columns
+        self.size = self.width + self.y.columns
 
-    cdef begin(self, tile_task task, cnp.ndarray Z, cnp.ndarray Y, cnp.ndarray weights, ptrdiff_t n_models,
-               ptrdiff_t n_sums):
-        cdef sweep *s = &self.s
-        s.steps, s.task, s.z, s.y = memberships_tables[runtime.isa][0], task, doubles_of(Z), doubles_of(Y)
-        if s.y.rows != s.z.rows or n_models < 1:
-            raise ValueError("expected the same rows throughout, and at least one model")
-        s.weights = vector_of(weights, s.z.rows)
-        s.n_models, s.width, s.size = n_models, 1 + s.z.columns, 1 + s.z.columns + s.y.columns
-        s.n_sums = round_up(n_sums, 8)
-        s.n_lanes = min(max(MOST_PARTIAL_SUMS // (n_sums + 1), <ptrdiff_t>FEW_LANES), <ptrdiff_t>MOST_LANES)
-        s.n_lanes = max(1, min(s.n_lanes, count_blocks(s.z.rows, 2 * ELM_LINE)))
-        self.threads = min(s.n_lanes, threads_for(s.z.rows * (n_sums + n_models * (2.0 * s.size + 40))))
-        s.scratch_stride = (s.size * (1 + (s.size >= WIDE)) + n_models + 2) * ELM_LINE
-        self.scratch = np.zeros(self.threads * s.scratch_stride + 8)
-        s.scratch = <double *>round_up(<ptrdiff_t>cnp.PyArray_DATA(self.scratch), 64)
-        self.sums = new_matrix(s.n_lanes, s.n_sums)
-        s.sums = <double *>cnp.PyArray_DATA(self.sums)
-
-    cdef int go(self) except -1:
-        """Leaves the total in the first lane's sums."""
-        cdef sweep *s = &self.s
-        cdef ptrdiff_t lane, k, n_tiles = count_blocks(s.z.rows, ELM_LINE)
-        cdef ptrdiff_t per_run = s.n_lanes * (1 + MOST_SUMS_PER_TASK // (s.n_sums + s.size))
-        for k in range(max(1, count_blocks(n_tiles, per_run))):
-            s.first_tile, s.n_tiles = k * per_run, min(per_run, n_tiles - k * per_run)
-            run(sweep_lane, s, s.n_lanes, self.threads)
-        for lane in range(1, s.n_lanes):
-            for k in range(s.n_sums):
-                s.sums[k] += s.sums[lane * s.n_sums + k]
+    cdef int make_room(self, ptrdiff_t n_sums) except -1:
+        cdef ptrdiff_t lanes = min(max(MOST_PARTIAL_SUMS // (n_sums + 1), <ptrdiff_t>FEW_LANES), <ptrdiff_t>MOST_LANES)
+        lanes = max(1, min(lanes, count_blocks(self.z.rows, 2 * ELM_LINE)))
+        cdef int threads = min(lanes, threads_for(self.z.rows * (n_sums + self.n_models * (2.0 * self.size + 40))))
+        cdef ptrdiff_t stride = (self.size * (1 + (self.size >= WIDE)) + self.n_models + 2) * ELM_LINE
+        self.scratch = contiguous(self.zeros(threads * stride), threads, stride)
+        self.sums = self.new_table(lanes, round_up(n_sums, 8))
         return 0
 
-    cdef cnp.ndarray total(self, ptrdiff_t start, tuple shape):
-        cdef cnp.ndarray out = np.empty(shape)
-        memcpy(cnp.PyArray_DATA(out), self.s.sums + start, 8 * cnp.PyArray_SIZE(out))
-        return out
+    cdef double *add_up(self) except NULL:
+        """Returns the total, which takes the place of the first lane's sums."""
+        cdef ptrdiff_t lane, k, n_tiles = count_blocks(self.z.rows, ELM_LINE)
+        cdef ptrdiff_t per_run = self.sums.rows * (1 + MOST_SUMS_PER_TASK // (self.sums.columns + self.size))
+        for k in range(max(1, count_blocks(n_tiles, per_run))):
+            self.first_tile, self.n_tiles = k * per_run, min(per_run, n_tiles - k * per_run)
+            self.run(self.sums.rows, 1, self.scratch.rows)
+        total = row_of(self.sums, 0)
+        for lane in range(1, self.sums.rows):
+            for k in range(self.sums.columns):
+                total[k] += row_of(self.sums, lane)[k]
+        return total
+
+    cdef void work(self, ptrdiff_t lane, ptrdiff_t next_lane, int worker) noexcept nogil:
+        cdef ptrdiff_t index, first, rows, i
+        sums, lines = row_of(self.sums, lane), row_of(self.scratch, worker)
+        weights = lines + (self.size + self.n_models) * ELM_LINE
+        t = elm_lines(0, self.width, self.y.columns, self.n_models, lines, lines + self.size * ELM_LINE, weights,
+                      weights + ELM_LINE, self.coefficients)
+        if self.first_tile == 0:
+            memset(sums, 0, 8 * self.sums.columns)
+        for i in range(ELM_LINE):
+            lines[i] = 1
+        for index in range(self.n_tiles * lane // self.length, self.n_tiles * next_lane // self.length):
+            first = (self.first_tile + index) * ELM_LINE
+            rows = min(<ptrdiff_t>ELM_LINE, self.z.rows - first)
+            t.length = round_up(rows, ELM_LINE_STEP)
+            if not self.gathered:
+                self.gather(self.z, first, t, lines + ELM_LINE)
+                self.gather(self.y, first, t, lines + self.width * ELM_LINE)
+            memcpy(weights, self.weights + first if self.weights else <const double *>lines, 8 * rows)
+            memset(weights + rows, 0, 8 * (t.length - rows))
+            self.on_tile(t, first, rows, sums)
+
+    cdef void gather(self, matrix x, ptrdiff_t first, elm_lines t, double *lines) noexcept nogil:
+        self.steps.gather(rows_of(x, first, first + ELM_LINE), t.length, lines)
+
+    cdef void add_moments(self, elm_lines t, ptrdiff_t rows, double *sums) noexcept nogil:
+        """Each model's, with its line as the shares."""
+        cdef ptrdiff_t i, j, k, size = self.size
+        weighted = matrix(<char *>(t.spare + ELM_LINE), size, rows, ELM_LINE, 8)
+        for i in range(t.n_models):
+            shares, moments = t.models + i * ELM_LINE, sums + i * size * size
+            if size < WIDE:
+                self.steps.add_moments(t, size, shares, moments)
+                continue
+            for k in range(rows):
+                t.spare[k] = sqrt(t.weights[k] * shares[k])
+            for j in range(size):
+                for k in range(rows):
+                    row_of(weighted, j)[k] = t.spare[k] * t.lines[j * ELM_LINE + k]
+            blas.syrk(1, weighted, False, 1, contiguous(moments, size, size))
+
+    cdef void on_tile(self, elm_lines t, ptrdiff_t first, ptrdiff_t rows, double *sums) noexcept nogil:
+        """By itself, a sweep measures the moments under given shares."""
+        self.gather(self.per_model, first, t, t.models)
+        self.add_moments(t, rows, sums)
 
 
-cdef void add_wide_moments(tile *t, ptrdiff_t size, const double *shares, double *sums) noexcept nogil:
-    cdef double *weighted = t.spare + ELM_LINE
-    cdef ptrdiff_t j, k
-    for k in range(t.rows):
-        t.spare[k] = sqrt(t.weights[k] * shares[k])
-    for j in range(size):
-        for k in range(t.rows):
-            weighted[j * ELM_LINE + k] = t.spare[k] * t.lines[j * ELM_LINE + k]
-    cdef matrix lines = matrix(<char *>weighted, size, t.rows, ELM_LINE, 8)
-    blas.syrk(1, lines, False, 1, matrix(<char *>sums, size, size, size, 8))
+cdef cnp.ndarray copied(const double *values, tuple shape):
+    cdef cnp.ndarray out = np.empty(shape)
+    memcpy(out.data, values, cnp.PyArray_NBYTES(out))
+    return out
 
 
-cdef void add_all_moments(sweep *s, tile *t, double *sums) noexcept nogil:
-    cdef ptrdiff_t i
-    for i in range(s.n_models):
-        if s.size >= WIDE:
-            add_wide_moments(t, s.size, t.models + i * ELM_LINE, sums)
-        else:
-            s.steps.add_moments(t.lines, s.size, t.weights, t.models + i * ELM_LINE, t.length, sums)
-        sums += s.size * s.size
+def weighted_moments(Z, Y, weights, cnp.ndarray shares):
+    per_model = doubles_of(shares)
+    job = Sweep(Z, Y, weights, per_model.columns)
+    require(per_model.rows == job.z.rows, "expected one row of shares per row")
+    job.per_model = per_model
+    job.make_room(job.n_models * job.size * job.size)
+    return copied(job.add_up(), (job.n_models, job.size, job.size))
 
 
-cdef void measure_tile(sweep *s, tile *t, double *sums) noexcept nogil:
-    gather(s, t, s.per_model, t.models)
-    add_all_moments(s, t, sums)
-
-
-cdef void step_tile(sweep *s, tile *t, double *sums) noexcept nogil:
-    """The sums are the loss, then the moments."""
-    s.steps.errors(t.lines, s.width, s.coefficients, s.n_models, s.y.columns, t.length, t.models)
-    s.steps.share(t.models, s.n_models, s.fuzziness, True, t.length, t.spare)
-    sums[0] += s.steps.loss(t.spare, s.bandwidth, t.length, t.weights)
-    add_all_moments(s, t, sums + 1)
-
-
-cdef void errors_tile(sweep *s, tile *t, double *_sums) noexcept nogil:
-    s.steps.errors(t.lines, s.width, s.coefficients, s.n_models, s.y.columns, t.length, t.models)
-    scatter(t, t.models, s.per_model)
-
-
-cdef void share_tile(sweep *s, tile *t, double *_sums) noexcept nogil:
-    """The errors come in as the columns."""
-    s.steps.share(t.lines + ELM_LINE, s.n_models, s.fuzziness, False, t.length, t.spare)
-    scatter(t, t.lines + ELM_LINE, s.per_model)
-    memcpy(s.costs + t.start, t.spare, 8 * t.rows)
-
-
-cdef void gate_tile(sweep *s, tile *t, double *sums) noexcept nogil:
-    """The likelihoods come in as the targets. The sums are the loss, the gradient, then each pair's curvature."""
-    cdef ptrdiff_t i, j
-    sums[0] += s.steps.gate(t.lines, s.width, s.coefficients, s.n_models, t.weights, t.length, t.models, sums + 1)
-    sums += 1 + s.n_models * s.width
-    for i in range(s.n_models):
-        for j in range(i):
-            s.steps.curvature(t.models, t.lines + s.width * ELM_LINE, i, j, t.length, t.spare)
-            s.steps.add_moments(t.lines, s.width, t.weights, t.spare, t.length, sums)
-            sums += s.width * s.width
-
-
-cdef bint factor_scatter(const double *moments, ptrdiff_t size, double ridge, matrix lower) noexcept nogil:
+cdef bint factor_scatter(matrix moments, double ridge, matrix lower) noexcept nogil:
     """False if a pivot is at rounding level, where Cholesky can succeed with a meaningless answer."""
-    cdef ptrdiff_t p = lower.rows, i, j
-    cdef double *out = <double *>lower.data
-    cdef const double *row
-    cdef double mean
-    for i in range(p):
-        row = moments + (i + 1) * size
-        mean = row[0] / moments[0]
+    cdef ptrdiff_t i, j
+    for i in range(lower.rows):
+        row, out = row_of(moments, i + 1), row_of(lower, i)
+        mean = row[0] / entry(moments, 0, 0)
         for j in range(i + 1):
-            out[i * p + j] = row[j + 1] - mean * moments[(j + 1) * size]
-        out[i * p + i] += ridge
+            out[j] = row[j + 1] - mean * entry(moments, j + 1, 0)
+        out[i] += ridge
     if not blas.potrf(lower):
         return False
-    for i in range(p):
-        if not out[i * p + i] * out[i * p + i] > 100 * size * DBL_EPSILON * moments[(i + 1) * (size + 1)]:
+    for i in range(lower.rows):
+        if not entry(lower, i, i) ** 2 > 100 * moments.rows * DBL_EPSILON * entry(moments, i + 1, i + 1):
             return False
     return True
 
 
-cdef double solve_model(const double *moments, ptrdiff_t size, double alpha, matrix lower, double *out) noexcept nogil:
+cdef double solve_model(matrix moments, double alpha, matrix lower, double *out) noexcept nogil:
     """Write one model's (targets, width) coefficients, and return their squared norm without the intercepts."""
-    cdef ptrdiff_t p = lower.rows, j, t
-    cdef double largest = 0, extra = 0, norm = 0, mean
-    cdef const double *row
-    memset(out, 0, 8 * (size - p - 1) * (p + 1))
-    if not moments[0] > NO_WEIGHT:
+    cdef ptrdiff_t width = 1 + lower.rows, j, t
+    cdef double weight = entry(moments, 0, 0), largest = 0, extra = 0, norm = 0, mean
+    memset(out, 0, 8 * (moments.rows - width) * width)
+    if not weight > NO_WEIGHT:
         return 0
-    for j in range(1, p + 1):
-        largest = max(largest, moments[j * (size + 1)])
+    for j in range(1, width):
+        largest = max(largest, entry(moments, j, j))
     # A model with too few rows is singular. The least ridge that mends it gives the minimum-norm solution.
-    while extra < largest and not factor_scatter(moments, size, alpha + extra, lower):
+    while extra < largest and not factor_scatter(moments, alpha + extra, lower):
         extra = max(100 * extra, 1e-12 * largest, NO_WEIGHT)
-    for t in range(p + 1, size):
-        row = moments + t * size
-        out[0] = mean = row[0] / moments[0]
+    for t in range(width, moments.rows):
+        out[0] = mean = entry(moments, t, 0) / weight
         if extra < largest:
-            for j in range(1, p + 1):
-                out[j] = row[j] - mean * moments[j * size]
+            for j in range(1, width):
+                out[j] = entry(moments, t, j) - mean * entry(moments, j, 0)
             blas.trsv(out + 1, lower, True)
             blas.trsv(out + 1, lower, False)
-            for j in range(1, p + 1):
-                out[0] -= out[j] * (moments[j * size] / moments[0])
+            for j in range(1, width):
+                out[0] -= out[j] * (entry(moments, j, 0) / weight)
                 norm += out[j] * out[j]
-        out += p + 1
+        out += width
     return norm
 
 
-cdef struct solving:
-    sweep *s
-    double alpha
-    matrix factors  # one square per worker
-    double *norms
+cdef class Stepping(Sweep):
+    cdef double fuzziness, bandwidth
+
+    cdef void on_tile(self, elm_lines t, ptrdiff_t _first, ptrdiff_t rows, double *sums) noexcept nogil:
+        """The sums are the loss, then the moments."""
+        self.steps.errors(t)
+        self.steps.share(t, self.fuzziness, True)
+        sums[0] += self.steps.loss(t, self.bandwidth)
+        self.add_moments(t, rows, sums + 1)
 
 
-cdef void solve_one(void *context, ptrdiff_t i, int worker) noexcept nogil:
-    cdef solving *v = <solving *>context
-    cdef sweep *s = v.s
-    cdef matrix lower = part(v.factors, worker * s.z.columns, s.z.columns, 0, s.z.columns)
-    v.norms[i] = solve_model(s.sums + 1 + i * s.size * s.size, s.size, v.alpha, lower,
-                             s.coefficients + i * s.y.columns * s.width)
+cdef class Solving(Job):
+    cdef Sweep step
+    cdef double alpha
+    cdef matrix factors  # one square per worker
+    cdef double *norms
+
+    cdef void work(self, ptrdiff_t i, ptrdiff_t _stop, int worker) noexcept nogil:
+        cdef ptrdiff_t size = self.step.size, width = self.step.width
+        self.norms[i] = solve_model(contiguous(row_of(self.step.sums, 0) + 1 + i * size * size, size, size), self.alpha,
+                                    contiguous(row_of(self.factors, worker), width - 1, width - 1),
+                                    self.step.coefficients + i * (size - width) * width)
 
 
-def weighted_moments(cnp.ndarray Z not None, cnp.ndarray Y not None, cnp.ndarray weights, cnp.ndarray shares not None):
-    cdef Sweep one = Sweep()
-    one.s.per_model = doubles_of(shares)
-    cdef ptrdiff_t n_models = one.s.per_model.columns, size = 1 + doubles_of(Z).columns + doubles_of(Y).columns
-    one.begin(measure_tile, Z, Y, weights, n_models, n_models * size * size)
-    if one.s.per_model.rows != one.s.z.rows:
-        raise ValueError("expected one row of shares per row")
-    one.go()
-    return one.total(0, (n_models, size, size))
-
-
-def alternate(cnp.ndarray Z not None, cnp.ndarray Y not None, cnp.ndarray weights, cnp.ndarray moments not None,
-              double fuzziness, double alpha, double bandwidth, ptrdiff_t max_iter, double tol):
-    cdef Sweep one = Sweep()
-    cdef sweep *s = &one.s
-    cdef ptrdiff_t n_models = len(moments), size = 1 + doubles_of(Z).columns + doubles_of(Y).columns, i
-    one.begin(step_tile, Z, Y, weights, n_models, 1 + n_models * size * size)
-    memcpy(s.sums + 1, vector_of(moments, n_models * size * size), 8 * n_models * size * size)
-    cdef cnp.ndarray coefficients = np.zeros((n_models, s.y.columns, s.width))
-    cdef int threads = min(n_models, threads_for(n_models * s.z.columns ** 3.0 / 3))
-    factors, norms = new_matrix(threads * s.z.columns, s.z.columns), np.empty(n_models)
-    cdef solving solves = solving(s, alpha, doubles_of(factors), vector_of(norms, n_models))
-    s.coefficients, s.fuzziness, s.bandwidth = <double *>cnp.PyArray_DATA(coefficients), fuzziness, bandwidth
+def alternate(Z, Y, weights, moments, double fuzziness, double alpha, double bandwidth, ptrdiff_t max_iter, double tol):
+    step, solves = Stepping(Z, Y, weights, len(moments)), Solving()
+    cdef ptrdiff_t n_models = step.n_models, n_moments = n_models * step.size * step.size, p = step.z.columns, i
+    step.make_room(1 + n_moments)
+    sums, coefficients = row_of(step.sums, 0), np.zeros((n_models, step.y.columns, step.width))
+    memcpy(sums + 1, numbers_of(moments, n_moments), 8 * n_moments)
+    step.coefficients, step.fuzziness, step.bandwidth = <double *>step.keep(coefficients), fuzziness, bandwidth
+    solves.step, solves.alpha, solves.norms = step, alpha, solves.zeros(n_models)
+    solves.factors = solves.new_table(min(n_models, threads_for(n_models * p ** 3.0 / 3)), p * p)
     cdef double norm, objective = 0, previous
-    cdef list objectives = []
+    objectives = []
     for _ in range(max_iter):
-        run(solve_one, &solves, n_models, threads)
+        solves.run(n_models, 1, solves.factors.rows)
         norm = 0
         for i in range(n_models):
             norm += solves.norms[i]
-        one.go()
-        s.gathered = s.z.rows <= ELM_LINE
+        previous, objective = objective, step.add_up()[0] + alpha * norm
+        step.gathered = step.z.rows <= ELM_LINE
         PyErr_CheckSignals()
-        previous, objective = objective, s.sums[0] + alpha * norm
         objectives.append(objective)
         if tol > 0 and len(objectives) > 1 and previous - objective <= tol * objective:
             break
-    return coefficients, one.total(1, (n_models, size, size)), objectives
+    return coefficients, copied(sums + 1, (n_models, step.size, step.size)), objectives
 
 
-def squared_errors(cnp.ndarray Z not None, cnp.ndarray Y not None, cnp.ndarray coefficients not None):
-    cdef Sweep one = Sweep()
-    one.begin(errors_tile, Z, Y, None, len(coefficients), 0)
-    one.s.coefficients = vector_of(coefficients, one.s.n_models * one.s.y.columns * one.s.width)
-    errors = new_matrix(one.s.z.rows, one.s.n_models)
-    one.s.per_model = doubles_of(errors)
-    one.go()
+cdef class FindingErrors(Sweep):
+    cdef void on_tile(self, elm_lines t, ptrdiff_t first, ptrdiff_t rows, double *_sums) noexcept nogil:
+        self.steps.errors(t)
+        scatter(t.models, rows_of(self.per_model, first, first + rows))
+
+
+def squared_errors(Z, Y, coefficients):
+    job = FindingErrors(Z, Y, None, len(coefficients))
+    errors = new_matrix(job.z.rows, job.n_models)
+    job.coefficients = numbers_of(coefficients, job.n_models * job.y.columns * job.width)
+    job.per_model = matrix_of(errors)
+    job.make_room(0)
+    job.add_up()
     return errors
 
 
-def share_out(cnp.ndarray errors not None, double fuzziness):
-    cdef Sweep one = Sweep()
-    one.s.per_model = doubles_of(errors)
-    if not cnp.PyArray_ISWRITEABLE(errors):
-        raise ValueError("expected a writable array")
-    one.begin(share_tile, errors, new_matrix(len(errors), 0), None, one.s.per_model.columns, 0)
-    costs = np.empty(len(errors))
-    one.s.costs, one.s.fuzziness = vector_of(costs, len(errors)), fuzziness
-    one.go()
+cdef class Sharing(Sweep):
+    cdef double fuzziness
+    cdef double *costs
+
+    cdef void on_tile(self, elm_lines t, ptrdiff_t first, ptrdiff_t rows, double *_sums) noexcept nogil:
+        """The errors come in as the columns."""
+        t.models = t.lines + ELM_LINE
+        self.steps.share(t, self.fuzziness, False)
+        scatter(t.models, rows_of(self.z, first, first + rows))
+        memcpy(self.costs + first, t.spare, 8 * rows)
+
+
+def share_out(cnp.ndarray errors, double fuzziness):
+    job = Sharing(errors, new_matrix(len(errors), 0), None, matrix_of(errors, True).columns)
+    costs = np.empty(job.z.rows)
+    job.costs, job.fuzziness = numbers_of(costs, job.z.rows), fuzziness
+    job.make_room(0)
+    job.add_up()
     return errors, costs
 
 
-def gate_derivatives(cnp.ndarray Z not None, cnp.ndarray likelihoods not None, cnp.ndarray weights,
-                     cnp.ndarray coefficients not None):
-    cdef Sweep one = Sweep()
-    cdef ptrdiff_t n_models = doubles_of(likelihoods).columns, width = 1 + doubles_of(Z).columns, i, j, a, b
-    cdef ptrdiff_t order = n_models * width
-    one.begin(gate_tile, Z, likelihoods, weights, n_models, 1 + order + n_models * (n_models - 1) // 2 * width * width)
-    one.s.coefficients = vector_of(coefficients, order)
-    one.go()
-    cdef cnp.ndarray hessian = np.zeros((order, order))
-    cdef double *out = <double *>cnp.PyArray_DATA(hessian)
-    cdef const double *pair = one.s.sums + 1 + order
+cdef class Gating(Sweep):
+    cdef void on_tile(self, elm_lines t, ptrdiff_t _first, ptrdiff_t _rows, double *sums) noexcept nogil:
+        self.steps.gate(t, sums)
+
+
+def gate_derivatives(Z, cnp.ndarray likelihoods, weights, coefficients):
+    job = Gating(Z, likelihoods, weights, doubles_of(likelihoods).columns)
+    cdef ptrdiff_t width = job.width, order = job.n_models * width, i, j, a, b
+    job.coefficients = numbers_of(coefficients, order)
+    job.make_room(1 + order + order * (order - width) // 2)
+    sums, hessian = job.add_up(), np.zeros((order, order))
+    out, pair = matrix_of(hessian), sums + 1 + order
     for i in range(0, order, width):
         for j in range(0, i, width):
             for a in range(width):
                 for b in range(a + 1):
-                    out[(i + a) * order + i + b] += pair[a * width + b]
-                    out[(j + a) * order + j + b] += pair[a * width + b]
-                    out[(i + a) * order + j + b] = out[(i + b) * order + j + a] = -pair[a * width + b]
-            pair += width * width
-    return one.s.sums[0], one.total(1, (order,)), hessian
+                    row_of(out, i + a)[i + b] += pair[b]
+                    row_of(out, j + a)[j + b] += pair[b]
+                    row_of(out, i + a)[j + b] = row_of(out, i + b)[j + a] = -pair[b]
+                pair += width
+    return sums[0], copied(sums + 1, (order,)), hessian
 
 
-cdef struct mixing:
-    matrix scores, outputs, out
+cdef class Mixing(Job):
+    cdef matrix scores, outputs, out
 
-
-cdef void mix_rows(void *context, ptrdiff_t index, int _worker) noexcept nogil:
-    cdef mixing *m = <mixing *>context
-    cdef ptrdiff_t n_models = m.scores.columns, n_outputs = m.out.columns, row, i, t
-    cdef double most, share, total
-    cdef double *scores
-    cdef double *outputs
-    cdef double *out
-    for row in range(index * MIXED_ROWS, min((index + 1) * MIXED_ROWS, m.out.rows)):
-        scores = <double *>m.scores.data + row * m.scores.stride
-        outputs = <double *>m.outputs.data + row * m.outputs.stride
-        out = <double *>m.out.data + row * m.out.stride
-        most, total = scores[0], 0
-        for i in range(n_models):
-            most = max(most, scores[i])
-        for i in range(n_models):
-            share = exp(scores[i] - most)
-            total += share
+    cdef void work(self, ptrdiff_t first, ptrdiff_t stop, int _worker) noexcept nogil:
+        cdef ptrdiff_t n_models = self.scores.columns, n_outputs = self.out.columns, row, i, t
+        cdef double most, share, total
+        for row in range(first, stop):
+            scores, outputs, out = row_of(self.scores, row), row_of(self.outputs, row), row_of(self.out, row)
+            most, total = scores[0], 0
+            for i in range(n_models):
+                most = max(most, scores[i])
+            for i in range(n_models):
+                share = exp(scores[i] - most)
+                total += share
+                for t in range(n_outputs):
+                    out[t] += share * outputs[i * n_outputs + t]
             for t in range(n_outputs):
-                out[t] += share * outputs[i * n_outputs + t]
-        for t in range(n_outputs):
-            out[t] /= total
+                out[t] /= total
 
 
-def mix(cnp.ndarray scores not None, cnp.ndarray outputs not None):
-    cdef mixing m
+def mix(cnp.ndarray scores, cnp.ndarray outputs):
+    m = Mixing()
     m.scores, m.outputs = doubles_of(scores), doubles_of(outputs)
-    if m.scores.rows != m.outputs.rows or m.scores.columns == 0 or m.outputs.columns % m.scores.columns:
-        raise ValueError("expected as many outputs for each score")
+    require(m.scores.rows == m.outputs.rows and m.scores.columns > 0 and m.outputs.columns % m.scores.columns == 0,
+            "expected as many outputs for each score")
     out = np.zeros((m.scores.rows, m.outputs.columns // m.scores.columns))
     m.out = doubles_of(out)
-    run(mix_rows, &m, count_blocks(m.out.rows, MIXED_ROWS), threads_for(100.0 * m.out.rows * m.outputs.columns))
+    m.run(m.out.rows, MIXED_ROWS, threads_for(100.0 * m.out.rows * m.outputs.columns))
     return out

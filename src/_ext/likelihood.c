@@ -22,7 +22,10 @@ typedef struct {
     uintptr_t end;
 } workspace;
 
-INLINE ptrdiff_t round_up(ptrdiff_t length, ptrdiff_t block) { return (length + block - 1) / block * block; }
+/* Rows of the workspace, as the triangles take them. */
+INLINE matrix as_matrix(const workspace *w, real *rows, ptrdiff_t count) {
+    return (matrix){(char *)rows, count, w->n, w->stride, sizeof(real)};
+}
 
 static real *take(uintptr_t *free, ptrdiff_t count) {
     real *taken = (real *)*free;
@@ -104,7 +107,7 @@ static void make_covariance(const workspace *w, const ptrdiff_t *rows) {
         for (const elm_term *t = p->terms; t < p->terms + p->n_terms; t++, z += STRIP * length) {
             measure_strip(t, columns, w->stride, first, length, z);
             if (t->n_scales) add_decays(1, z, STRIP * length, t->scales, t->n_scales, sum);
-            else for (ptrdiff_t j = 0; j < STRIP * length; j += LANES) store(sum + j, load(sum + j) + load(z + j));
+            else add_multiple(sum, 1, z, STRIP * length);
             columns += t->n_columns * w->stride;
         }
         EACH(i, STRIP) memcpy(w->lower + (first + i) * w->stride, sum + i * length, length * sizeof(real));
@@ -112,39 +115,24 @@ static void make_covariance(const workspace *w, const ptrdiff_t *rows) {
     for (ptrdiff_t i = 0; i < w->n; i++) w->lower[i * w->stride + i] += (real)p->noise[rows[i]];
 }
 
-static real dot(const real *a, const real *b, ptrdiff_t length) {
-    vec sum[2] = {0};
-    for (ptrdiff_t j = 0; j < length; j += PAIR) EACH(v, 2) sum[v] += load(a + j + v * LANES) * load(b + j + v * LANES);
-    return vsum(sum[0] + sum[1]);
-}
-
-INLINE void subtract(real *restrict from, real factor, const real *restrict other, ptrdiff_t length) {
-    for (ptrdiff_t j = 0; j < length; j++) from[j] -= factor * other[j];
-}
-
-/* L^-1 times each vector, less its part along `ones`, which is L^-1 1 at unit length, or zero. */
-static void whiten(const workspace *w, const elm_triangle *factor, real *vectors, ptrdiff_t count, const real *ones) {
-    for (ptrdiff_t k = 0, panel = triangles->panel_width; k < count; k += panel)
-        triangles->solve(factor, vectors + k * w->stride, w->stride, count - k < panel ? count - k : panel, w->panels);
-    for (real *v = vectors; ones && v < vectors + count * w->stride; v += w->stride)
-        subtract(v, dot(v, ones, w->padded), ones, w->n);
+/* Take out the part along `ones`, which is L^-1 1 at unit length, or zero. */
+static void remove_intercept(const workspace *w, real *whitened, const real *ones) {
+    add_multiple(whitened, -dot(whitened, ones, w->padded), ones, w->n);
 }
 
 static void substitute_back(const workspace *w, real *x) {
     for (ptrdiff_t i = w->n - 1; i >= 0; i--) {
         x[i] /= w->lower[i * w->stride + i];
-        subtract(x, x[i], w->lower + i * w->stride, i);
+        add_multiple(x, -x[i], w->lower + i * w->stride, i);
     }
 }
 
 /* P = A^-1 - uu', as a lower triangle with zeros around it. */
-static void make_precision(const workspace *w, const elm_triangle *factor, const real *u) {
-    const elm_triangle inverse = {.lower = w->inverse, .stride = w->stride, .order = w->n};
-    for (ptrdiff_t k = 0; k < w->n; k += triangles->panel_width) triangles->invert(factor, k, w->panels);
-    for (ptrdiff_t k = 0; k < w->n; k += triangles->panel_width) triangles->square(&inverse, k, w->panels);
+static void make_precision(const workspace *w, matrix factor, const real *u) {
+    triangles->invert(factor, as_matrix(w, w->inverse, w->n), w->panels);
     for (ptrdiff_t i = 0; i < round_up(w->n, STRIP); i++) {
         const ptrdiff_t kept = i < w->n ? i + 1 : 0;
-        subtract(w->inverse + i * w->stride, u[i], u, kept);
+        add_multiple(w->inverse + i * w->stride, -u[i], u, kept);
         memset(w->inverse + i * w->stride + kept, 0, (round_up(i + 1, PADDING) - kept) * sizeof(real));
     }
 }
@@ -251,12 +239,11 @@ static void differentiate(const workspace *w, double *traces) {
 
 static int evaluate(const elm_process *p, elm_patch patch, void *scratch) {
     const workspace space = lay_out(p, patch.count, (uintptr_t)scratch), *w = &space;
-    const elm_triangle factor = {.lower = w->lower, .stride = w->stride, .order = w->n};
+    const matrix factor = as_matrix(w, w->lower, w->n);
     const ptrdiff_t n = w->n, stride = w->stride, per_target = 1 + p->n_parameters;
     gather_columns(w, patch.rows);
     make_covariance(w, patch.rows);
-    for (ptrdiff_t k = 0; k < n; k += triangles->panel_width)
-        if (!triangles->factor(&factor, k, w->panels)) return 0;
+    if (!triangles->factor(factor, 0, NULL, w->panels)) return 0;
     memset(patch.traces, 0, per_target * sizeof(double));
     for (ptrdiff_t i = 0; i < n; i++) patch.traces[0] += 2 * __builtin_log(w->lower[i * stride + i]);
 
@@ -265,7 +252,7 @@ static int evaluate(const elm_process *p, elm_patch patch, void *scratch) {
     for (int t = 0; t < p->n_targets; t++)
         gather(w, p->targets + t * p->n_rows, patch.rows, 0, 1, w->duals + t * stride);
     for (ptrdiff_t i = 0; i < stride; i++) u[i] = p->fit_intercept && i < n;
-    whiten(w, &factor, w->duals, p->n_targets + 1, NULL);
+    triangles->solve(factor, as_matrix(w, w->duals, p->n_targets + 1), w->panels);
     if (p->fit_intercept) {
         const real length = (real)__builtin_sqrt(dot(u, u, w->padded));
         for (ptrdiff_t i = 0; i < n; i++) ones[i] = u[i] /= length;
@@ -274,22 +261,25 @@ static int evaluate(const elm_process *p, elm_patch patch, void *scratch) {
     substitute_back(w, u);
     for (int t = 0; t < p->n_targets; t++) {
         real *duals = w->duals + t * stride;
-        subtract(duals, dot(duals, ones, w->padded), ones, n);
+        remove_intercept(w, duals, ones);
         memcpy(w->vectors + t * per_target * stride, duals, n * sizeof(real));
         substitute_back(w, duals);
         for (ptrdiff_t i = 0; i < n; i++) p->duals[t * p->n_rows + patch.rows[i]] = duals[i];
     }
     if (p->n_parameters) {
-        make_precision(w, &factor, u);
+        make_precision(w, factor, u);
         differentiate(w, patch.traces);
     }
     /* The diagonal alone takes half of the work. It waits in the place of the whitened vectors. */
     for (ptrdiff_t k = 0; p->precision && !p->n_parameters && k < n; k += triangles->panel_width)
-        triangles->inverse_diagonal(&factor, k, patch.whitened, w->panels);
+        triangles->inverse_diagonal(factor, k, patch.whitened, w->panels);
     for (ptrdiff_t i = 0; p->precision && i < n; i++)
         p->precision[patch.rows[i]] = p->n_parameters ? w->inverse[i * stride + i] : patch.whitened[i] - u[i] * u[i];
-    for (int t = 0; t < p->n_targets; t++)
-        whiten(w, &factor, w->vectors + (t * per_target + 1) * stride, p->n_parameters, ones);
+    for (int t = 0; t < p->n_targets; t++) {
+        const matrix pulls = as_matrix(w, w->vectors + (t * per_target + 1) * stride, p->n_parameters);
+        triangles->solve(factor, pulls, w->panels);
+        for (ptrdiff_t k = 0; k < pulls.rows; k++) remove_intercept(w, row_of(pulls, k), ones);
+    }
     for (ptrdiff_t k = 0; k < w->n_vectors - 1; k++)
         for (ptrdiff_t i = 0; i < n; i++) patch.whitened[k * n + i] = w->vectors[k * stride + i];
     return 1;

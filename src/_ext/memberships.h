@@ -7,32 +7,33 @@
 #ifndef ELM_MEMBERSHIPS_H
 #define ELM_MEMBERSHIPS_H
 
-#include <stddef.h>
-
 #include "isa.h"
+#include "matrix.h"
 
 enum { ELM_LINE = 224, ELM_LINE_STEP = 32 };
 
 typedef struct {
+    ptrdiff_t length, width, n_targets, n_models;
+    double *lines;   /* `width` lines that the coefficients multiply, and then the targets' */
+    double *models;  /* a line for each model */
+    double *weights, *spare;
+    const double *coefficients;
+} elm_lines;
+
+typedef struct {
     /* Rows into lines, padded with zeros. */
-    void (*gather)(const double *x, ptrdiff_t stride, ptrdiff_t rows, ptrdiff_t columns, ptrdiff_t length, double *lines);
-    /* Each model's squared residual. The targets' lines follow the `width` lines that the coefficients multiply. */
-    void (*errors)(const double *lines, ptrdiff_t width, const double *coefficients, ptrdiff_t n_models,
-                   ptrdiff_t n_targets, ptrdiff_t length, double *errors);
-    /* Turns errors E into memberships u, or into u^m if `raised`. A row's cost is the sum of u^m E. */
-    void (*share)(double *errors, ptrdiff_t n_models, double fuzziness, int raised, ptrdiff_t length, double *costs);
+    void (*gather)(matrix x, ptrdiff_t length, double *lines);
+    /* Each model's line becomes its squared residuals E. */
+    void (*errors)(elm_lines t);
+    /* Turns those into memberships u, or into u^m if `raised`. The spare line gets the costs: the sums of u^m E. */
+    void (*share)(elm_lines t, double fuzziness, int raised);
     /* Returns the weighted loss of the costs. With a bandwidth that is correntropy's, which also lowers the weights. */
-    double (*loss)(const double *costs, double bandwidth, ptrdiff_t length, double *weights);
-    /* The lower triangle of `sums` += the lines' products, weighted by weights * shares. */
-    void (*add_moments)(const double *lines, ptrdiff_t width, const double *weights, const double *shares,
-                        ptrdiff_t length, double *sums);
-    /* Writes the softmax of the scores to `priors`, turns the likelihoods that follow the `width` lines into posteriors,
-     * adds to the gradient, and returns the weighted negative log-likelihood. */
-    double (*gate)(double *lines, ptrdiff_t width, const double *coefficients, ptrdiff_t n_models, const double *weights,
-                   ptrdiff_t length, double *priors, double *gradient);
-    /* out = max(0, priors[i] priors[j] - posteriors[i] posteriors[j]) */
-    void (*curvature)(const double *priors, const double *posteriors, ptrdiff_t i, ptrdiff_t j, ptrdiff_t length,
-                      double *out);
+    double (*loss)(elm_lines t, double bandwidth);
+    /* The lower triangle of `sums` += the products of the first `size` lines, weighted by weights * shares. */
+    void (*add_moments)(elm_lines t, ptrdiff_t size, const double *shares, double *sums);
+    /* The targets are the models' likelihoods, and are overwritten. It adds to the negative log-likelihood, to its
+     * gradient, and to the moments under each pair's curvature, which lie in `sums` in that order. */
+    void (*gate)(elm_lines t, double *sums);
 } elm_memberships;
 
 ELM_TABLES(elm_memberships, memberships);

@@ -12,7 +12,7 @@ modules = {
   'fuzzy': ['memberships.c'],
   'boosting': ['trees.c'],
   'training': ['network.c'],
-  'updates': ['rank_updates.c'],
+  'updates': ['rank_updates.c', 'one_row.c'],
   'sensing': ['one_row.c'],
 }
 

@@ -5,13 +5,8 @@ cdef enum:
     NEIGHBORHOODS_PER_TASK = 16
 
 
-cdef struct searching:
-    sweep sweep
-    cnp.npy_intp *found
-
-
 cdef void keep_largest(const double *values, ptrdiff_t count, ptrdiff_t offset, double *best,
-                       cnp.npy_intp *found) noexcept nogil:
+                       ptrdiff_t *found) noexcept nogil:
     """`best` ascends, and has one place fewer than a neighbourhood."""
     cdef ptrdiff_t j, at
     cdef double worst = best[0]
@@ -24,113 +19,93 @@ cdef void keep_largest(const double *values, ptrdiff_t count, ptrdiff_t offset, 
             best[at], found[at], worst = values[j], offset + j, best[0] if at else values[j]
 
 
-cdef void search_rows(void *context, ptrdiff_t index, int worker) noexcept nogil:
-    cdef searching *search = <searching *>context
-    cdef sweep *s = &search.sweep
-    cdef ptrdiff_t row = index * TILE_ROWS, column = 0, i
-    cdef matrix x = part(s.x, row, TILE_ROWS, 0, s.x.columns), tile
-    cdef char *prepared = prepare_rows(s, x, worker)
-    cdef double *best = <double *>(prepared + s.sums_offset)
-    for i in range(x.rows * NEIGHBORHOOD):
-        best[i], search.found[row * NEIGHBORHOOD + i] = -INFINITY, row + i // NEIGHBORHOOD
-    while column < row + x.rows:
-        tile = make_tile(s, prepared, x.rows, column, row + x.rows)
-        for i in range(x.rows):
-            keep_largest(<double *>tile.data + i * tile.stride, min(tile.columns, row + i - column), column,
-                         best + i * NEIGHBORHOOD, search.found + (row + i) * NEIGHBORHOOD)
-        column += tile.columns
+cdef class Searching(Sweep):
+    cdef ptrdiff_t *found
+
+    cdef void work(self, ptrdiff_t first, ptrdiff_t stop, int worker) noexcept nogil:
+        cdef double[TILE_ROWS * NEIGHBORHOOD] best
+        cdef ptrdiff_t i
+        s, found = self.strip_of(first, stop, worker), self.found + first * NEIGHBORHOOD
+        for i in range(s.tile.rows * NEIGHBORHOOD):
+            best[i], found[i] = -INFINITY, first + i // NEIGHBORHOOD
+        s.end = stop
+        while next_tile(&s):
+            for i in range(s.tile.rows):
+                keep_largest(row_of(s.tile, i), min(s.tile.columns, first + i - s.column), s.column,
+                             best + i * NEIGHBORHOOD, found + i * NEIGHBORHOOD)
 
 
 def neighborhoods(cnp.ndarray points not None):
-    cdef Layer distances = distance_layer(points)
-    cdef searching search
-    cdef int threads
-    _scratch = distances.begin(&search.sweep, points, NEIGHBORHOOD, &threads)
-    cdef cnp.ndarray found = np.empty((len(points), NEIGHBORHOOD), np.intp)
-    search.found = <cnp.npy_intp *>cnp.PyArray_DATA(found)
-    run(search_rows, &search, count_blocks(len(points), TILE_ROWS), threads)
+    job, found = Searching(), np.empty((len(points), NEIGHBORHOOD), np.intp)
+    job.begin(distance_layer(points), points)
+    job.found = <ptrdiff_t *>job.keep(found)
+    job.run(job.x.rows, TILE_ROWS, job.threads)
     return found
 
 
-cdef struct whitening:
-    sweep sweep
-    const cnp.npy_intp *members
-    const double *root
-    double alpha
-    ptrdiff_t n_links
-    const elm_tiles *factor_tiles
-    matrix factor, whitener, whitened
-    matrix panels  # a row for each worker
+cdef class Whitening(Sweep):
+    cdef const ptrdiff_t *members
+    cdef const double *root
+    cdef double alpha
+    cdef ptrdiff_t n_links
+    cdef matrix low_rank, whitener, whitened
+    cdef matrix panels  # a row for each worker
+
+    cdef matrix local_kernel(self, const ptrdiff_t *members, int worker) noexcept nogil:
+        nodes, x = self.layer.nodes, self.room_for_inputs(NEIGHBORHOOD, worker)
+        cdef ptrdiff_t width = nodes.tiles.panel_width, a, k
+        panels = row_of(self.panels, worker)
+        for a in range(NEIGHBORHOOD):
+            copy_row(self.x, members[a], x, a)
+            source = <double *>nodes.panels + members[a] // width * nodes.panel_stride + members[a] % width
+            for k in range(nodes.panel_stride // width):
+                panels[a // width * nodes.panel_stride + k * width + a % width] = source[k * width]
+        nodes.panels, nodes.n_nodes = <char *>panels, NEIGHBORHOOD
+        s = self.strip_through(&nodes, x, worker)
+        next_tile(&s)
+        return s.tile
+
+    cdef void work(self, ptrdiff_t first, ptrdiff_t stop, int worker) noexcept nogil:
+        cdef ptrdiff_t last = NEIGHBORHOOD - 1, rank = self.low_rank.columns, row, a, b
+        cdef double[NEIGHBORHOOD] root
+        cdef const void *factor_rows[NEIGHBORHOOD]
+        tiles = tiles_for(self.low_rank.item_size)
+        for row in range(first, stop):
+            members, whitener = self.members + row * NEIGHBORHOOD, row_of(self.whitener, row)
+            local = self.local_kernel(members, worker)
+            for a in range(NEIGHBORHOOD):
+                factor_rows[a] = address(self.low_rank, members[a])
+                root[a] = self.root[members[a]] if a == last or members[a] != members[last] else 0
+                whitener[a] = a == last
+            tiles.subtract_gram(factor_rows, self.n_links, rank, local)
+            for a in range(NEIGHBORHOOD):
+                entries = row_of(local, a)
+                for b in range(a + 1):
+                    entries[b] *= root[a] * root[b]
+                entries[a] = max(entries[a], 0) + self.alpha
+            variance = entry(local, last, last)
+            if blas.potrf(local):
+                blas.trsv(whitener, local, False)
+            else:  # the factor's rounding exceeds the ridge here
+                whitener[last] = 1 / sqrt(variance)
+            for a in range(NEIGHBORHOOD):
+                root[a] *= whitener[a]
+            tiles.combine(factor_rows, NEIGHBORHOOD, root, rank, address(self.whitened, row))
 
 
-cdef matrix local_kernel(whitening *w, const cnp.npy_intp *members, int worker) noexcept nogil:
-    cdef sweep s = w.sweep
-    cdef layer nodes = s.nodes[0]
-    cdef ptrdiff_t width = nodes.tiles.panel_width, a, k
-    cdef double *panels = <double *>part(w.panels, worker, 1, 0, 1).data
-    cdef const double *source
-    cdef char *prepared = s.scratch + worker * s.scratch_stride
-    for a in range(NEIGHBORHOOD):
-        prepare_into(&s, part(s.x, members[a], 1, 0, s.x.columns), prepared + a * nodes.row_stride * 8)
-        source = <double *>nodes.panels + members[a] // width * nodes.panel_stride + members[a] % width
-        for k in range(nodes.panel_stride // width):
-            panels[a // width * nodes.panel_stride + k * width + a % width] = source[k * width]
-    nodes.panels, s.nodes = <char *>panels, &nodes
-    return make_tile(&s, prepared, NEIGHBORHOOD, 0, NEIGHBORHOOD)
-
-
-cdef void whiten_row(whitening *w, ptrdiff_t row, int worker) noexcept nogil:
-    cdef const cnp.npy_intp *members = w.members + row * NEIGHBORHOOD
-    cdef ptrdiff_t last = NEIGHBORHOOD - 1, rank = w.factor.columns, a, b
-    cdef matrix local = local_kernel(w, members, worker)
-    cdef double *entries = <double *>local.data
-    cdef double *whitener = <double *>w.whitener.data + row * NEIGHBORHOOD
-    cdef double[NEIGHBORHOOD] root
-    cdef const void *factor_rows[NEIGHBORHOOD]
-    for a in range(NEIGHBORHOOD):
-        factor_rows[a] = part(w.factor, members[a], 1, 0, 1).data
-        root[a] = w.root[members[a]] if a == last or members[a] != members[last] else 0
-        whitener[a] = a == last
-    w.factor_tiles.subtract_gram(factor_rows, NEIGHBORHOOD, w.n_links, rank, entries, local.stride)
-    for a in range(NEIGHBORHOOD):
-        for b in range(a + 1):
-            entries[a * local.stride + b] *= root[a] * root[b]
-        entries[a * local.stride + a] = max(entries[a * local.stride + a], 0) + w.alpha
-    cdef double variance = entries[last * local.stride + last]
-    if blas.potrf(local):
-        blas.trsv(whitener, local, False)
-    else:  # the factor's rounding exceeds the ridge here
-        whitener[last] = 1 / sqrt(variance)
-    for a in range(NEIGHBORHOOD):
-        root[a] *= whitener[a]
-    w.factor_tiles.combine(factor_rows, NEIGHBORHOOD, root, rank, part(w.whitened, row, 1, 0, 1).data)
-
-
-cdef void whiten_rows(void *context, ptrdiff_t index, int worker) noexcept nogil:
-    cdef whitening *w = <whitening *>context
-    cdef ptrdiff_t row
-    for row in range(index * NEIGHBORHOODS_PER_TASK, min((index + 1) * NEIGHBORHOODS_PER_TASK, w.whitener.rows)):
-        whiten_row(w, row, worker)
-
-
-def whiten_locally(Layer kernel not None, cnp.ndarray centers, members, cnp.ndarray factor, ptrdiff_t n_links,
-                   cnp.ndarray root not None, double alpha):
-    cdef whitening w
-    cdef int threads
-    _scratch = kernel.begin(&w.sweep, centers, 0, &threads)
-    cdef cnp.ndarray indices = np.ascontiguousarray(members, np.intp)
-    cdef ptrdiff_t n = kernel.nodes.n_nodes, rows = len(indices)
-    w.factor = matrix_of(factor)
-    if (kernel.nodes.tiles.item_size != 8 or not w.sweep.x.rows == w.factor.rows == n >= NEIGHBORHOOD
-            or np.shape(indices) != (rows, NEIGHBORHOOD) or indices.min() < 0 or indices.max() >= n
-            or not 0 <= n_links < w.factor.columns):
-        raise ValueError("expected a float64 layer with its own centres, their neighbourhoods and their factor")
-    w.members, w.root = <cnp.npy_intp *>cnp.PyArray_DATA(indices), vector_of(root, n)
-    w.alpha, w.n_links = alpha, n_links
-    whitener, whitened = new_matrix(rows, NEIGHBORHOOD), new_matrix(rows, w.factor.columns, w.factor.item_size)
+def whiten_locally(Layer kernel, cnp.ndarray centers, members, cnp.ndarray factor, ptrdiff_t n_links, root,
+                   double alpha):
+    job, low_rank = Whitening(), matrix_of(factor)
+    job.begin(kernel, centers)
+    cdef ptrdiff_t n = kernel.nodes.n_nodes, rows = len(members)
+    require(kernel.nodes.tiles.item_size == 8 and job.x.rows == low_rank.rows == n >= NEIGHBORHOOD
+            and np.shape(members) == (rows, NEIGHBORHOOD) and 0 <= n_links < low_rank.columns,
+            "expected a float64 layer with its own centres, their neighbourhoods and their factor")
+    job.members, job.root = job.positions(members, n), numbers_of(root, n)
+    job.low_rank, job.alpha, job.n_links = low_rank, alpha, n_links
+    whitener, whitened = new_matrix(rows, NEIGHBORHOOD), new_matrix(rows, low_rank.columns, low_rank.item_size)
+    job.whitener, job.whitened = matrix_of(whitener), matrix_of(whitened)
     cdef ptrdiff_t panel_rows = kernel.nodes.panel_stride // kernel.nodes.tiles.panel_width
-    panels = new_matrix(threads, NEIGHBORHOOD * panel_rows + GAP_BYTES // 8)
-    w.whitener, w.whitened, w.panels = matrix_of(whitener), matrix_of(whitened), matrix_of(panels)
-    w.factor_tiles = tiles_tables[runtime.isa][<bint>(w.factor.item_size == 4)]
-    run(whiten_rows, &w, count_blocks(rows, NEIGHBORHOODS_PER_TASK), threads)
+    job.panels = job.new_table(job.threads, NEIGHBORHOOD * panel_rows + GAP_BYTES // 8)
+    job.run(rows, NEIGHBORHOODS_PER_TASK, job.threads)
     return whitener, whitened

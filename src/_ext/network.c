@@ -17,15 +17,6 @@ INLINE unsigned flush_subnormals(void) { return 0; }
 INLINE void restore_subnormals(unsigned before) { (void)before; }
 #endif
 
-/* The product's accumulators fill the register file: 32 registers with AVX-512 and NEON, else 16. */
-#if VECTOR_BYTES == 64 || defined(__aarch64__)
-enum { BLOCK_ROWS = 6, BLOCK_VECTORS = 4 };
-#elif VECTOR_BYTES == 32
-enum { BLOCK_ROWS = 6, BLOCK_VECTORS = 2 };
-#else
-enum { BLOCK_ROWS = 4, BLOCK_VECTORS = 2 };
-#endif
-
 /* out (m, n) = scalars (m, depth) . vectors (depth, n), where n is whole vectors. Nothing is packed: a tile's
  * activations stay in cache, and with that even layers of a thousand nodes run as fast as through BLAS. */
 typedef struct {
@@ -79,15 +70,15 @@ static void transpose(const real *from, ptrdiff_t m, ptrdiff_t n, ptrdiff_t coun
 
 /* Lanes beyond the tile's last row repeat it, and get a weight of 0. */
 INLINE ptrdiff_t row_at(const elm_tile *tile, ptrdiff_t at) {
-    return tile->rows[at < tile->count ? at : tile->count - 1];
+    return tile->rows[least(at, tile->count - 1)];
 }
 
 static void gather(const elm_columns *from, const elm_tile *tile, ptrdiff_t width, real *to) {
     const elm_columns c = *from;
     for (ptrdiff_t at = 0; at < width; at += LANES) {
         const double *rows[LANES];
-        EACH(lane, LANES) rows[lane] = c.data + row_at(tile, at + lane) * c.stride;
-        for (ptrdiff_t j = 0; j < c.columns; j++) {
+        EACH(lane, LANES) rows[lane] = doubles_in(c.values, row_at(tile, at + lane));
+        for (ptrdiff_t j = 0; j < c.values.columns; j++) {
             vec x;
             EACH(lane, LANES) x[lane] = (real)((rows[lane][j] - c.shift[j]) * c.factor[j]);
             store(to + j * width + at, x);
@@ -96,10 +87,9 @@ static void gather(const elm_columns *from, const elm_tile *tile, ptrdiff_t widt
 }
 
 /* Shuffled rows are scattered over memory: ask for all of them before the first is needed. */
-static void prefetch(const elm_columns *c, const elm_tile *tile) {
+static void prefetch(matrix x, const elm_tile *tile) {
     for (ptrdiff_t at = 0; at < tile->count; at++)
-        for (ptrdiff_t j = 0; j < c->columns && j < 64; j += 8)
-            __builtin_prefetch(c->data + tile->rows[at] * c->stride + j);
+        for (ptrdiff_t j = 0; j < least(x.columns, 64); j += 8) __builtin_prefetch(doubles_in(x, tile->rows[at]) + j);
 }
 
 INLINE void activate_as(int function, real *values, real *slopes, ptrdiff_t count) {
@@ -199,7 +189,7 @@ static void compare(int cross_entropy, real *outputs, real *targets, ptrdiff_t c
 static double score(const elm_problem *p, const elm_tile *tile, ptrdiff_t width, real *outputs, real *spare) {
     vec total = {0};
     for (const elm_term *term = p->terms; term < p->terms + p->n_terms; term++) {
-        const ptrdiff_t count = term->targets.columns * width;
+        const ptrdiff_t count = term->targets.values.columns * width;
         gather(&term->targets, tile, width, spare);
         compare(term->cross_entropy, outputs, spare, count);
         for (ptrdiff_t at = 0; at < width; at += LANES) {
@@ -227,7 +217,7 @@ static double score(const elm_problem *p, const elm_tile *tile, ptrdiff_t width,
 static void forward(const elm_problem *p, const elm_tile *tile, ptrdiff_t width) {
     const elm_dense *first = p->layers, *last = first + p->n_layers - 1;
     real *scratch = tile->scratch;
-    prefetch(&p->inputs, tile);
+    prefetch(p->inputs.values, tile);
     if (p->embedding.size) {
         WITH_SIZE(p->embedding.size, look_up_as, p, tile, width, scratch + p->codes_at);
         transpose(scratch + p->codes_at, width, first->stride, first->n_inputs, scratch + first->inputs_at);
@@ -274,7 +264,7 @@ static void backward(const elm_problem *p, const elm_tile *tile, ptrdiff_t width
 
 static double propagate(const elm_problem *p, const elm_tile *tile) {
     const unsigned mode = flush_subnormals();
-    const ptrdiff_t width = (tile->count + LANES - 1) / LANES * LANES;
+    const ptrdiff_t width = round_up(tile->count, LANES);
     const elm_dense *last = p->layers + p->n_layers - 1;
     real *scratch = tile->scratch, *outputs = scratch + last->deltas_at;
     forward(p, tile, width);

@@ -7,7 +7,6 @@
 #ifndef ELM_NETWORK_H
 #define ELM_NETWORK_H
 
-#include <stddef.h>
 #include <stdint.h>
 
 #include "tiles.h"
@@ -34,10 +33,10 @@ typedef struct {
     ptrdiff_t steps_at, scales_at; /* in the parameters, after the layers */
 } elm_embedding;
 
-/* (data[row] - shift) * factor */
+/* (values - shift) * factor, in float64 */
 typedef struct {
-    const double *data, *shift, *factor;
-    ptrdiff_t stride, columns;
+    matrix values;
+    const double *shift, *factor;
 } elm_columns;
 
 /* Consecutive outputs of the last layer: linear under half the squared error, or logistic under cross-entropy. */

@@ -1,5 +1,6 @@
-from libc.stddef cimport ptrdiff_t
 from libc.stdint cimport uint8_t, uint64_t
+
+from common cimport matrix
 
 
 cdef extern from "network.h" nogil:
@@ -22,10 +23,9 @@ cdef extern from "network.h" nogil:
         ptrdiff_t steps_at, scales_at
 
     ctypedef struct elm_columns:
-        const double *data
+        matrix values
         const double *shift
         const double *factor
-        ptrdiff_t stride, columns
 
     ctypedef struct elm_term:
         elm_columns targets
@@ -65,9 +65,9 @@ cdef extern from "network.h" nogil:
 
     ctypedef struct elm_network:
         ptrdiff_t lanes
-        double propagate(const elm_problem *, const elm_tile *) noexcept nogil
-        void update(const elm_step *, ptrdiff_t, ptrdiff_t) noexcept nogil
-        void update_member(const elm_problem *, const elm_step *, void *) noexcept nogil
-        void tabulate(const elm_problem *) noexcept nogil
+        double propagate(const elm_problem *, const elm_tile *) nogil
+        void update(const elm_step *, ptrdiff_t, ptrdiff_t) nogil
+        void update_member(const elm_problem *, const elm_step *, void *) nogil
+        void tabulate(const elm_problem *) nogil
 
     const elm_network *network_tables[3][2]

@@ -14,8 +14,8 @@ INLINE ptrdiff_t locate(const ptrdiff_t *starts, double position, real *part) {
 INLINE void look_up_as(int size, const elm_problem *p, const elm_tile *tile, ptrdiff_t width, real *restrict codes) {
     const elm_embedding e = p->embedding;
     for (ptrdiff_t at = 0; at < width; at++, codes += p->layers->stride) {
-        const double *positions = p->inputs.data + row_at(tile, at) * p->inputs.stride;
-        for (ptrdiff_t j = 0; j < p->inputs.columns; j++) {
+        const double *positions = doubles_in(p->inputs.values, row_at(tile, at));
+        for (ptrdiff_t j = 0; j < p->inputs.values.columns; j++) {
             real part, code[ELM_MOST_CODES];
             const real *below = (const real *)e.table + locate(e.starts + j, positions[j], &part) * size;
             EACH(c, size) code[c] = below[c] + part * (below[size + c] - below[c]);
@@ -29,8 +29,8 @@ INLINE void look_up_as(int size, const elm_problem *p, const elm_tile *tile, ptr
 INLINE void hand_back_as(int size, const elm_problem *p, const elm_tile *tile, const real *slopes, real *table) {
     const ptrdiff_t *starts = p->embedding.starts;
     for (ptrdiff_t at = 0; at < tile->count; at++, slopes += p->layers->stride) {
-        const double *positions = p->inputs.data + tile->rows[at] * p->inputs.stride;
-        for (ptrdiff_t j = 0; j < p->inputs.columns; j++) {
+        const double *positions = doubles_in(p->inputs.values, tile->rows[at]);
+        for (ptrdiff_t j = 0; j < p->inputs.values.columns; j++) {
             real part, slope[ELM_MOST_CODES];
             real *below = table + locate(starts + j, positions[j], &part) * size;
             EACH(c, size) slope[c] = slopes[j * size + c];
@@ -50,7 +50,7 @@ INLINE void tabulate_as(int size, const elm_problem *p) {
     const real *steps = (const real *)p->parameters + e.steps_at, *scales = (const real *)p->parameters + e.scales_at;
     const real *restrict base = e.base;
     real *restrict table = e.table, *restrict unscaled = e.unscaled;
-    for (ptrdiff_t j = 0; j < p->inputs.columns; j++) {
+    for (ptrdiff_t j = 0; j < p->inputs.values.columns; j++) {
         const ptrdiff_t start = e.starts[j] * size, stop = e.starts[j + 1] * size;
         const real carry = e.is_number[j], scale = scales[j], share = carry * size / (real)(stop - start);
         real sum[ELM_MOST_CODES] = {0}, mean[ELM_MOST_CODES] = {0};
@@ -73,7 +73,7 @@ INLINE void untabulate_as(int size, const elm_problem *p, real *restrict gradien
     const elm_embedding e = p->embedding;
     const real *scales = (const real *)p->parameters + e.scales_at, *unscaled = e.unscaled;
     real *slopes = gradient + e.steps_at;
-    for (ptrdiff_t j = 0; j < p->inputs.columns; j++) {
+    for (ptrdiff_t j = 0; j < p->inputs.values.columns; j++) {
         const ptrdiff_t start = e.starts[j] * size, stop = e.starts[j + 1] * size;
         const real carry = e.is_number[j], scale = scales[j], share = carry * size / (real)(stop - start);
         real along[ELM_MOST_CODES] = {0}, mean[ELM_MOST_CODES] = {0}, sum[ELM_MOST_CODES] = {0}, total = 0;

@@ -1,52 +1,64 @@
 #include "one_row.h"
 
-#include "vector.h"
+#include "activations.h"
 
-INLINE void some_products(const real *A, int rows, ptrdiff_t columns, const real *x, double *out) {
+static double dot_product(const void *a, const void *b, ptrdiff_t length) { return dot(a, b, length); }
+
+/* Eight rows share their loads of x. */
+INLINE void eight_products(const real *A, ptrdiff_t columns, const real *x, double *out) {
     vec sums[8] = {0};
     ptrdiff_t whole = columns - columns % LANES;
-    for (ptrdiff_t k = 0; k < whole; k += LANES) EACH(r, rows) sums[r] += load(A + r * columns + k) * load(x + k);
-    EACH(r, rows) {
-        real sum = vsum(sums[r]);
-        for (ptrdiff_t k = whole; k < columns; k++) sum += A[r * columns + k] * x[k];
-        out[r] = sum;
-    }
+    for (ptrdiff_t k = 0; k < whole; k += LANES) EACH(r, 8) sums[r] += load(A + r * columns + k) * load(x + k);
+    EACH(r, 8) out[r] = finish_dot(sums[r], A + r * columns, x, whole, columns);
 }
 
 static void product(const void *matrix, ptrdiff_t rows, ptrdiff_t columns, const void *x, double *out) {
     const real *A = matrix;
     ptrdiff_t r = 0;
-    for (; r + 8 <= rows; r += 8) some_products(A + r * columns, 8, columns, x, out + r);
-    for (; r < rows; r++) some_products(A + r * columns, 1, columns, x, out + r);
+    for (; r + 8 <= rows; r += 8) eight_products(A + r * columns, columns, x, out + r);
+    for (; r < rows; r++) out[r] = dot(A + r * columns, x, columns);
 }
 
-#if REAL_BYTES == 8
+static void add_outer(void *A, ptrdiff_t rows, ptrdiff_t columns, double factor, const double *u, const void *v) {
+    for (ptrdiff_t r = 0; r < rows; r++) add_multiple((real *)A + r * columns, (real)(factor * u[r]), v, columns);
+}
 
-static void add_outer(double *restrict A, ptrdiff_t rows, ptrdiff_t columns, double factor, const double *u,
-                      const double *restrict v) {
-    for (ptrdiff_t r = 0; r < rows; r++) {
-        double weight = factor * u[r];
-        for (ptrdiff_t k = 0; k < columns; k++) A[r * columns + k] += weight * v[k];
+/* Four rows at a time share their loads of x, and hide each other's latency. */
+static void solve(matrix lower, void *vector) {
+    real *restrict x = vector;
+    for (ptrdiff_t first = 0; first < lower.rows; first += 4) {
+        const real *rows[4];
+        vec sums[4] = {0};
+        ptrdiff_t k = 0;
+        EACH(i, 4) rows[i] = row_of(lower, least(first + i, lower.rows - 1));
+        for (; k + LANES <= first; k += LANES) EACH(i, 4) sums[i] += load(rows[i] + k) * load(x + k);
+        EACH(i, 4) if (first + i < lower.rows) {
+            real rest = x[first + i] - finish_dot(sums[i], rows[i], x, k, first);
+            EACH(l, i) rest -= rows[i][first + l] * x[first + l];
+            x[first + i] = rest * (1 / rows[i][first + i]);
+        }
     }
 }
 
-INLINE void apply(void (*function)(vec *, int), double *x, ptrdiff_t count) {
-    for (; count > 0; x += BATCH * LANES, count -= BATCH * LANES) {
-        vec batch[BATCH] = {0};
-        size_t bytes = count < BATCH * LANES ? count * sizeof *x : sizeof batch;
-        memcpy(batch, x, bytes);
-        function(batch, BATCH);
-        memcpy(x, batch, bytes);
+/* The blocks of four rows count from the last, so the short one has no columns to its left. */
+static void solve_transposed(matrix lower, void *vector) {
+    real *restrict x = vector;
+    for (ptrdiff_t last = lower.rows - 1; last >= 0; last -= 4) {
+        real solved[4] = {0};
+        EACH(i, 4) if (i <= last) {
+            real rest = x[last - i];
+            EACH(l, i) rest -= row_of(lower, last - l)[last - i] * solved[l];
+            x[last - i] = solved[i] = rest * (1 / row_of(lower, last - i)[last - i]);
+        }
+        for (ptrdiff_t k = 0; k < last - 3; k++) EACH(i, 4) x[k] -= solved[i] * row_of(lower, last - i)[k];
     }
 }
-
-static void exp_in_place(double *x, ptrdiff_t count) { apply(vexp, x, count); }
-
-static void tanh_in_place(double *x, ptrdiff_t count) { apply(vtanh, x, count); }
 
 const elm_one_row TABLE(one_row) = {
-    .product = product, .add_outer = add_outer, .exp = exp_in_place, .tanh = tanh_in_place};
-
-#else
-const elm_one_row TABLE(one_row) = {.product = product};
-#endif
+    .dot = dot_product,
+    .product = product,
+    .add_outer = add_outer,
+    .solve = solve,
+    .solve_transposed = solve_transposed,
+    .activate = activate,
+};

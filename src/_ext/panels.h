@@ -16,8 +16,6 @@ enum { TILE = 3 };
 #endif
 enum { VECTORS = 3, PANEL = VECTORS * LANES };
 
-INLINE ptrdiff_t least(ptrdiff_t a, ptrdiff_t b) { return a < b ? a : b; }
-
 /* TILE vectors, whose entries are `step` items apart. */
 typedef struct {
     const real *start[TILE];

@@ -30,7 +30,7 @@ INLINE void next_scale(vec *decay, int n, const real *z, elm_scale scale) {
 }
 
 /* out = the term at z, or out += it. `count` is rounded up to a whole batch. */
-INLINE void add_decays(int adds, const real *z, ptrdiff_t count, const elm_scale *scales, int n_scales, real *out) {
+OUT_OF_LINE void add_decays(int adds, const real *z, ptrdiff_t count, const elm_scale *scales, int n_scales, real *out) {
     for (ptrdiff_t at = 0; at < count; at += BATCH * LANES) {
         vec decay[BATCH] = {0}, sum[BATCH];
         EACH(i, BATCH) sum[i] = adds ? load(out + at + i * LANES) : splat(0);

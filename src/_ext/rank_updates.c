@@ -8,6 +8,8 @@ enum { DEPTH = 128 };
 /* Below this a sum of squares may have lost terms to underflow, and its reflector would not be orthogonal. */
 #define NEGLIGIBLE_SQUARES (REAL_BYTES == 8 ? 1e-280 : 1e-28)
 
+INLINE real *panel_of(matrix z, ptrdiff_t index) { return row_of(z, index); }
+
 INLINE void add_tile(int vectors, const real *a, const real *b, ptrdiff_t rows, double *restrict block) {
     vec sum[TILE][VECTORS];
     inner_products(sum, vectors, columns_of(a), b, rows);
@@ -18,15 +20,15 @@ INLINE void add_tile(int vectors, const real *a, const real *b, ptrdiff_t rows, 
     }
 }
 
-static void add_block(const elm_panels *z, ptrdiff_t panel, ptrdiff_t other, double *total, ptrdiff_t stride) {
-    const real *a = (const real *)z->data + panel * z->stride, *b = (const real *)z->data + other * z->stride;
-    ptrdiff_t height = least(PANEL, z->columns - panel * PANEL);
-    double *corner = total + (panel * stride + other) * PANEL;
+static void add_block(matrix z, ptrdiff_t panel, ptrdiff_t other, matrix total) {
+    const real *a = panel_of(z, panel), *b = panel_of(z, other);
+    ptrdiff_t height = least(PANEL, z.columns - panel * PANEL);
+    double *corner = doubles_in(total, panel * PANEL) + other * PANEL;
     _Alignas(64) double block[PANEL * PANEL] = {0};
     for (ptrdiff_t i = 0; i < height; i++)
-        for (int j = 0; j < PANEL; j += 8) __builtin_prefetch(corner + i * stride + j, 1, 2);
-    for (ptrdiff_t k = 0; k < z->rows; k += DEPTH) {
-        ptrdiff_t rows = least(DEPTH, z->rows - k), at = k * PANEL;
+        for (int j = 0; j < PANEL; j += 8) __builtin_prefetch(corner + i * total.stride + j, 1, 2);
+    for (ptrdiff_t k = 0; k < z.rows; k += DEPTH) {
+        ptrdiff_t rows = least(DEPTH, z.rows - k), at = k * PANEL;
         for (ptrdiff_t i = 0; i < height; i += TILE) {
             if (other < panel || i + TILE > 2 * LANES) add_tile(3, a + at + i, b + at, rows, block + i * PANEL);
             else if (i + TILE > LANES) add_tile(2, a + at + i, b + at, rows, block + i * PANEL);
@@ -35,13 +37,13 @@ static void add_block(const elm_panels *z, ptrdiff_t panel, ptrdiff_t other, dou
     }
     for (ptrdiff_t i = 0; i < height; i++)
         for (ptrdiff_t j = 0; j < (other < panel ? PANEL : i + 1); j++)
-            corner[i * stride + j] += block[i * PANEL + j];
+            corner[i * total.stride + j] += block[i * PANEL + j];
 }
 
-static void add_gram(const elm_panels *z, ptrdiff_t first, ptrdiff_t stop, double *total, ptrdiff_t stride) {
+static void add_gram(matrix z, ptrdiff_t first, ptrdiff_t stop, matrix total) {
     for (ptrdiff_t other = 0; other < stop; other++)
         for (ptrdiff_t panel = first > other ? first : other; panel < stop; panel++)
-            add_block(z, panel, other, total, stride);
+            add_block(z, panel, other, total);
 }
 
 /* I - tau u u', where u is `head` in R's row and a packed column below. Overlaps are with the others of its tile. */
@@ -97,84 +99,26 @@ static reflector clear_column(int column, ptrdiff_t rows, real *r, real *panel) 
 }
 
 /* Left-looking: a panel stays in the first cache while all the earlier reflectors stream past it. */
-static void absorb(const elm_panels *z, double *r, ptrdiff_t stride, ptrdiff_t order, void *scratch) {
-    real *top = scratch, *packed = z->data;
-    reflector *h = (reflector *)(top + (order + PANEL) * PANEL);
-    memset(h + order, 0, TILE * sizeof *h);
-    for (ptrdiff_t j = 0; j < z->columns; j += PANEL) {
-        real *panel = packed + j / PANEL * z->stride;
-        ptrdiff_t width = least(PANEL, z->columns - j), height = least(j + PANEL, order);
+static void absorb(matrix z, matrix r, void *scratch) {
+    real *top = scratch;
+    reflector *h = (reflector *)(top + (r.rows + PANEL) * PANEL);
+    memset(h + r.rows, 0, TILE * sizeof *h);
+    for (ptrdiff_t j = 0; j < z.columns; j += PANEL) {
+        real *panel = panel_of(z, j / PANEL);
+        ptrdiff_t width = least(PANEL, z.columns - j), height = least(j + PANEL, r.rows);
         memset(top, 0, (height + TILE) * PANEL * sizeof(real));
         for (ptrdiff_t i = 0; i < height; i++)
-            for (ptrdiff_t c = 0; c < width; c++) top[i * PANEL + c] = (real)r[i * stride + j + c];
-        for (ptrdiff_t i = 0; i < least(j, order); i += TILE)
-            reflect(h + i, packed + i / PANEL * z->stride + i % PANEL, z->rows, top + i * PANEL, panel);
-        for (ptrdiff_t i = j; i < height; i++) h[i] = clear_column((int)(i - j), z->rows, top + i * PANEL, panel);
+            for (ptrdiff_t c = 0; c < width; c++) top[i * PANEL + c] = (real)doubles_in(r, i)[j + c];
+        for (ptrdiff_t i = 0; i < least(j, r.rows); i += TILE)
+            reflect(h + i, panel_of(z, i / PANEL) + i % PANEL, z.rows, top + i * PANEL, panel);
+        for (ptrdiff_t i = j; i < height; i++) h[i] = clear_column((int)(i - j), z.rows, top + i * PANEL, panel);
         for (ptrdiff_t i = 0; i < height; i++)
-            for (ptrdiff_t c = 0; c < width; c++) r[i * stride + j + c] = top[i * PANEL + c];
+            for (ptrdiff_t c = 0; c < width; c++) doubles_in(r, i)[j + c] = top[i * PANEL + c];
     }
-}
-
-/* Four rows at a time share their loads of x, and hide each other's latency. */
-INLINE void substitute_forward(int rows, const real *row, ptrdiff_t stride, ptrdiff_t at, real *restrict x) {
-    vec sums[4] = {0};
-    ptrdiff_t k = 0;
-    for (; k + LANES <= at; k += LANES) EACH(i, rows) sums[i] += load(row + i * stride + k) * load(x + k);
-    EACH(i, rows) {
-        real rest = x[at + i] - vsum(sums[i]);
-        for (ptrdiff_t l = k; l < at; l++) rest -= row[i * stride + l] * x[l];
-        EACH(l, i) rest -= row[i * stride + at + l] * x[at + l];
-        x[at + i] = rest * (1 / row[i * stride + at + i]);
-    }
-}
-
-INLINE void substitute_back(int rows, const real *row, ptrdiff_t stride, ptrdiff_t at, real *restrict x) {
-    real solved[4];
-    EACH(back, rows) {
-        int i = rows - 1 - back;
-        real rest = x[at + i];
-        EACH(l, back) rest -= row[(rows - 1 - l) * stride + at + i] * solved[rows - 1 - l];
-        x[at + i] = solved[i] = rest * (1 / row[i * stride + at + i]);
-    }
-    ptrdiff_t k = 0;
-    for (; k + LANES <= at; k += LANES) {
-        vec rest = load(x + k);
-        EACH(i, rows) rest -= solved[i] * load(row + i * stride + k);
-        store(x + k, rest);
-    }
-    for (; k < at; k++) EACH(i, rows) x[k] -= solved[i] * row[i * stride + k];
-}
-
-static void substitute(const void *lower, ptrdiff_t stride, ptrdiff_t order, int transposed, void *x) {
-    const real *l = lower;
-    ptrdiff_t whole = order - order % 4;
-    if (transposed) {
-        for (ptrdiff_t i = order - 1; i >= whole; i--) substitute_back(1, l + i * stride, stride, i, x);
-        for (ptrdiff_t i = whole - 4; i >= 0; i -= 4) substitute_back(4, l + i * stride, stride, i, x);
-    } else {
-        for (ptrdiff_t i = 0; i < whole; i += 4) substitute_forward(4, l + i * stride, stride, i, x);
-        for (ptrdiff_t i = whole; i < order; i++) substitute_forward(1, l + i * stride, stride, i, x);
-    }
-}
-
-static void deflate(const void *direction, const void *vector, ptrdiff_t length, void *result) {
-    const real *g = direction, *u = vector;
-    real *restrict x = result;
-    vec sums[4] = {0};
-    ptrdiff_t k = 0;
-    for (; k + 4 * LANES <= length; k += 4 * LANES)
-        EACH(i, 4) sums[i] += load(g + k + i * LANES) * load(u + k + i * LANES);
-    for (; k + LANES <= length; k += LANES) sums[0] += load(g + k) * load(u + k);
-    real dot = vsum((sums[0] + sums[1]) + (sums[2] + sums[3]));
-    for (; k < length; k++) dot += g[k] * u[k];
-    _Pragma("GCC unroll 4") for (k = 0; k + LANES <= length; k += LANES) store(x + k, load(x + k) - dot * load(g + k));
-    for (; k < length; k++) x[k] -= dot * g[k];
 }
 
 const elm_rank_updates TABLE(rank_updates) = {
     .panel_width = PANEL,
     .add_gram = add_gram,
     .absorb = absorb,
-    .substitute = substitute,
-    .deflate = deflate,
 };

@@ -4,94 +4,75 @@ cdef enum:
     MOST_PARTS = 2
 
 
-cdef struct side_by_side:
-    sweep hidden  # its nodes are NULL without a layer
-    matrix lower, strips  # a triangle that whitens the layer's columns, if it has rows, and each worker's room for that
-    matrix parts[MOST_PARTS]
-    int n_parts
-    const elm_tiles *const *tables
-    const double *shift  # with one, each row starts with a 1
-    const double *row_scale
+cdef void fill_rows(void *columns, ptrdiff_t first, matrix out, ptrdiff_t panel_stride, int worker) noexcept nogil:
+    (<Columns>columns).fill(first, first + out.rows, into(out, panel_stride), worker)
 
 
-cdef void fill_rows(void *context, ptrdiff_t first, matrix out, ptrdiff_t panel_stride, int worker) noexcept nogil:
-    cdef side_by_side *c = <side_by_side *>context
-    cdef elm_destination to = into(out, panel_stride)
-    cdef double one = 1
-    cdef matrix plain
-    cdef ptrdiff_t n_nodes = c.hidden.nodes.n_nodes if c.hidden.nodes else 0
-    cdef int index
-    if c.row_scale:
-        to.row_scale = c.row_scale + first
-    if c.shift:
-        c.tables[0].store(&one, out.rows, 0, 1, &to)
-        to = moved(to, 0, 1)
-        to.shift = c.shift
-    if c.lower.rows:
-        plain = matrix(part(c.strips, worker, 1, 0, 1).data, out.rows, n_nodes, n_nodes + 16, c.lower.item_size)
-        store_tiles(&c.hidden, part(c.hidden.x, first, out.rows, 0, c.hidden.x.columns), n_nodes, into(plain), worker)
-        substitute_rows(plain, c.lower, <void *>round_up(<ptrdiff_t>part(plain, out.rows, 0, 0, 0).data, 64))
-        c.tables[plain.item_size == 4].store(plain.data, out.rows, plain.stride, n_nodes, &to)
-    elif n_nodes:
-        store_tiles(&c.hidden, part(c.hidden.x, first, out.rows, 0, c.hidden.x.columns), n_nodes, to, worker)
-    to = moved(to, 0, n_nodes)
-    for index in range(c.n_parts):
-        plain = part(c.parts[index], first, out.rows, 0, c.parts[index].columns)
-        c.tables[plain.item_size == 4].store(plain.data, out.rows, plain.stride, plain.columns, &to)
-        to = moved(to, 0, plain.columns)
-
-
-cdef class Columns:
-    cdef side_by_side state
+cdef class Columns(Sweep):
+    cdef matrix lower, strips  # a triangle that whitens the layer's columns, if it has rows, and each worker's room
+    cdef matrix[MOST_PARTS] parts
+    cdef int n_parts
+    cdef const double *mean  # with one, each row starts with a 1
+    cdef const double *row_scale
     cdef row_source rows
     cdef readonly object source
     cdef readonly ptrdiff_t n_rows, width
     cdef readonly bint is_float32
-    cdef tuple held, centering
 
     def __cinit__(self, *plain, Layer layer=None, cnp.ndarray inputs=None, tuple before not None=(),
                   cnp.ndarray lower=None):
-        cdef side_by_side *c = &self.state
-        cdef int index, n_workers = runtime.thread_limit()
-        if not 0 < len(plain) <= MOST_PARTS:
-            raise ValueError("expected one or two plain arrays")
-        c.n_parts, c.tables, self.n_rows = len(plain), tiles_tables[runtime.isa], len(plain[0])
-        for index in range(c.n_parts):
-            c.parts[index] = matrix_of(plain[index])
-            self.width += c.parts[index].columns
-        scratch = None
+        require(0 < len(plain) <= MOST_PARTS, "expected one or two plain arrays")
+        self.retain((plain, inputs, lower))
+        self.n_parts, self.n_rows, self.threads = len(plain), len(plain[0]), runtime.thread_limit()
+        for index, array in enumerate(plain):
+            self.parts[index] = matrix_of(array)
+            self.width += self.parts[index].columns
         if layer is not None:
-            scratch = layer.begin(&c.hidden, inputs, 0, &n_workers, before, 0, n_workers)
+            self.begin(layer, inputs, None, before)
             self.width += layer.nodes.n_nodes
             self.is_float32 = layer.nodes.tiles.item_size == 4
-        if c.parts[c.n_parts - 1].rows != self.n_rows or (layer is not None and c.hidden.x.rows != self.n_rows):
-            raise ValueError("expected the same rows in every array")
-        strips = None
+        require(self.parts[self.n_parts - 1].rows == self.n_rows and (layer is None or self.x.rows == self.n_rows),
+                "expected the same rows in every array")
         if lower is not None:
-            c.lower = matrix_of(lower)
-            if layer is None or not c.lower.rows == c.lower.columns == layer.nodes.n_nodes:
-                raise ValueError("expected a row and a column of the triangle for each node")
-            strips = new_matrix(n_workers, SOURCE_ROWS * (c.lower.rows + 16) + (panel_bytes(c.lower) + GAP_BYTES) // 8)
-            c.strips = matrix_of(strips)
-        self.held = (plain, inputs, scratch, lower, strips)
-        self.rows = row_source(fill_rows, c, self.n_rows, self.width, n_workers)
+            self.lower = matrix_of(lower)
+            require(layer is not None and self.lower.rows == self.lower.columns == layer.nodes.n_nodes,
+                    "expected a row and a column of the triangle for each node")
+            self.strips = self.rooms(self.threads,
+                                     SOURCE_ROWS * (self.lower.rows + 16) * 8 + panel_bytes(self.lower) + GAP_BYTES)
+        self.rows = row_source(fill_rows, <void *>self, self.n_rows, self.width, self.threads)
         self.source = PyCapsule_New(&self.rows, "elm_row_source", NULL)
 
+    cdef void fill(self, ptrdiff_t first, ptrdiff_t stop, elm_destination to, int worker) noexcept nogil:
+        cdef double one = 1
+        cdef ptrdiff_t n_nodes = self.lower.rows
+        cdef matrix plain
+        if self.row_scale:
+            to.row_scale = self.row_scale + first
+        if self.mean:
+            to = store(matrix(<char *>&one, stop - first, 1, 0, 8), to)
+            to.shift = self.mean
+        if n_nodes:
+            hidden = matrix(address(self.strips, worker), stop - first, n_nodes, n_nodes + 16, self.lower.item_size)
+            store_tiles(self.strip_of(first, stop, worker), into(hidden))
+            kernels_for(hidden).solve(self.lower, hidden, aligned(address(hidden, hidden.rows)))
+            to = store(hidden, to)
+        elif self.layer is not None:
+            to = store_tiles(self.strip_of(first, stop, worker), to)
+        for plain in self.parts[:self.n_parts]:
+            to = store(rows_of(plain, first, stop), to)
+
     def center(self, some_rows, cnp.ndarray row_scale):
-        cdef cnp.ndarray shift = np.zeros(self.width), row = new_matrix(1, self.width)
-        cdef double *mean = vector_of(shift, self.width)
-        cdef double *values = vector_of(row, self.width)
-        cdef double *scales = vector_of(row_scale, self.n_rows)
-        cdef ptrdiff_t index, j, count = len(some_rows)
-        self.state.shift = self.state.row_scale = NULL
+        cdef ptrdiff_t index, j
+        shift, row = np.zeros(1 + self.width), self.new_table(1, self.width)
+        mean = self.hold(shift, 1 + self.width)
+        self.mean = self.row_scale = NULL
         for index in some_rows:
             if not 0 <= index < self.n_rows:
                 raise IndexError("no such row")
-            fill_rows(&self.state, index, matrix_of(row), 0, 0)
+            self.fill(index, index + 1, into(row), 0)
             for j in range(self.width):
-                mean[j] += values[j]
-        for j in range(self.width):
-            mean[j] /= count
-        self.centering, self.state.shift, self.state.row_scale = (shift, row_scale), mean, scales
-        self.rows.columns = self.width + 1
-        return shift
+                mean[1 + j] += row_of(row, 0)[j]
+        shift /= len(some_rows) or 1
+        self.mean, self.row_scale = mean, NULL if row_scale is None else self.hold(row_scale, self.n_rows)
+        self.rows.columns = 1 + self.width
+        return shift[1:]

@@ -25,24 +25,24 @@ static int all_within(const double *values, const double *lows, const double *hi
     return !outside;
 }
 
-static void summarise(const double *x, ptrdiff_t rows, ptrdiff_t stride, const double *weights, elm_summary to) {
-    const double *end = x + (rows - 1) * stride + to.columns;
+static void summarise(matrix x, const double *weights, const double *shifts, matrix out) {
+    const double *end = row_of(x, x.rows - 1) + x.columns;
     const double starts[] = {0, 0, __builtin_inf(), -__builtin_inf()};
-    for (ptrdiff_t k = 0; k < to.width; k += LANES) EACH(r, 4) store(to.out + r * to.width + k, splat(starts[r]));
-    for (ptrdiff_t band = 0; band < rows; band += BAND)
-        for (ptrdiff_t k = 0; k < to.columns; k += LANES) {
-            vec shift = load(to.shift + k), found[4];
-            EACH(r, 4) found[r] = load(to.out + r * to.width + k);
-            for (ptrdiff_t i = band; i < rows && i < band + BAND; i++) {
+    for (ptrdiff_t k = 0; k < x.columns; k += LANES) EACH(r, 4) store(row_of(out, r) + k, splat(starts[r]));
+    for (ptrdiff_t band = 0; band < x.rows; band += BAND)
+        for (ptrdiff_t k = 0; k < x.columns; k += LANES) {
+            vec shift = load(shifts + k), found[4];
+            EACH(r, 4) found[r] = load(row_of(out, r) + k);
+            for (ptrdiff_t i = band; i < x.rows && i < band + BAND; i++) {
                 double weight = weights ? weights[i] : 1;
                 if (!(weight > 0)) continue;
-                vec value = load_before(x + i * stride + k, end), offset = value - shift, weighted = weight * offset;
+                vec value = load_before(row_of(x, i) + k, end), offset = value - shift, weighted = weight * offset;
                 found[0] += weighted;
                 found[1] += weighted * offset;
                 found[2] = vmin(found[2], value);
                 found[3] = vmax(found[3], value);
             }
-            EACH(r, 4) store(to.out + r * to.width + k, found[r]);
+            EACH(r, 4) store(row_of(out, r) + k, found[r]);
         }
 }
 

@@ -53,16 +53,16 @@ def whiten(clocks, drift, columns, noise=None):
     """Each column's errors from one row to the next under drift and noise, over their deviation; and that deviation."""
     cdef ptrdiff_t n = len(clocks), width = columns.shape[1], i, a, b
     errors, deviations, states = np.empty((n, width)), np.empty(n), np.zeros((DRIFT_STATES, width))
-    cdef const moment *at = <moment *>numbers_of(clocks, 2 * n)
-    cdef const double *terms = numbers_of(drift, 6)
-    cdef const double *given = numbers_of(columns, n * width)
+    at = <moment *>numbers_of(clocks, 2 * n)
+    terms = numbers_of(drift, 6)
+    given = numbers_of(columns, n * width)
     cdef const double *variance = NULL if noise is None else numbers_of(noise, n)
-    cdef double *out = numbers_of(errors, n * width)
-    cdef double *deviation = numbers_of(deviations, n)
-    cdef double *s = numbers_of(states, DRIFT_STATES * width)
+    out = numbers_of(errors, n * width)
+    deviation = numbers_of(deviations, n)
+    s = numbers_of(states, DRIFT_STATES * width)
     cdef double[DRIFT_STATES * DRIFT_STATES] covariance
-    cdef double[DRIFT_STATES] gain
-    cdef double elapsed = INFINITY, inverse, level, slope, rough, slow, error
+    cdef double[DRIFT_STATES] gain, own
+    cdef double elapsed = INFINITY, inverse, error
     cdef transition by, usual = transition_over(terms, elapsed, False)
     memset(covariance, 0, sizeof(covariance))
     with nogil:
@@ -82,9 +82,10 @@ def whiten(clocks, drift, columns, noise=None):
                 for b in range(DRIFT_STATES):
                     covariance[a * DRIFT_STATES + b] -= gain[a] * gain[b]
             for a in range(width):
-                level, slope = by.level * s[a] + by.turn * s[width + a], by.slope * s[width + a] - by.turn * s[a]
-                rough, slow = by.rough * s[2 * width + a], by.slow * s[3 * width + a]
-                out[i * width + a] = error = (given[i * width + a] - level - rough - slow) * inverse
-                s[a], s[width + a] = level + gain[0] * error, slope + gain[1] * error
-                s[2 * width + a], s[3 * width + a] = rough + gain[2] * error, slow + gain[3] * error
+                for b in range(DRIFT_STATES):
+                    own[b] = s[b * width + a]
+                move_states(by, own, 1)
+                out[i * width + a] = error = (given[i * width + a] - own[0] - own[2] - own[3]) * inverse
+                for b in range(DRIFT_STATES):
+                    s[b * width + a] = own[b] + gain[b] * error
     return errors, deviations

@@ -38,8 +38,7 @@ cdef class Front(Holder):
     cdef ptrdiff_t n_outputs
 
     def __init__(self, Monitor monitor not None, History history not None, features, marks):
-        if monitor.width + history.has_batches != history.width:
-            raise ValueError("the monitor and the history differ in width")
+        require(monitor.width + history.has_batches == history.width, "the monitor and the history differ in width")
         self.monitor, self.history, (self.running, self.label) = monitor, history, marks
         self.feature_map = FeatureMap(features, history.n_lags, history.width)
         self.features, self.scratch = self.zeros(self.feature_map.size), self.zeros(self.feature_map.size)
@@ -77,7 +76,7 @@ cdef class Front(Holder):
                     n_lost += self.history.excess == 0
                     continue
                 self.feature_map.fill(then, self.history.averages, self.scratch)
-                passes().add_outer(self.features, 1, size, 1, self.scratch, self.scratch)  # the first feature is 1
+                add_multiple(self.features, 1, self.scratch, size)
                 n_found, excess, batch = n_found + 1, excess + self.history.excess, self.history.batch
             if n_found > 3 * n_lost:
                 for k in range(size):
@@ -98,10 +97,10 @@ cdef class Front(Holder):
         """Read the rows, and answer for each asked time once the rows up to it are in. Both are in time order."""
         cdef ptrdiff_t n = len(times), n_asked = len(asked), d = self.monitor.width + 2, i = 0, k = 0
         answers = np.empty((n_asked, self.n_outputs))
-        cdef const double *t = numbers_of(times, n)
-        cdef const double *x = numbers_of(rows, n * d)
-        cdef const double *at = numbers_of(asked, n_asked)
-        cdef double *out = numbers_of(answers, n_asked * self.n_outputs)
+        t = numbers_of(times, n)
+        x = numbers_of(rows, n * d)
+        at = numbers_of(asked, n_asked)
+        out = numbers_of(answers, n_asked * self.n_outputs)
         while i < n or k < n_asked:
             if k == n_asked or (i < n and t[i] <= at[k]):
                 self.read(t[i], x + i * d)
@@ -127,7 +126,7 @@ cdef class Engine(Front):
     cdef tuple suspects
     cdef list names  # the `labels` of the last pandas row
     cdef list keys  # the last mapping's, to know them again without hashing
-    cdef cnp.intp_t *key_columns
+    cdef ptrdiff_t *key_columns
     cdef bint zoned
     # For explanations: the features with every sensor at its mean, and their gains on the way from there.
     cdef FeatureMap plain_map
@@ -145,8 +144,7 @@ cdef class Engine(Front):
         self.raw_row, self.keys = np.empty(d + 2), [object()] * (len(model.reader.names) + 2)
         self.raw, self.key_columns = numbers_of(self.raw_row, d + 2), self.positions(np.zeros(len(self.keys)), 1)
         self.suspects = model.reader.suspects
-        if len(self.suspects) != d + 2:
-            raise ValueError("the reader and the monitor differ in width")
+        require(len(self.suspects) == d + 2, "the reader and the monitor differ in width")
 
     def explain(self, features):
         """From now on, each answer ends with what each column adds to the estimate by not being at its mean."""
@@ -172,7 +170,7 @@ cdef class Engine(Front):
             return None
         cdef ptrdiff_t n = self.tracker.n_gains
         reduced = np.empty(n + 2)
-        cdef double *out = numbers_of(reduced, n + 2)
+        out = numbers_of(reduced, n + 2)
         passes().product(self.tracker.projection, n, self.tracker.n_features, self.features, out)
         out[n], out[n + 1] = self.history.excess, self.history.batch
         return reduced
@@ -205,7 +203,7 @@ cdef class Engine(Front):
                 out[k] = NAN
             out[3], out[4] = DOWN, -1
             return 0
-        cdef moment now = moment(time, self.history.batch)
+        now = moment(time, self.history.batch)
         cdef double estimate = self.center + self.spread * self.tracker.at(now, self.features, &variance, &linear)
         if self.plain_map is not None:
             self.share_out(now, out + OUTPUTS)

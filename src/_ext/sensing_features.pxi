@@ -3,7 +3,7 @@
 cdef class HiddenNodes(Holder):
     cdef ptrdiff_t n_units, n_lags, n_centers, width
     cdef readonly ptrdiff_t size
-    cdef const cnp.intp_t *sensors
+    cdef const ptrdiff_t *sensors
     cdef const double *filters
     cdef const double *means
     cdef const double *metric
@@ -31,7 +31,7 @@ cdef class HiddenNodes(Holder):
         """Three sigmoids of each unit, the wide Gaussians and the narrow ones."""
         cdef ptrdiff_t j, k, n = self.n_units, c = self.n_centers
         cdef double unit, norm = 0
-        cdef double *wide = out + 3 * n
+        wide = out + 3 * n
         memset(out, 0, n * 8)
         for k in range(self.n_lags):
             for j in range(n):
@@ -41,11 +41,11 @@ cdef class HiddenNodes(Holder):
             self.weighted[j] = unit * self.metric[j]
             out[j], out[n + j], out[2 * n + j] = 1.5 * unit + 1.8, 1.5 * unit, 1.5 * unit - 1.8
             norm += unit * self.weighted[j]
-        passes().tanh(out, 3 * n)
+        passes().activate(ELM_TANH, out, 3 * n)
         passes().product(self.centers, c, n, self.weighted, wide)
         for j in range(c):
             self.exponents[j] = wide[j] = min(2 * wide[j] - norm - self.center_norms[j], 0)
-        passes().exp(wide, c)
+        passes().activate(ELM_DECAY, wide, c)
         for j in range(c):
             wide[c + j] = (wide[j] * wide[j]) * (wide[j] * wide[j])
 
@@ -56,14 +56,13 @@ cdef class HiddenNodes(Holder):
         """
         cdef ptrdiff_t j, k, n = self.n_units, c = self.n_centers
         cdef double run, slope, total = 0
-        cdef double *pulls = before.weighted
+        pulls = before.weighted
         memset(pulls, 0, n * 8)
         for k in range(c):
             run = self.exponents[k] - before.exponents[k]
             slope = (moves[3 * n + k] + moves[3 * n + c + k]) / run if run else 0
             total += slope
-            for j in range(n):
-                pulls[j] += slope * self.centers[k * n + j]
+            add_multiple(pulls, slope, self.centers + k * n, n)
         for j in range(n):
             run = (self.units[j] - before.units[j]) * self.metric[j]
             parts[self.sensors[j]] += run * (2 * pulls[j] - total * (self.units[j] + before.units[j]))
@@ -73,8 +72,8 @@ cdef class HiddenNodes(Holder):
 cdef class FeatureMap(Holder):
     cdef ptrdiff_t n_taps, n_periods, n_averages
     cdef readonly ptrdiff_t size
-    cdef const cnp.intp_t *taps
-    cdef const cnp.intp_t *columns  # of the taps
+    cdef const ptrdiff_t *taps
+    cdef const ptrdiff_t *columns  # of the taps
     cdef const double *periods
     cdef list banks
 
@@ -116,9 +115,9 @@ cdef class FeatureMap(Holder):
     def __call__(self, times, averages):
         cdef ptrdiff_t i, n = len(times)
         features = np.empty((n, self.size))
-        cdef const double *t = numbers_of(times, n)
-        cdef const double *given = numbers_of(averages, n * self.n_averages)
-        cdef double *out = numbers_of(features, n * self.size)
+        t = numbers_of(times, n)
+        given = numbers_of(averages, n * self.n_averages)
+        out = numbers_of(features, n * self.size)
         for i in range(n):
             self.fill(t[i], given + i * self.n_averages, out + i * self.size)
         return features

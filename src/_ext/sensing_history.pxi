@@ -14,9 +14,9 @@ cdef class History(Holder):
     cdef const double *lags
     cdef cnp.ndarray table
     cdef double *rows
-    cdef const cnp.intp_t *sensors  # whose averages are wanted, by lag
-    cdef const cnp.intp_t *starts  # of each lag among those
-    cdef cnp.intp_t *found
+    cdef const ptrdiff_t *sensors  # whose averages are wanted, by lag
+    cdef const ptrdiff_t *starts  # of each lag among those
+    cdef ptrdiff_t *found
     cdef const double *nothing  # a row of zeros, which stands before each batch
     cdef double *averages  # (lags, width)
     cdef double known  # how far back the run of rows reaches, for the last averages; in a batch, its age
@@ -38,7 +38,7 @@ cdef class History(Holder):
     cdef int start_with(self, rows) except -1:
         self.count, self.table = len(rows), np.empty((3 * len(rows) + 256, self.stride))
         self.table[:self.count] = rows
-        self.rows = <double *>cnp.PyArray_DATA(self.table)
+        self.rows = <double *>self.table.data
         return 0
 
     cdef ptrdiff_t last_until(self, double time) noexcept:
@@ -64,8 +64,8 @@ cdef class History(Holder):
                 self.start_with(kept)
             else:
                 self.table[:len(kept)], self.count = kept, len(kept)
-        cdef double *row = self.rows + self.count * self.stride
-        cdef double *last = row - self.stride
+        row = self.rows + self.count * self.stride
+        last = row - self.stride
         row[0], row[1], row[self.stride - 1] = time, time, excess
         if values:
             memcpy(row + 2, values, d * 8)
@@ -89,7 +89,7 @@ cdef class History(Holder):
     cdef inline const double *row_until(self, ptrdiff_t k, double time) noexcept:
         """From one row to the next, the answer for lag k usually moves on by one."""
         cdef ptrdiff_t guess = self.found[k] + 1
-        cdef const double *row = self.rows + min(guess, self.count - 1) * self.stride
+        row = self.rows + min(guess, self.count - 1) * self.stride
         if not (guess < self.count and row[0] <= time and (guess + 1 == self.count or time < row[self.stride])):
             guess = self.last_until(time)
         self.found[k] = guess
@@ -100,7 +100,6 @@ cdef class History(Holder):
         cdef ptrdiff_t i, j, k, d = self.width
         cdef const double *now = self.row_until(0, time) if self.count else NULL
         cdef const double *then
-        cdef double *out
         cdef double ahead, behind, factor
         self.excess = min(now[self.stride - 1], 0) if now and time >= now[0] else 0
         if self.has_batches:

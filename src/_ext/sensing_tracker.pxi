@@ -65,7 +65,7 @@ cdef class Filters(Holder):
     cdef readonly ptrdiff_t newest
     cdef readonly cnp.ndarray recent, covariances
     cdef double longest
-    cdef const cnp.intp_t *ranks
+    cdef const ptrdiff_t *ranks
     cdef const double *projection
     cdef const double *drifts
     cdef const double *wander
@@ -92,15 +92,15 @@ cdef class Filters(Holder):
     cdef void forecast(self, ptrdiff_t slot, moment now, const double *reduced, double *estimates) noexcept nogil:
         """Each member's estimate, from one of the recent states."""
         cdef ptrdiff_t m
-        cdef const double *states = self.ring + slot * self.stride + 1
+        states = self.ring + slot * self.stride + 1
         for m in range(self.n_members):
-            passes().product(states + DRIFT_STATES, 1, self.ranks[m], reduced, estimates + m)
+            estimates[m] = dot(states + DRIFT_STATES, reduced, self.ranks[m])
             states, reduced = states + DRIFT_STATES + self.ranks[m], reduced + self.ranks[m]
         self.add_drift(slot, now, estimates)
 
     cdef void add_drift(self, ptrdiff_t slot, moment now, double *estimates) noexcept nogil:
         cdef ptrdiff_t m
-        cdef const double *states = self.ring + slot * self.stride + 1
+        states = self.ring + slot * self.stride + 1
         cdef double last = self.ring[slot * self.stride]
         for m in range(self.n_members):
             if self.drifts[6 * m]:
@@ -111,10 +111,9 @@ cdef class Filters(Holder):
 
     cdef void update(self, moment now, const double *reduced, double value, double weight) noexcept nogil:
         cdef ptrdiff_t m, k, size, slot = (self.newest + 1) % self.n_recent
-        cdef double *states = self.ring + slot * self.stride
-        cdef double *covariance = <double *>cnp.PyArray_DATA(self.covariances)
-        cdef double last = self.ring[self.newest * self.stride], elapsed = now.time - last, variance, expected
-        cdef transition by
+        states = self.ring + slot * self.stride
+        covariance = <double *>self.covariances.data
+        cdef double last = self.ring[self.newest * self.stride], elapsed = now.time - last, root, error
         if slot != self.newest:
             memcpy(states, self.ring + self.newest * self.stride, self.stride * 8)
         states[0], self.newest = now.time, slot
@@ -130,12 +129,11 @@ cdef class Filters(Holder):
                 covariance[k * size + k] += self.wander[m] * min(elapsed, self.longest)
             memcpy(self.observed + DRIFT_STATES, reduced, self.ranks[m] * 8)
             passes().product(covariance, size, size, self.observed, self.gain)
-            passes().product(self.gain, 1, size, self.observed, &variance)
-            passes().product(states, 1, size, self.observed, &expected)
-            variance = sqrt(weight / (1 + max(variance, 0)))
+            root = sqrt(weight / (1 + max(dot(self.gain, self.observed, size), 0)))
+            error = straighten(value, self.warps[m]) - dot(states, self.observed, size)
             for k in range(size):
-                self.gain[k] *= variance
-                states[k] += self.gain[k] * variance * (straighten(value, self.warps[m]) - expected)
+                self.gain[k] *= root
+                states[k] += self.gain[k] * root * error
             passes().add_outer(covariance, size, size, -1, self.gain, self.gain)
             states, reduced, covariance = states + size, reduced + self.ranks[m], covariance + size * size
 
@@ -143,16 +141,21 @@ cdef class Filters(Holder):
         """Learn the values in turn. Return (ages, values, members): each estimate from the first `sources` values."""
         cdef ptrdiff_t n = len(clocks), i, count = sources.size
         estimates = np.empty((*sources.shape, self.n_members))
-        cdef const moment *t = <moment *>numbers_of(clocks, 2 * n)
-        cdef const double *z = numbers_of(reduced, n * self.n_gains)
-        cdef const double *y = numbers_of(values, n)
-        cdef const cnp.intp_t *slots = self.positions(sources, self.n_recent)
-        cdef double *out = numbers_of(estimates, count * self.n_members)
+        t = <moment *>numbers_of(clocks, 2 * n)
+        z = numbers_of(reduced, n * self.n_gains)
+        y = numbers_of(values, n)
+        slots = self.positions(sources, self.n_recent)
+        out = numbers_of(estimates, count * self.n_members)
         for i in range(n):
             self.update(t[i], z + i * self.n_gains, y[i], 1)
         for i in range(count):
             self.forecast(slots[i], t[i % n], z + i % n * self.n_gains, out + i * self.n_members)
         return estimates
+
+
+cdef inline double between(const double *column, ptrdiff_t stride, ptrdiff_t row, double share) noexcept:
+    """This share of the way from a row of a table's column to the next."""
+    return (1 - share) * column[row * stride] + share * column[(row + 1) * stride]
 
 
 cdef struct verdict:
@@ -185,15 +188,14 @@ cdef class Tracker(Filters):
         self.weights, self.gains = self.hold(blend.weights.copy(), self.n_ages * n), self.zeros(n * self.n_features)
         self.prior_scatter, self.scatter = self.hold(blend.scatter, n * n), belief.scatter.copy()
         numbers_of(self.scatter, n * n)
-        if self.n_ages < 2:
-            raise ValueError("the blend needs two ages")
+        require(self.n_ages > 1, "the blend needs two ages")
         self.reweigh()
 
     cdef void reweigh(self) noexcept:
         cdef double[MOST_MEMBERS * MOST_MEMBERS] joined
         cdef ptrdiff_t k
         for k in range(self.n_members * self.n_members):
-            joined[k] = (<double *>cnp.PyArray_DATA(self.scatter))[k] + PRIOR_SHARE * self.prior_scatter[k]
+            joined[k] = (<double *>self.scatter.data)[k] + PRIOR_SHARE * self.prior_scatter[k]
         stack_members(joined, self.n_members, self.weights)
 
     cdef inline double log_age_of(self, ptrdiff_t slot, moment now) noexcept:
@@ -208,14 +210,12 @@ cdef class Tracker(Filters):
             below += 1
         share = min(max((log_age - self.log_ages[below]) / (self.log_ages[below + 1] - self.log_ages[below]), 0), 1)
         for m in range(n):
-            weight = (1 - share) * self.weights[below * n + m] + share * self.weights[(below + 1) * n + m]
-            self.shares[m] = weight
+            self.shares[m] = weight = between(self.weights + m, n, below, share)
             mean += weight * estimates[m]
             square += weight * estimates[m] * estimates[m]
-        low = (1 - share) * self.widths[2 * below] + share * self.widths[2 * below + 2]
-        high = (1 - share) * self.widths[2 * below + 1] + share * self.widths[2 * below + 3]
+        low, high = between(self.widths, 2, below, share), between(self.widths + 1, 2, below, share)
         weight = max(low + (high - low) * (mean - self.lowest) / (self.highest - self.lowest), min(low, high))
-        share = (1 - share) * self.narrowing[below] + share * self.narrowing[below + 1]
+        share = between(self.narrowing, 1, below, share)
         self.stretch = max(self.scale, self.scale * share + 1 - share)
         variance[0] = self.stretch ** 2 * (weight * weight + max(square - mean * mean, 0))
         return mean
@@ -226,22 +226,23 @@ cdef class Tracker(Filters):
             return excess
         return fabs(excess - self.excess * exp(-exp(self.log_age_of(self.newest, now) - self.log_ages[1]) / 4))
 
+    cdef double training_variance(self, const double *weights) noexcept:
+        """Of the errors of this blend of the members."""
+        cdef double[MOST_MEMBERS] pulls
+        passes().product(self.prior_scatter, self.n_members, self.n_members, weights, pulls)
+        return dot(weights, pulls, self.n_members)
+
     cdef void watch(self, const double *errors, double unit) noexcept:
         """Add up the evidence that the plant has changed (Page's CUSUM). Wandering gains would hide it, so it comes
         from the blend of the other members. `unit` takes the whole blend's error to its deviations in training.
         An error counts only as far as it is large both for its interval and among all the errors in training.
         """
         cdef ptrdiff_t m, n = self.n_members
-        cdef double[MOST_MEMBERS] steady, pulls
-        cdef double error, whole, own
+        cdef double[MOST_MEMBERS] steady
         for m in range(n):
             steady[m] = 0 if self.wander[m] else self.shares[m] + 1e-3
-        passes().product(steady, 1, n, errors, &error)
-        passes().product(self.prior_scatter, n, n, steady, pulls)
-        passes().product(steady, 1, n, pulls, &own)
-        passes().product(self.prior_scatter, n, n, self.shares, pulls)
-        passes().product(self.shares, 1, n, pulls, &whole)
-        cdef double square = error * error / own * min(unit * unit * whole, 1)
+        cdef double square = dot(steady, errors, n) ** 2 / self.training_variance(steady)
+        square *= min(unit * unit * self.training_variance(self.shares), 1)
         cdef double alarm = max(self.alarm + min(square, MOST_EVIDENCE) - TOLERATED, 0)
         # An alarm does not flicker: it takes some fifty ordinary results to end it.
         self.alarm = 3 * ALARM if self.alarm <= ALARM < alarm else min(alarm, 3 * ALARM)
@@ -250,7 +251,7 @@ cdef class Tracker(Filters):
         """Score the estimate that was made when the sample was taken."""
         cdef ptrdiff_t m, n = self.n_members, oldest = (self.newest + 1) % self.n_recent
         cdef double[MOST_MEMBERS] errors
-        cdef double *scatter = <double *>cnp.PyArray_DATA(self.scatter)
+        scatter = <double *>self.scatter.data
         cdef double variance, size = 1e-100, usual = 0, weight = 1, log_age = self.log_age_of(oldest, now)
         self.forecast(oldest, now, reduced, errors)
         cdef double estimate = self.blend(errors, log_age, &variance)
@@ -285,11 +286,11 @@ cdef class Tracker(Filters):
     def learn(self, clocks, reduced, values, double excess=0):
         """Standardised lab values, in the order of their samples. Return the verdict on the last one."""
         cdef ptrdiff_t i, n = len(values)
-        cdef const moment *t = <moment *>numbers_of(clocks, 2 * n)
-        cdef const double *z = numbers_of(reduced, n * self.n_gains)
-        cdef const double *y = numbers_of(values, n)
+        t = <moment *>numbers_of(clocks, 2 * n)
+        z = numbers_of(reduced, n * self.n_gains)
+        y = numbers_of(values, n)
         cdef double value
-        cdef verdict found = verdict(NAN, 0, NAN)
+        found = verdict(NAN, 0, NAN)
         for i in range(n):
             value = min(max(y[i], -1e30), 1e30)
             found = self.judge(t[i], z + i * self.n_gains, value, excess)
@@ -303,13 +304,13 @@ cdef class Tracker(Filters):
         """Also gives the first member's own estimate."""
         cdef ptrdiff_t m, k, size = self.n_features
         cdef double[MOST_MEMBERS] estimates
-        cdef const double *states = self.ring + self.newest * self.stride + 1
-        cdef const double *direction = self.projection
+        states = self.ring + self.newest * self.stride + 1
+        direction = self.projection
         if not self.gains_are_current:
             memset(self.gains, 0, self.n_members * size * 8)
             for m in range(self.n_members):
                 for k in range(self.ranks[m]):
-                    passes().add_outer(self.gains + m * size, 1, size, 1, states + DRIFT_STATES + k, direction)
+                    add_multiple(self.gains + m * size, states[DRIFT_STATES + k], direction, size)
                     direction += size
                 states += DRIFT_STATES + self.ranks[m]
             self.gains_are_current = True
@@ -331,4 +332,4 @@ cdef class Tracker(Filters):
         self.add_drift(self.newest, now, ends)
         memset(out, 0, size * 8)
         for m in range(self.n_members):
-            passes().add_outer(out, 1, size, (ends[m] - starts[m]) / runs[m], &self.shares[m], self.gains + m * size)
+            add_multiple(out, (ends[m] - starts[m]) / runs[m] * self.shares[m], self.gains + m * size, size)

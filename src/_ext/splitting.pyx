@@ -1,18 +1,12 @@
 """Cut rows in two, across the direction in which they vary most, again and again. See _solvers/tree.py."""
 
-cimport numpy as cnp
+include "prelude.pxi"
+
 from libc.math cimport fabs, sqrt
-from libc.stddef cimport ptrdiff_t
 from libc.stdint cimport int32_t, uint32_t, uint64_t
-from libc.string cimport memcpy
 
 cimport blas
-from common cimport copy_row, doubles_of, import_runtime, matrix, new_matrix, numbers_of, part, run, runtime
 
-import numpy as np
-
-cnp.import_array()
-import_runtime()
 
 cdef extern from *:
     void prefetch "__builtin_prefetch"(const void *) noexcept nogil
@@ -29,7 +23,6 @@ cdef double[SAMPLED_ROWS] MIXTURE = np.sin(np.arange(SAMPLED_ROWS) ** 2.0)  # of
 cdef void find_direction(matrix rows, double *direction) noexcept nogil:
     """It centres the rows, of which there are at most SAMPLED_ROWS."""
     cdef double[SAMPLED_ROWS] along
-    cdef double *x = <double *>rows.data
     cdef ptrdiff_t i, k, _step
     cdef double length
     for i in range(rows.rows):
@@ -37,7 +30,7 @@ cdef void find_direction(matrix rows, double *direction) noexcept nogil:
     blas.gemv(1, rows, True, along, 0, direction)
     for i in range(rows.rows):
         for k in range(rows.columns):
-            x[i * rows.stride + k] -= direction[k]
+            row_of(rows, i)[k] -= direction[k]
     blas.gemv(1, rows, True, MIXTURE, 0, direction)
     for _step in range(POWER_STEPS):
         blas.gemv(1, rows, False, direction, 0, along)
@@ -50,7 +43,7 @@ cdef void find_direction(matrix rows, double *direction) noexcept nogil:
 
 
 def leading_direction(rows):
-    cdef cnp.ndarray some = np.array(rows[:SAMPLED_ROWS], np.float64, order="C")
+    some = np.array(rows[:SAMPLED_ROWS], np.float64, order="C")
     direction = np.zeros(some.shape[1])
     find_direction(doubles_of(some), numbers_of(direction, some.shape[1]))
     return direction
@@ -90,39 +83,44 @@ cdef struct node:
     ptrdiff_t start, count, n_own, n_leaves
 
 
-cdef struct growing:
-    matrix x, splits, samples
-    const double *stretch
-    const double *is_code
-    node *nodes
-    member *members
-    member *below  # the next level's
-    float *positions
-    uint64_t *keys
-    int32_t *leaves
-    ptrdiff_t first, n_members
-    double blended, tie
+cdef class Growing(Job):
+    """Splits the nodes of one level."""
+
+    cdef matrix x, splits, samples
+    cdef const double *stretch
+    cdef const double *is_code
+    cdef node *nodes
+    cdef member *members
+    cdef member *below  # the next level's
+    cdef float *positions
+    cdef uint64_t *keys
+    cdef int32_t *leaves
+    cdef ptrdiff_t first, n_members
+    cdef double blended, tie
+
+    cdef void work(self, ptrdiff_t task, ptrdiff_t _stop, int worker) noexcept nogil:
+        split_node(self, self.first + task, contiguous(row_of(self.samples, worker), SAMPLED_ROWS, self.x.columns))
 
 
-cdef void choose_direction(growing *g, const member *own, ptrdiff_t n_own, matrix sample, double *out) noexcept nogil:
+cdef void choose_direction(Growing g, const member *own, ptrdiff_t n_own, matrix sample, double *out) noexcept nogil:
     """The weights w for which w·x is the position along the first principal direction of the stretched rows."""
     cdef ptrdiff_t i, k, d = sample.columns, n = min(n_own, <ptrdiff_t>SAMPLED_ROWS)
-    cdef double *x = <double *>sample.data
-    cdef double *stretch = x + SAMPLED_ROWS * d
+    stretch = row_of(sample, SAMPLED_ROWS)
     cdef double differing, squares, gap
     for i in range(n):
         copy_row(g.x, own[(2 * i + 1) * n_own // (2 * n)].row, sample, i)
     for k in range(d):
         differing = squares = 0
         for i in range(n if g.is_code[k] else 0):  # any two codes are 1 apart, however far apart their numbers are
-            gap = x[i * d + k] - x[(i + 1 + i * i % (n - 1 or 1)) % n * d + k]
+            gap = row_of(sample, i)[k] - row_of(sample, (i + 1 + i * i % (n - 1 or 1)) % n)[k]
             differing += gap != 0
             squares += gap * gap
         stretch[k] = g.stretch[k] * (sqrt(differing / squares) if squares else 1)
     for i in reversed(range(n)):
+        x = row_of(sample, i)
         for k in range(d):
-            x[i * d + k] = min(max((x[i * d + k] - x[k]) * stretch[k], -1e6), 1e6)
-    find_direction(part(sample, 0, n, 0, d), out)
+            x[k] = min(max((x[k] - row_of(sample, 0)[k]) * stretch[k], -1e6), 1e6)
+    find_direction(rows_of(sample, 0, n), out)
     for k in range(d):
         out[k] *= stretch[k]
 
@@ -138,13 +136,11 @@ cdef inline float position_of(const double *x, const double *direction, ptrdiff_
     return <float>min(max((sums[0] + sums[1]) + (sums[2] + sums[3]), -1e18), 1e18)
 
 
-cdef void pass_down(growing *g, node parent, ptrdiff_t index, uint64_t cut, double border) noexcept nogil:
+cdef void pass_down(Growing g, node parent, ptrdiff_t index, uint64_t cut, double border) noexcept nogil:
     """A child gets its side of the own rows, and the nearest of the others."""
-    cdef node child = g.nodes[index]
-    cdef const member *members = g.members + parent.start
-    cdef const float *positions = g.positions + parent.start
-    cdef uint64_t *keys = g.keys + parent.start
-    cdef member *out = g.below + child.start
+    child = g.nodes[index]
+    members, positions, keys = g.members + parent.start, g.positions + parent.start, g.keys + parent.start
+    out = g.below + child.start
     cdef ptrdiff_t i, n_outside = 0, n_halo = child.count - child.n_own, at = n_halo
     cdef bint is_first = index % 2, is_own
     cdef double beyond, side = 1 if is_first else -1
@@ -165,21 +161,15 @@ cdef void pass_down(growing *g, node parent, ptrdiff_t index, uint64_t cut, doub
         g.leaves[(index - g.splits.rows) * g.n_members + i] = out[i].row
 
 
-cdef void split_node(void *context, ptrdiff_t task, int worker) noexcept nogil:
-    cdef growing *g = <growing *>context
-    cdef ptrdiff_t index = g.first + task, d = g.x.columns, i, k
-    cdef node own = g.nodes[index]
-    cdef ptrdiff_t n_halo = own.count - own.n_own, n_first = g.nodes[2 * index + 1].n_own
-    cdef const member *members = g.members + own.start
-    cdef float *positions = g.positions + own.start
-    cdef uint64_t *keys = g.keys + own.start
-    cdef double *split = <double *>part(g.splits, index, 1, 0, 1).data
-    choose_direction(g, members + n_halo, own.n_own, part(g.samples, worker * (SAMPLED_ROWS + 1), SAMPLED_ROWS, 0, d),
-                     split)
+cdef void split_node(Growing g, ptrdiff_t index, matrix sample) noexcept nogil:
+    own, split = g.nodes[index], row_of(g.splits, index)
+    members, positions, keys = g.members + own.start, g.positions + own.start, g.keys + own.start
+    cdef ptrdiff_t d = g.x.columns, n_halo = own.count - own.n_own, n_first = g.nodes[2 * index + 1].n_own, i, k
+    choose_direction(g, members + n_halo, own.n_own, sample, split)
     for i in range(own.count):
         for k in range(0, d + 7, 8):
-            prefetch(<double *>g.x.data + members[min(i + AHEAD, own.count - 1)].row * g.x.stride + k)
-        positions[i] = position_of(<double *>g.x.data + members[i].row * g.x.stride, split, d)
+            prefetch(row_of(g.x, members[min(i + AHEAD, own.count - 1)].row) + k)
+        positions[i] = position_of(row_of(g.x, members[i].row), split, d)
     for i in range(own.n_own):
         keys[i] = key_of(positions[n_halo + i], n_halo + i)
     arrange(keys, 0, own.n_own, n_first - 1, n_first)
@@ -199,34 +189,30 @@ cdef void split_node(void *context, ptrdiff_t task, int worker) noexcept nogil:
 
 
 def split_rows(cnp.ndarray X, stretch, is_code, ptrdiff_t n_leaves, ptrdiff_t n_members, double blended, double tie):
-    cdef growing g
+    g = Growing()
     g.x = doubles_of(X)
     cdef ptrdiff_t n = g.x.rows, d = g.x.columns, i, room = n_leaves * n_members
-    if not (1 < n_leaves <= n <= room and n_members <= n < 2 ** 31 and 0 <= blended < 1):
-        raise ValueError("expected two or more leaves, with a row for each and room for all")
-    cdef cnp.ndarray nodes = np.ones((2 * n_leaves - 1, 4), np.intp), memory = np.empty((7, room + room % 2), np.int32)
-    cdef cnp.ndarray leaves = np.empty((n_leaves, n_members), np.int32)
-    splits, samples = new_matrix(n_leaves - 1, d + 1), new_matrix(runtime.thread_limit() * (SAMPLED_ROWS + 1), d)
-    g.splits, g.samples, g.nodes = doubles_of(splits), doubles_of(samples), <node *>nodes.data
-    g.stretch, g.is_code, g.leaves = numbers_of(stretch, d), numbers_of(is_code, d), <int32_t *>leaves.data
-    g.members, g.n_members, g.blended, g.tie = <member *>memory.data, n_members, blended, tie
+    require(1 < n_leaves <= n <= room and n_members <= n < 2 ** 31 and 0 <= blended < 1,
+            "expected two or more leaves, with a row for each and room for all")
+    nodes, leaves = np.ones((2 * n_leaves - 1, 4), np.intp), np.empty((n_leaves, n_members), np.int32)
+    splits, g.samples = new_matrix(n_leaves - 1, d + 1), g.new_table(runtime.thread_limit(), (SAMPLED_ROWS + 1) * d)
+    g.splits, g.nodes, g.leaves = doubles_of(splits), <node *>g.keep(nodes), <int32_t *>g.keep(leaves)
+    g.stretch, g.is_code = numbers_of(stretch, d), numbers_of(is_code, d)
+    g.members, g.n_members, g.blended, g.tie = <member *>g.allocate(28 * room), n_members, blended, tie
     g.below, g.keys, g.positions = g.members + room, <uint64_t *>g.members + 2 * room, <float *>g.members + 6 * room
     for i in reversed(range(n_leaves - 1)):
         g.nodes[i].n_leaves = g.nodes[2 * i + 1].n_leaves + g.nodes[2 * i + 2].n_leaves
     g.nodes[0] = node(0, n, n, n_leaves)
-    cdef node *first
-    cdef node *second
     for i in range(n_leaves - 1):
-        first, second = g.nodes + 2 * i + 1, g.nodes + 2 * i + 2
-        first.start, second.start = g.nodes[i].start, g.nodes[i].start + first.n_leaves * n_members
-        first.n_own = g.nodes[i].n_own * first.n_leaves // g.nodes[i].n_leaves
-        second.n_own = g.nodes[i].n_own - first.n_own
-        first.count = min(n_members * first.n_leaves, g.nodes[i].count)
-        second.count = min(n_members * second.n_leaves, g.nodes[i].count)
+        parent, first, second = g.nodes[i], g.nodes + 2 * i + 1, g.nodes + 2 * i + 2
+        first.start, second.start = parent.start, parent.start + first.n_leaves * n_members
+        first.n_own = parent.n_own * first.n_leaves // parent.n_leaves
+        second.n_own = parent.n_own - first.n_own
+        first.count = min(n_members * first.n_leaves, parent.count)
+        second.count = min(n_members * second.n_leaves, parent.count)
     for i in range(n):
         g.members[i] = member(i, 0)
-    g.first = 0
     while g.first < n_leaves - 1:
-        run(split_node, &g, min(2 * g.first + 1, n_leaves - 1) - g.first, runtime.thread_limit())
+        g.run(min(2 * g.first + 1, n_leaves - 1) - g.first, 1, runtime.thread_limit())
         g.first, g.members, g.below = 2 * g.first + 1, g.below, g.members
     return splits, leaves, n_members - nodes[n_leaves - 1:, 2]

@@ -1,22 +1,13 @@
 from libc.math cimport frexp
-from libc.stddef cimport ptrdiff_t
+
+from common cimport matrix
 
 
 cdef extern from "tiles.h" nogil:
     enum:
         ELM_SLACK
-        ELM_IDENTITY
-        ELM_SIGMOID
-        ELM_TANH
-        ELM_RELU
-        ELM_SINE
-        ELM_DECAY
-        ELM_LOG
-        ELM_ASINH
-        ELM_PRODUCTS
-        ELM_SQUARES
-        ELM_ABSOLUTES
-        ELM_MISMATCHES
+        ELM_WAVELETS, ELM_DECAYS, ELM_IDENTITY, ELM_SIGMOID, ELM_TANH, ELM_RELU, ELM_SINE, ELM_DECAY, ELM_LOG, ELM_ASINH
+        ELM_PRODUCTS, ELM_SQUARES, ELM_ABSOLUTES, ELM_MISMATCHES
 
     double ELM_WAVELET_FREQUENCY
 
@@ -26,41 +17,42 @@ cdef extern from "tiles.h" nogil:
 
     ctypedef struct elm_inputs:
         ptrdiff_t count
-        const double *shift
-        const double *factor
-        const double *origin
-        const double *stretch
-        const ptrdiff_t *columns
+        double *origin
+        double *stretch
+        ptrdiff_t *columns
 
-    ctypedef struct elm_metric:
-        int gap
-        ptrdiff_t depth, n_codes
+    ctypedef struct elm_layer_term:
+        int gap, function, n_scales, expanded
+        elm_inputs numbers, codes
+        ptrdiff_t row_offset, panel_row
+        elm_scale *scales
+        double factor
+        double *mismatches
+
+    ctypedef struct elm_layer:
+        const elm_tiles *tiles
+        elm_layer_term *terms
+        ptrdiff_t n_terms, n_inputs, n_nodes, row_stride, panel_stride
+        char *panels
 
     ctypedef struct elm_destination:
-        void *data
-        ptrdiff_t stride
-        int is_float32
+        matrix out
         const double *shift
         const double *row_scale
         const double *column_scale
-        ptrdiff_t panel_stride, first_column
+        ptrdiff_t panel_stride, row, column
 
     ctypedef struct elm_tiles:
         ptrdiff_t item_size, lanes, panel_width
-        void prepare(const double *, ptrdiff_t, ptrdiff_t, elm_inputs, void *, ptrdiff_t) noexcept nogil
-        void prepare_waves(void *, ptrdiff_t, const elm_scale *, int) noexcept nogil
-        void measure(elm_metric, const void *, ptrdiff_t, ptrdiff_t, const void *, ptrdiff_t, ptrdiff_t,
-                     void *) noexcept nogil
-        void activate(int, void *, ptrdiff_t) noexcept nogil
-        void decays(const void *, void *, ptrdiff_t, const elm_scale *, int) noexcept nogil
-        void wavelets(const void *, void *, const void *, ptrdiff_t, ptrdiff_t, ptrdiff_t, const void *, ptrdiff_t,
-                      ptrdiff_t, const elm_scale *, int) noexcept nogil
-        void reduce(const void *, ptrdiff_t, ptrdiff_t, const void *, void *, ptrdiff_t) noexcept nogil
-        void spread(const void *, ptrdiff_t, ptrdiff_t, const void *, ptrdiff_t, void *) noexcept nogil
-        void subtract_gram(const void **, ptrdiff_t, ptrdiff_t, ptrdiff_t, double *, ptrdiff_t) noexcept nogil
-        void combine(const void **, ptrdiff_t, const double *, ptrdiff_t, void *) noexcept nogil
-        void largest(const void *, ptrdiff_t, ptrdiff_t, ptrdiff_t, double *) noexcept nogil
-        void store(const void *, ptrdiff_t, ptrdiff_t, ptrdiff_t, const elm_destination *) noexcept nogil
+        void prepare(elm_layer, matrix, const double *, const double *, void *) nogil
+        void make(elm_layer, const void *, ptrdiff_t, matrix, void *) nogil
+        void activate(int, void *, ptrdiff_t) nogil
+        void reduce(matrix, const void *, void *, ptrdiff_t) nogil
+        void spread(matrix, const void *, ptrdiff_t, void *) nogil
+        void subtract_gram(const void **, ptrdiff_t, ptrdiff_t, matrix) nogil
+        void combine(const void **, ptrdiff_t, const double *, ptrdiff_t, void *) nogil
+        void largest(matrix, double *) nogil
+        void store(matrix, elm_destination *) nogil
 
     const elm_tiles *tiles_tables[3][2]
 

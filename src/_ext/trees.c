@@ -1,5 +1,7 @@
 #include "trees.h"
 
+#include <stdlib.h>
+
 #include "vector.h"
 
 #if REAL_BYTES == 4
@@ -50,7 +52,7 @@ INLINE float score_cuts(const float *histogram, ptrdiff_t n_bins, int width, flo
     const bits adds_up = mask_of(n_bins > 0);
     vec total[2 * TREE_LEAVES / LANES] = {0}, side[2 * TREE_LEAVES / LANES] = {0};
     float best = 0;
-    n_bins = n_bins < 0 ? -n_bins : n_bins;
+    n_bins = labs(n_bins);
     for (ptrdiff_t b = 0; b < n_bins; b++) EACH(v, width / LANES) total[v] += load(histogram + b * width + v * LANES);
     for (ptrdiff_t b = 0; b < n_bins - 1; b++) {
         vec sum = {0};
@@ -74,9 +76,8 @@ static void ask(const elm_grower *g, int level, const ptrdiff_t *candidates, con
     for (ptrdiff_t first = 0; first < g->n_candidates; first += TREE_GROUP) {
         const uint8_t *bins[TREE_GROUP];
         EACH(j, TREE_GROUP) {
-            ptrdiff_t n_bins = g->n_bins[candidates[first + j]];
             bins[j] = g->bins + candidates[first + j] * g->rows;
-            memset(histograms[j], 0, (n_bins < 0 ? -n_bins : n_bins) * width * sizeof(float));
+            memset(histograms[j], 0, labs(g->n_bins[candidates[first + j]]) * width * sizeof(float));
         }
         for (ptrdiff_t i = 0, rows = g->rows; i < rows; i++) {
             const pair pull = pulls[i];
@@ -122,10 +123,10 @@ const elm_trees TABLE(trees) = {.grow = grow};
 
 #else
 
-static void predict(const elm_forest *f, const double *x, ptrdiff_t rows, ptrdiff_t stride, double *work, double *out) {
-    const ptrdiff_t outputs = f->outputs;
-    for (ptrdiff_t i = 0; i < (rows + LANES - 1) / LANES * LANES; i++)
-        for (ptrdiff_t k = 0; k < f->inputs; k++) work[k * TREE_ROWS + i] = i < rows ? x[i * stride + k] : 0;
+static void predict(const elm_forest *f, matrix x, double *work, double *out) {
+    const ptrdiff_t rows = x.rows, outputs = f->outputs;
+    for (ptrdiff_t i = 0; i < round_up(rows, LANES); i++)
+        for (ptrdiff_t k = 0; k < f->inputs; k++) work[k * TREE_ROWS + i] = i < rows ? row_of(x, i)[k] : 0;
     memset(out, 0, rows * outputs * sizeof(double));
     for (ptrdiff_t t = 0; t < f->n_trees; t++) {
         const double *bounds = f->bounds + 2 * TREE_DEPTH * t, *leaves = f->leaves + TREE_LEAVES * outputs * t;

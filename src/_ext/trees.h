@@ -4,10 +4,10 @@
 #ifndef ELM_TREES_H
 #define ELM_TREES_H
 
-#include <stddef.h>
 #include <stdint.h>
 
 #include "isa.h"
+#include "matrix.h"
 
 enum {
     TREE_DEPTH = 5,
@@ -41,7 +41,7 @@ typedef struct {
     void (*grow)(const elm_grower *g, const ptrdiff_t *candidates, const uint8_t *chosen, ptrdiff_t *columns,
                  ptrdiff_t *cuts, double *leaves);
     /* For at most TREE_ROWS rows. `work` holds so many of each input. */
-    void (*predict)(const elm_forest *f, const double *x, ptrdiff_t rows, ptrdiff_t stride, double *work, double *out);
+    void (*predict)(const elm_forest *f, matrix x, double *work, double *out);
 } elm_trees;
 
 ELM_TABLES(elm_trees, trees);

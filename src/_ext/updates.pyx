@@ -1,31 +1,20 @@
 """Rows added to what earlier rows have left: a Gram matrix, its triangular root, or a ridge solution."""
 
-cimport numpy as cnp
+include "prelude.pxi"
+
 from cpython.pycapsule cimport PyCapsule_GetPointer
 from libc.math cimport fabs, sqrt
-from libc.stddef cimport ptrdiff_t
-from libc.string cimport memcpy, memset
 
-from common cimport (SOURCE_ROWS, count_blocks, doubles_of, import_runtime, matrix, matrix_of, new_matrix,
-                     numbers_of, part, round_up, row_source, runtime, threads_for, vector_of)
+from one_row cimport add_multiple, dot, passes
 
 from elmfast._ext.layers import Columns
 
-cnp.import_array()
-import_runtime()
-
 
 cdef extern from "rank_updates.h" nogil:
-    ctypedef struct elm_panels:
-        void *data
-        ptrdiff_t stride, rows, columns
-
     ctypedef struct elm_rank_updates:
         ptrdiff_t panel_width
-        void add_gram(const elm_panels *, ptrdiff_t, ptrdiff_t, double *, ptrdiff_t) noexcept nogil
-        void absorb(const elm_panels *, double *, ptrdiff_t, ptrdiff_t, void *) noexcept nogil
-        void substitute(const void *, ptrdiff_t, ptrdiff_t, int, void *) noexcept nogil
-        void deflate(const void *, const void *, ptrdiff_t, void *) noexcept nogil
+        void add_gram(matrix, ptrdiff_t, ptrdiff_t, matrix) nogil
+        void absorb(matrix, matrix, void *) nogil
 
     const elm_rank_updates *rank_updates_tables[3][2]
 
@@ -41,100 +30,96 @@ cdef double ROUND_WORK = 4e9  # what a thread does before Ctrl-C can stop it
 
 # A stretch of the rows, with its own sum. One slab of it at a time is packed, and added to `out`.
 cdef struct lane:
-    const elm_rank_updates *kernels
-    row_source *source
-    matrix out
-    bint by_qr
-    ptrdiff_t item_size, first, stop, slab_rows, slabs_per_round
-    ptrdiff_t n_panels, band, n_bands
-    int first_worker
-    elm_panels packed
+    ptrdiff_t first, stop
+    matrix packed, out
     char *scratch
 
 
-cdef bint next_slab(lane *u) noexcept nogil:
-    u.first += u.packed.rows
-    u.packed.rows = min(u.slab_rows, u.stop - u.first)
-    return u.packed.rows > 0
+cdef enum:  # what the threads share out
+    LANES, PACKING, BANDS
 
 
-cdef void pack_rows(void *context, ptrdiff_t index, int worker) noexcept nogil:
-    cdef lane *u = <lane *>context
-    cdef ptrdiff_t row = index * SOURCE_ROWS, width = u.kernels.panel_width
-    cdef matrix panel = matrix(<char *>u.packed.data, u.packed.rows, width, width, u.item_size)
-    cdef matrix rows = part(panel, row, SOURCE_ROWS, 0, width)
-    u.source.fill(u.source.context, u.first + row, rows, u.packed.stride, u.first_worker + worker)
+cdef class Adding(Job):
+    cdef const elm_rank_updates *kernels
+    cdef row_source *source
+    cdef lane *lanes
+    cdef bint by_qr
+    cdef int shared
+    cdef ptrdiff_t slab_rows, slabs_per_round, n_panels, band
 
+    cdef void work(self, ptrdiff_t first, ptrdiff_t stop, int worker) noexcept nogil:
+        if self.shared == LANES:
+            self.advance(self.lanes + first, worker)
+        elif self.shared == PACKING:
+            self.pack(self.lanes, first, worker)
+        else:
+            self.add_band(self.lanes, first, stop)
 
-cdef void add_band(void *context, ptrdiff_t index, int _worker) noexcept nogil:
-    """The longest rows of the triangle come first."""
-    cdef lane *u = <lane *>context
-    cdef ptrdiff_t stop = u.n_panels - index * u.band
-    u.kernels.add_gram(&u.packed, max(0, stop - u.band), stop, <double *>u.out.data, u.out.stride)
+    cdef bint next_slab(self, lane *u) noexcept nogil:
+        u.first += u.packed.rows
+        u.packed.rows = min(self.slab_rows, u.stop - u.first)
+        return u.packed.rows > 0
 
+    cdef void pack(self, lane *u, ptrdiff_t row, int worker) noexcept nogil:
+        panel = contiguous(u.packed.data, u.packed.rows, self.kernels.panel_width, u.packed.item_size)
+        self.source.fill(self.source.context, u.first + row, rows_of(panel, row, row + SOURCE_ROWS), u.packed.stride,
+                         worker)
 
-cdef void advance_lane(void *context, ptrdiff_t index, int _worker) noexcept nogil:
-    cdef lane *u = (<lane **>context)[index]
-    cdef ptrdiff_t _slab, i
-    for _slab in range(u.slabs_per_round):
-        if not next_slab(u):
-            return
-        for i in range(count_blocks(u.packed.rows, SOURCE_ROWS)):
-            pack_rows(u, i, 0)
-        if u.by_qr:
-            u.kernels.absorb(&u.packed, <double *>u.out.data, u.out.stride, u.out.rows, u.scratch)
-        for i in range(0 if u.by_qr else u.n_bands):
-            add_band(u, i, 0)
+    cdef void add_band(self, lane *u, ptrdiff_t first, ptrdiff_t stop) noexcept nogil:
+        """Panels count from the last, so that the longest rows of the triangle come first."""
+        self.kernels.add_gram(u.packed, max(0, self.n_panels - stop), self.n_panels - first, u.out)
+
+    cdef void advance(self, lane *u, int worker) noexcept nogil:
+        cdef ptrdiff_t _slab, i
+        for _slab in range(self.slabs_per_round):
+            if not self.next_slab(u):
+                return
+            for i in range(count_blocks(u.packed.rows, SOURCE_ROWS)):
+                self.pack(u, i * SOURCE_ROWS, worker)
+            if self.by_qr:
+                self.kernels.absorb(u.packed, u.out, u.scratch)
+            for i in range(0 if self.by_qr else count_blocks(self.n_panels, self.band)):
+                self.add_band(u, i * self.band, (i + 1) * self.band)
 
 
 def add_columns(columns, list totals not None, precision):
     """Each total gets one lane of the rows, on its own thread. Several threads may share a lone Gram matrix."""
-    cdef row_source *z = <row_source *>PyCapsule_GetPointer(columns.source, "elm_row_source")
-    cdef bint by_qr = precision == "root", is_float32 = precision == "float32"
-    cdef int n_lanes = len(totals), threads = 1, index, _round
-    cdef lane plan
-    plan.kernels, plan.item_size = rank_updates_tables[runtime.isa][is_float32], 4 if is_float32 else 8
-    plan.source, plan.by_qr = z, by_qr
-    cdef ptrdiff_t width = plan.kernels.panel_width, longest = count_blocks(z.rows, max(n_lanes, 1))
-    plan.slab_rows = min(QR_ROWS if by_qr else GRAM_ROWS * (1 + (z.columns > GRAM_ROWS)), max(longest, 1))
-    if longest > 4 * plan.slab_rows:  # the same slabs for any number of lanes, and so the same rounding in float32
-        longest = round_up(longest, plan.slab_rows)
-    plan.slabs_per_round = 1 + <ptrdiff_t>(ROUND_WORK / (plan.slab_rows * (z.columns + 16.0) ** 2))
-    if n_lanes == 1 and not by_qr:
-        threads = min(threads_for(plan.slab_rows * z.columns ** 2.0 / 32), z.n_workers)
-    if not 0 < n_lanes <= z.n_workers:
-        raise ValueError("expected a total for each thread at most")
-    plan.n_panels = count_blocks(z.columns, width)
-    plan.band = max(1, min(<ptrdiff_t>BAND_PANELS, plan.n_panels // (6 * threads)))
-    plan.n_bands = count_blocks(plan.n_panels, plan.band)
+    job, z = Adding(), <row_source *>PyCapsule_GetPointer(columns.source, "elm_row_source")
+    cdef int n_lanes = len(totals), threads = 1, index
+    cdef ptrdiff_t item_size = 4 if precision == "float32" else 8, _round
+    require(0 < n_lanes <= z.n_workers, "expected a total for each thread at most")
+    job.kernels, job.source, job.by_qr = rank_updates_tables[runtime.isa][item_size == 4], z, precision == "root"
+    cdef ptrdiff_t width = job.kernels.panel_width, longest = count_blocks(z.rows, n_lanes)
+    job.slab_rows = min(QR_ROWS if job.by_qr else GRAM_ROWS * (1 + (z.columns > GRAM_ROWS)), max(longest, 1))
+    if longest > 4 * job.slab_rows:  # the same slabs for any number of lanes, and so the same rounding in float32
+        longest = round_up(longest, job.slab_rows)
+    job.slabs_per_round = 1 + <ptrdiff_t>(ROUND_WORK / (job.slab_rows * (z.columns + 16.0) ** 2))
+    if n_lanes == 1 and not job.by_qr:
+        threads = min(threads_for(job.slab_rows * z.columns ** 2.0 / 32), z.n_workers)
+    job.n_panels = count_blocks(z.columns, width)
+    job.band = max(1, min(<ptrdiff_t>BAND_PANELS, job.n_panels // (6 * threads)))
     # The spare rows keep the panels out of each other's cache sets.
-    plan.packed = elm_panels(NULL, (round_up(plan.slab_rows, 4) + 2) * width, 0, z.columns)
-    cdef ptrdiff_t head = round_up(sizeof(lane), 64), panel_bytes = plan.packed.stride * plan.item_size
-    cdef ptrdiff_t size = head + plan.n_panels * panel_bytes + by_qr * 24 * width * (z.columns + width)
-    size = round_up(size, 64) + GAP_BYTES * (n_lanes > 1)
+    cdef ptrdiff_t stride = (round_up(job.slab_rows, 4) + 2) * width
     # One allocation, which malloc keeps for the next call: fresh pages cost more than a mid-sized sum does.
-    cdef cnp.ndarray buffer = new_matrix(1, n_lanes * (size // 8 + 1) + 8)
-    cdef lane **lanes = <lane **>cnp.PyArray_DATA(buffer)
-    cdef char *start = <char *>round_up(<ptrdiff_t>(lanes + n_lanes), 64)
+    rooms = job.rooms(n_lanes, job.n_panels * stride * item_size + job.by_qr * 24 * width * (z.columns + width)
+                      + GAP_BYTES * (n_lanes > 1))
+    job.lanes = <lane *>job.allocate(n_lanes * sizeof(lane))
     for index in range(n_lanes):
-        plan.out = matrix_of(totals[index], True)
-        if (plan.out.item_size != 8 or plan.out.columns != z.columns or plan.out.rows > z.columns
-                or not (by_qr or plan.out.rows == z.columns)):
-            raise ValueError("the rows and the triangle do not match")
-        plan.first, plan.stop = min(index * longest, z.rows), min((index + 1) * longest, z.rows)
-        plan.first_worker, plan.packed.data = index, start + head
-        plan.scratch = start + head + plan.n_panels * panel_bytes
-        if plan.n_panels:  # the source leaves the last panel's padding alone
-            memset(plan.scratch - panel_bytes, 0, panel_bytes)
-        lanes[index] = <lane *>start
-        lanes[index][0] = plan
-        start += size
+        out, packed = matrix_of(totals[index], True), matrix(address(rooms, index), 0, z.columns, stride, item_size)
+        require(out.item_size == 8 and out.rows <= out.columns == z.columns and (job.by_qr or out.rows == z.columns),
+                "the rows and the triangle do not match")
+        if job.n_panels:  # the source leaves the last panel's padding alone
+            memset(address(packed, job.n_panels - 1), 0, stride * item_size)
+        job.lanes[index] = lane(index * longest, min((index + 1) * longest, z.rows), packed, out,
+                                address(packed, job.n_panels))
     with nogil:
-        while threads > 1 and next_slab(&plan):
-            runtime.run(pack_rows, &plan, count_blocks(plan.packed.rows, SOURCE_ROWS), threads)
-            runtime.run(add_band, &plan, plan.n_bands, threads)
-        for _round in range(count_blocks(longest, plan.slab_rows * plan.slabs_per_round) if threads == 1 else 0):
-            runtime.run(advance_lane, lanes, n_lanes, n_lanes)
+        while threads > 1 and job.next_slab(job.lanes):
+            job.shared = PACKING
+            job.run_without_gil(job.lanes.packed.rows, SOURCE_ROWS, threads)
+            job.shared = BANDS
+            job.run_without_gil(job.n_panels, job.band, threads)
+        for _round in range(count_blocks(longest, job.slab_rows * job.slabs_per_round) if threads == 1 else 0):
+            job.run_without_gil(n_lanes, 1, n_lanes)
 
 
 def add_gram(cnp.ndarray Z, cnp.ndarray total):
@@ -148,96 +133,69 @@ def absorb(cnp.ndarray Z, cnp.ndarray R):
     return R
 
 
-cdef class Innovation:
+cdef class Innovation(Holder):
     cdef readonly double leverage, whitened_squares, residual_squares
     cdef readonly cnp.ndarray residuals
-    cdef cnp.ndarray lower, mean, solution, direction
+    cdef cnp.ndarray solution
+    cdef matrix lower
+    cdef const double *mean
+    cdef double *direction
     cdef double intercept_root
 
-    def __init__(self, cnp.ndarray lower not None, cnp.ndarray mean not None, double intercept_root,
-                 tuple gains not None, cnp.ndarray solution not None, cnp.ndarray columns not None,
-                 cnp.ndarray targets not None):
-        cdef const elm_rank_updates *kernels = rank_updates_tables[runtime.isa][0]
-        cdef matrix factor = doubles_of(lower), b = doubles_of(solution, factor.rows + 1)
-        cdef ptrdiff_t p = factor.rows, j, t
-        if factor.columns != p:
-            raise ValueError("expected a square matrix")
-        self.lower, self.mean, self.solution, self.intercept_root = lower, mean, solution, intercept_root
-        self.direction, self.residuals = new_matrix(1, p + 1), new_matrix(1, b.rows)
-        cdef cnp.ndarray whitened = new_matrix(1, p + 1)
-        cdef double *h = vector_of(columns, p)
-        cdef double *center = vector_of(mean, p)
-        cdef double *y = vector_of(targets, b.rows)
-        cdef double *u = vector_of(whitened, p + 1)
-        cdef double *k = vector_of(self.direction, p + 1)
-        cdef double *r = vector_of(self.residuals, b.rows)
-        cdef double *row
+    def __cinit__(self, cnp.ndarray lower, mean, double intercept_root, tuple gains not None, cnp.ndarray solution,
+                  columns, targets):
+        cdef ptrdiff_t p = len(lower), j, t
+        self.retain(lower)
+        self.lower, self.mean, self.intercept_root = doubles_of(lower, p), self.hold(mean, p), intercept_root
+        b, h = doubles_of(solution, p + 1), numbers_of(columns, p)
+        self.solution, self.residuals = solution, new_matrix(1, b.rows)
+        y, r, u = numbers_of(targets, b.rows), <double *>self.residuals.data, self.new_table(2, p + 1)
         for t in range(b.rows):
-            row = <double *>b.data + t * b.stride
-            r[t] = y[t] - row[p] - dot(row, h, p)
-        self.residual_squares = dot(r, r, b.rows)
+            r[t] = y[t] - row_of(b, t)[p] - dot(row_of(b, t), h, p)
+        whitened, self.direction = row_of(u, 0), row_of(u, 1)
         for j in range(p):
-            u[j] = h[j] - center[j]
-        u[p] = intercept_root
-        kernels.substitute(factor.data, factor.stride, p, False, u)
-        memcpy(k, u, (p + 1) * 8)
+            whitened[j] = h[j] - self.mean[j]
+        whitened[p] = intercept_root
+        passes().solve(self.lower, whitened)
+        copy_row(u, 0, u, 1)
         for gain in gains:
-            kernels.deflate(numbers_of(gain, p + 1), u, p + 1, k)
-        self.whitened_squares, self.leverage = dot(u, u, p + 1), max(dot(u, k, p + 1), 0)
+            g = numbers_of(gain, p + 1)
+            add_multiple(self.direction, -dot(g, whitened, p + 1), g, p + 1)
+        self.residual_squares, self.whitened_squares = dot(r, r, b.rows), dot(whitened, whitened, p + 1)
+        self.leverage = max(dot(whitened, self.direction, p + 1), 0)
 
     def accept(self, double weight):
-        cdef matrix factor = doubles_of(self.lower), b = doubles_of(self.solution, factor.rows + 1)
-        cdef ptrdiff_t p = factor.rows, j, t
-        cdef cnp.ndarray gain = new_matrix(1, p + 1), moved = new_matrix(1, p + 1), solution = new_matrix(b.rows, p + 1)
-        cdef double step = weight / (1 + weight * self.leverage), root = sqrt(step), change
-        cdef double *k = vector_of(self.direction, p + 1)
-        cdef double *g = vector_of(gain, p + 1)
-        cdef double *x = vector_of(moved, p + 1)
-        cdef double *old
-        cdef double *new
+        cdef ptrdiff_t p = self.lower.rows, j, t
+        cdef double step = weight / (1 + weight * self.leverage), root = sqrt(step)
+        gain, solution = new_matrix(1, p + 1), cnp.PyArray_Copy(self.solution)
+        g, x, b = <double *>gain.data, row_of(self.new_table(1, p + 1), 0), matrix_of(solution)
         for j in range(p + 1):
-            g[j], x[j] = root * k[j], step * k[j]
-        rank_updates_tables[runtime.isa][0].substitute(factor.data, factor.stride, p, True, x)
-        x[p] = x[p] * self.intercept_root - dot(x, vector_of(self.mean, p), p)
+            g[j], x[j] = root * self.direction[j], step * self.direction[j]
+        passes().solve_transposed(self.lower, x)
+        x[p] = x[p] * self.intercept_root - dot(x, self.mean, p)
         for t in range(b.rows):
-            old, new = <double *>b.data + t * b.stride, <double *>cnp.PyArray_DATA(solution) + t * (p + 1)
-            change = vector_of(self.residuals, b.rows)[t]
-            for j in range(p + 1):
-                new[j] = old[j] + change * x[j]
+            add_multiple(row_of(b, t), numbers_of(self.residuals, b.rows)[t], x, p + 1)
         return gain, solution
 
 
-cdef double dot(const double *a, const double *b, ptrdiff_t length) noexcept nogil:
-    cdef double total = 0
-    cdef ptrdiff_t j
-    for j in range(length):
-        total += a[j] * b[j]
-    return total
-
-
-def largest_gaps(cnp.ndarray X not None, cnp.ndarray center not None, cnp.ndarray factor not None):
-    cdef matrix rows = doubles_of(X)
-    cdef cnp.npy_intp n = rows.rows
-    cdef cnp.ndarray out = cnp.PyArray_ZEROS(1, &n, cnp.NPY_FLOAT64, 0)
-    cdef double *largest = <double *>cnp.PyArray_DATA(out)
-    cdef double *c = vector_of(center, rows.columns)
-    cdef double *f = vector_of(factor, rows.columns)
-    cdef double *x
+def largest_gaps(cnp.ndarray X, center, factor):
+    rows = doubles_of(X)
+    cdef cnp.npy_intp n = rows.rows, i, j
     cdef double most
-    cdef ptrdiff_t i, j
+    out = cnp.PyArray_EMPTY(1, &n, cnp.NPY_FLOAT64, 0)
+    largest, c, f = numbers_of(out, n), numbers_of(center, rows.columns), numbers_of(factor, rows.columns)
     for i in range(n):
-        x, most = <double *>rows.data + i * rows.stride, 0
+        most = 0
         for j in range(rows.columns):
-            most = max(most, fabs(x[j] - c[j]) * f[j])
+            most = max(most, fabs(row_of(rows, i)[j] - c[j]) * f[j])
         largest[i] = most
     return out
 
 
 def joined(cnp.ndarray x not None, cnp.ndarray y not None, tuple numbers not None):
     cdef ptrdiff_t d = cnp.PyArray_SIZE(x), t = cnp.PyArray_SIZE(y), j
-    cdef cnp.ndarray out = new_matrix(1, d + t + len(numbers))
-    cdef double *row = <double *>cnp.PyArray_DATA(out)
-    memcpy(row, vector_of(x, d), d * 8)
+    out = new_matrix(1, d + t + len(numbers))
+    row = <double *>memcpy(out.data, vector_of(x, d), d * 8)
     memcpy(row + d, vector_of(y, t), t * 8)
     for j in range(len(numbers)):
         row[d + t + j] = numbers[j]

@@ -6,11 +6,14 @@
 #ifndef ELM_VECTOR_H
 #define ELM_VECTOR_H
 
-#include <stddef.h>
 #include <stdint.h>
 #include <string.h>
 
+#include "matrix.h"
+
 #define INLINE static inline __attribute__((always_inline))
+/* For a loop that needs all the registers to itself. */
+#define OUT_OF_LINE static __attribute__((noinline, unused))
 #define UNROLLED _Pragma("GCC unroll 16")
 #define EACH(i, n) UNROLLED for (int i = 0; i < (n); i++)
 #define COUNT(array) ((int)(sizeof(array) / sizeof((array)[0])))
@@ -75,6 +78,22 @@ typedef real_bits bits __attribute__((vector_size(VECTOR_BYTES)));
 #include <immintrin.h>
 #endif
 
+/* The block of a matrix product whose accumulators fill the register file: 32 with AVX-512 and NEON, else 16. */
+#if VECTOR_BYTES == 64 || defined(__aarch64__)
+enum { BLOCK_ROWS = 6, BLOCK_VECTORS = 4 };
+#elif VECTOR_BYTES == 32
+enum { BLOCK_ROWS = 6, BLOCK_VECTORS = 2 };
+#else
+enum { BLOCK_ROWS = 4, BLOCK_VECTORS = 2 };
+#endif
+
+INLINE ptrdiff_t least(ptrdiff_t a, ptrdiff_t b) { return a < b ? a : b; }
+
+INLINE ptrdiff_t round_up(ptrdiff_t length, ptrdiff_t block) { return (length + block - 1) / block * block; }
+
+/* For a matrix in the table's precision. */
+INLINE real *row_of(matrix m, ptrdiff_t row) { return (real *)m.data + row * m.stride; }
+
 INLINE vec splat(real x) { return x - (vec){0}; }
 
 INLINE vec load(const real *from) {
@@ -88,6 +107,8 @@ INLINE void store(real *to, vec v) { memcpy(to, &v, sizeof v); }
 /* The caller's arrays are float64, whatever the table's precision. */
 enum { DOUBLES = VECTOR_BYTES / 8 };
 typedef double doubles __attribute__((vector_size(VECTOR_BYTES)));
+
+INLINE double *doubles_in(matrix m, ptrdiff_t row) { return (double *)m.data + row * m.stride; }
 
 INLINE doubles load_doubles(const double *from) {
     doubles v;
@@ -140,6 +161,28 @@ INLINE real vsum(vec x) {
     real total = sum[0];
     EACH(lane, 16 / REAL_BYTES - 1) total += sum[lane + 1];
     return total;
+}
+
+/* A dot product whose terms before `k` have been summed in vectors. */
+INLINE real finish_dot(vec sums, const real *a, const real *b, ptrdiff_t k, ptrdiff_t length) {
+    real total = vsum(sums);
+    for (; k < length; k++) total += a[k] * b[k];
+    return total;
+}
+
+/* Several sums at once hide each other's latency. */
+INLINE real dot(const real *a, const real *b, ptrdiff_t length) {
+    vec sums[2] = {0};
+    ptrdiff_t k = 0;
+    for (; k + 2 * LANES <= length; k += 2 * LANES)
+        EACH(v, 2) sums[v] += load(a + k + v * LANES) * load(b + k + v * LANES);
+    if (k + LANES <= length) sums[0] += load(a + k) * load(b + k), k += LANES;
+    return finish_dot(sums[0] + sums[1], a, b, k, length);
+}
+
+/* y += factor * x */
+INLINE void add_multiple(real *restrict y, real factor, const real *restrict x, ptrdiff_t length) {
+    for (ptrdiff_t k = 0; k < length; k++) y[k] += factor * x[k];
 }
 
 INLINE void polynomial(vec *out, const vec *x, int n, const real *terms, int n_terms) {

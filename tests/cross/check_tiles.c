@@ -5,13 +5,14 @@
 
 #include "tiles.c"
 
-enum { ROWS = 2 * TILE_ROWS + 1, INPUTS = 11, NODES = 4 * PANEL, SCALES = 3, SAMPLES = 1 << 14 };
+enum { ROWS = 2 * BLOCK_ROWS + 1, INPUTS = 11, NODES = 4 * PANEL, SCALES = 3, SAMPLES = 1 << 14 };
 enum { DEPTH = 2 + INPUTS * (1 + 2 * SCALES), ROW_STRIDE = DEPTH + ELM_SLACK };
 
 static const elm_tiles *const tiles = &TABLE(tiles);
-static const elm_scale scales[SCALES] = {{0.05, 0.5, -1}, {0.2, 0.3, 2}, {0.3, 0.2, -1}};
+static elm_scale scales[SCALES] = {{0.05, 0.5, -1}, {0.2, 0.3, 2}, {0.3, 0.2, -1}};
 static double x[ROWS][INPUTS], centers[NODES][INPUTS], worst;
 static real prepared[ROWS][ROW_STRIDE], panels[NODES / PANEL][DEPTH][PANEL], tile[ROWS][NODES];
+static const matrix whole_tile = {(char *)tile, ROWS, NODES, NODES, sizeof(real)};
 static int failures;
 
 static double uniform(double low, double high) {
@@ -53,9 +54,9 @@ static double squared_distance(int i, int j) {
 
 static double frequency(int r) { return ELM_WAVELET_FREQUENCY * sqrt(2 * scales[r].gamma); }
 
-/* Fills the tile with negated squared distances, from panels laid out as radial_layer does. */
-static void make_distances(int by_differences) {
-    const double origin[INPUTS + ELM_SLACK] = {0};
+/* Fills the tile with a function of the negated squared distances, from panels laid out as radial_layer does. */
+static void make_tile(int function, int by_differences) {
+    double origin[INPUTS + ELM_SLACK] = {0};
     for (int j = 0; j < NODES; j++) {
         real(*panel)[PANEL] = panels[j / PANEL];
         double norm = 0;
@@ -70,25 +71,21 @@ static void make_distances(int by_differences) {
         panel[0][j % PANEL] = (real)(by_differences ? -1 : -norm);
         panel[1 + INPUTS][j % PANEL] = -1;
     }
-    tiles->prepare(x[0], INPUTS, ROWS, (elm_inputs){.count = INPUTS, .origin = origin}, prepared, ROW_STRIDE);
-    for (int i = 0; i < ROWS; i++) tiles->prepare_waves(prepared[i], INPUTS, scales, SCALES);
-    elm_metric metric = {by_differences ? ELM_SQUARES : ELM_PRODUCTS, INPUTS + !by_differences};
-    tiles->measure(metric, prepared, ROW_STRIDE, ROWS, panels, DEPTH * PANEL, NODES, tile);
+    elm_layer_term term = {ELM_SQUARES, function, SCALES, !by_differences, {INPUTS, origin}, .scales = scales};
+    const elm_layer layer = {tiles, &term, 1, INPUTS, NODES, ROW_STRIDE, DEPTH * PANEL, (char *)panels};
+    tiles->prepare(layer, (matrix){(char *)x, ROWS, INPUTS, INPUTS, 8}, NULL, NULL, prepared);
+    tiles->make(layer, prepared, 0, whole_tile, NULL);
 }
 
 static void check_distances(const char *name, int by_differences) {
-    make_distances(by_differences);
+    make_tile(ELM_IDENTITY, by_differences);
     for (int i = 0; i < ROWS; i++)
         for (int j = 0; j < NODES; j++) compare(tile[i][j], -squared_distance(i, j), INPUTS);
     report(name, 8);
 }
 
 static void check_kernel(const char *name, int waves) {
-    make_distances(0);
-    if (waves)
-        tiles->wavelets(tile, tile, prepared, ROW_STRIDE, ROWS, INPUTS, panels, DEPTH * PANEL, NODES, scales, SCALES);
-    else
-        tiles->decays(tile, tile, ROWS * NODES, scales, SCALES);
+    make_tile(waves ? ELM_WAVELETS : ELM_DECAYS, 0);
     for (int i = 0; i < ROWS; i++)
         for (int j = 0; j < NODES; j++) {
             double sum = 0;
@@ -106,9 +103,9 @@ static void check_reductions(void) {
     real sums[ROWS] = {0};
     double most[ROWS] = {0}, shift[NODES], stored[ROWS][NODES];
     for (int j = 0; j < NODES; j++) shift[j] = uniform(-1, 1);
-    tiles->reduce(tile, ROWS, NODES, tile[0], sums, 1);
-    tiles->largest(tile, ROWS, NODES, NODES - 1, most);
-    tiles->store(tile, ROWS, NODES, NODES, &(elm_destination){.data = stored, .stride = NODES, .shift = shift});
+    tiles->reduce(whole_tile, tile[0], sums, 1);
+    tiles->largest((matrix){(char *)tile, ROWS, NODES - 1, NODES, sizeof(real)}, most);
+    tiles->store(whole_tile, &(elm_destination){{(char *)stored, ROWS, NODES, NODES, 8}, .shift = shift});
     for (int i = 0; i < ROWS; i++) {
         double sum = 0, largest_seen = 0;
         for (int j = 0; j < NODES; j++) {

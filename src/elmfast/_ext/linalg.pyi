@@ -12,7 +12,7 @@ def inverse_diagonal(L: Array) -> Array:
     """The diagonal of (LLᵀ)⁻¹, in float64."""
 
 def invert_from_cholesky(L: Array) -> Array:
-    """Overwrite L with (LLᵀ)⁻¹, with scratch space of half of L."""
+    """Overwrite L with (LLᵀ)⁻¹, on one thread, with scratch space of half of L."""
 
 def mirror(A: Array) -> Array:
     """Copy the lower triangle onto the upper one, in float64."""
