@@ -10,6 +10,7 @@ from elmfast._diagnosis.repeats import find_distinct, order_by_values
 from elmfast._ext.boosting import bins_of
 from elmfast._ext.layers import join_columns, squash
 from elmfast._ext.splitting import leading_direction
+from elmfast._ext.updates import Innovation
 from elmfast._solvers.statistics import measure_basis
 from elmfast._stages.basis import Basis
 from elmfast._stages.core import Radial, Scale
@@ -38,6 +39,24 @@ def test_squashed_columns_and_their_slopes(isa):
     assert_allclose(moments, plain(knees)[1])
     expected = (plain(knees * np.exp(1e-5))[0] - plain(knees / np.exp(1e-5))[0]) / 2e-5
     assert_allclose(np.diff(slopes), np.diff(expected), atol=1e-8)  # a kernel sees only differences
+
+
+@pytest.mark.parametrize("n_columns", [1, 2, 3, 4, 5, 7, 8, 9, 18, 35])
+def test_rows_learned_one_by_one_give_the_ridge_solution(isa, n_columns):
+    rng, n_first = np.random.default_rng(0), 40
+    H, Y = rng.normal(1, 1, (n_first + 5, n_columns)), rng.normal(size=(n_first + 5, 2))
+
+    def ridge(n):
+        design = np.column_stack([H[:n], np.ones(n)])
+        return np.linalg.solve(design.T @ design + np.diag([0.1] * n_columns + [0]), design.T @ Y[:n]).T.copy()
+
+    mean = H[:n_first].mean(axis=0)
+    lower = np.linalg.cholesky((H[:n_first] - mean).T @ (H[:n_first] - mean) + 0.1 * np.eye(n_columns))
+    gains, solution = (), ridge(n_first)
+    for i in range(n_first, len(H)):
+        gain, solution = Innovation(lower, mean, n_first**-0.5, gains, solution, H[i], Y[i]).accept(1)
+        gains += (gain,)
+        assert_allclose(solution, ridge(i + 1), atol=1e-11)
 
 
 @pytest.mark.parametrize("n_cuts", [0, 1, 100, 255])
