@@ -54,7 +54,7 @@ def test_a_model_whose_parts_do_not_fit_is_refused(tmp_path):
     sensor = fitted()
     features = replace(sensor.model_.features, taps=np.array([10**6]))
     sensor.fitted_ = replace(sensor.fitted_, model=replace(sensor.model_, features=features))
-    with pytest.raises(ValueError, match="positions"):
+    with pytest.raises(ValueError, match="expected an index"):
         elmfast.save(sensor, tmp_path / "sensor.npz")
 
 
