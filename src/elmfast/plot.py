@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from elmfast._axes import AS_TEXT, label_times, new_axes
+from elmfast._axes import ABOVE, AS_TEXT, GUIDE, add_legend, draw_hits, label_times, new_axes
 from elmfast._data.cells import Cells
 from elmfast._data.pairing import in_one_order
 from elmfast._data.tables import Table
 from elmfast._robust.correntropy import REJECTED
-from elmfast._sensor.figures import ABOVE, MOST_RESPONSES, describe_gain, draw_responses
+from elmfast._sensor.figures import MOST_RESPONSES, describe_gain, draw_responses
 from elmfast._sensor.times import as_series, split_times
 from elmfast._types import Array
 
@@ -64,9 +64,15 @@ def _positions(x: Any, n_rows: int) -> Array:
     return positions
 
 
-def _label_positions(ax: "Axes", x: Any) -> None:
-    is_time = label_times(ax)
-    ax.set_xlabel(_name(x, "row" if x is None else "time" if is_time else "x"), **AS_TEXT)
+def _positions_name(ax: "Axes", x: Any) -> str:
+    """It also shortens the labels of times."""
+    return _name(x, "time" if label_times(ax) else "row" if x is None else "x")
+
+
+def _labelled(ax: "Axes", x: str, y: str, **legend: Any) -> "Axes":
+    ax.set_xlabel(x, **AS_TEXT)
+    ax.set_ylabel(y, **AS_TEXT)
+    return add_legend(ax, **legend)
 
 
 def predictions(
@@ -84,16 +90,12 @@ def predictions(
         lower, upper = (_target_column(bound, target) for bound in model.predict_interval(X, coverage))
         inside = (lower <= measured) & (measured <= upper)
         label = f"{coverage:.0%} interval, holding {inside.mean():.0%}"
-        ax.vlines(measured, lower, upper, color="C0", alpha=0.25, linewidth=1, label=label)
+        ax.vlines(measured, lower, upper, alpha=0.25, label=label)
     error = np.sqrt(np.mean((predicted - measured) ** 2))
-    ax.plot(measured[inside], predicted[inside], ".", color="C0", label=f"prediction, RMSE {error:.3g}")
-    if not inside.all():
-        ax.plot(measured[~inside], predicted[~inside], ".", color="C3", label="outside its interval")
-    ax.axline((measured[0], measured[0]), slope=1, color="0.4", linewidth=1, linestyle="--")
-    ax.set_xlabel(f"measured {_name(y, 'value')}", **AS_TEXT)
-    ax.set_ylabel(f"predicted {_name(y, 'value')}", **AS_TEXT)
-    ax.legend()
-    return ax
+    draw_hits(ax, measured, predicted, inside, f"prediction, RMSE {error:.3g}")
+    ax.axline((measured[0], measured[0]), slope=1, **GUIDE)
+    name = _name(y, "value")
+    return _labelled(ax, f"measured {name}", f"predicted {name}")
 
 
 def rejected_rows(model: Any, y: Any, *, x: Any = None, target: int = 0, ax: "Axes | None" = None) -> "Axes":
@@ -103,26 +105,28 @@ def rejected_rows(model: Any, y: Any, *, x: Any = None, target: int = 0, ax: "Ax
     """
     rejected = _needed(model, "robust_weights_") < REJECTED
     measured, positions, ax = _target_column(y, target, len(rejected)), _positions(x, len(rejected)), new_axes(ax)
-    ax.plot(positions[~rejected], measured[~rejected], ".", color="C0", label=f"kept ({np.sum(~rejected)})")
-    ax.plot(positions[rejected], measured[rejected], "x", color="C3", label=f"rejected ({rejected.sum()})")
-    _label_positions(ax, x)
-    ax.set_ylabel(_name(y, "target"), **AS_TEXT)
-    ax.legend()
-    return ax
+    ax.plot(positions[~rejected], measured[~rejected], "C0.", label=f"kept ({np.sum(~rejected)})")
+    ax.plot(positions[rejected], measured[rejected], "C3x", label=f"rejected ({rejected.sum()})")
+    return _labelled(ax, _positions_name(ax, x), _name(y, "target"))
 
 
 def _largest(values: Array, top: int) -> Array:
     if top < 1:
         raise ValueError(f"top must be at least 1; got {top!r}.")
-    return np.argsort(-values, kind="stable")[:top]
+    return np.argsort(-np.abs(values), kind="stable")[:top]
+
+
+def _bars(ax: "Axes", values: Array, names: Any, label: str, starts: Array | float = 0) -> "Axes":
+    """From the bottom up. Those that point to the left are red."""
+    ax.barh(places := range(len(values)), values, left=starts, color=np.where(values < 0, "C3", "C0"))
+    ax.set_yticks(places, names, **AS_TEXT)
+    ax.set_xlabel(label)
+    return ax
 
 
 def _ranking(values: Array, names: list[str], top: int, label: str, ax: "Axes | None") -> "Axes":
-    shown, ax = _largest(values, top)[::-1], new_axes(ax)
-    ax.barh(range(len(shown)), values[shown])
-    ax.set_yticks(range(len(shown)), [names[k] for k in shown], **AS_TEXT)
-    ax.set(xlabel=label)
-    return ax
+    shown = _largest(values, top)[::-1]
+    return _bars(new_axes(ax), values[shown], np.take(names, shown), label)
 
 
 def importances(model: Any, *, top: int = _TOP, ax: "Axes | None" = None) -> "Axes":
@@ -133,15 +137,10 @@ def importances(model: Any, *, top: int = _TOP, ax: "Axes | None" = None) -> "Ax
 def sensor_inputs(sensor: Any, *, top: int = _TOP, ax: "Axes | None" = None) -> "Axes":
     """A `SoftSensor`'s `top` sensors. Each bar points the way that the sensor moves the estimate, and gives its lag."""
     found = _needed(sensor, "influence_")
-    ax = _ranking(found.importance, list(map(str, sensor.model_.reader.names)), top, "importance", ax)
-    shown = _largest(found.importance, top)[::-1]
-    for bar, gain, k in zip(ax.patches[-len(shown) :], found.gain[shown], shown, strict=True):
-        color, side = ("C3", "left") if gain < 0 else ("C0" if gain > 0 else "C7", "right")
-        bar.set(width=bar.get_width() * (-1 if gain < 0 else 1), color=color)  # type: ignore[attr-defined]
-        ax.annotate(f" {describe_gain(found, k)} ", (0, bar.get_center()[1]), ha=side, va="center", fontsize="small")  # type: ignore[attr-defined]
-    reach = 1.05 * found.importance.max() or 1
-    ax.axvline(0, color="0.4", linewidth=1)
-    ax.set(xlim=(-reach, reach), xlabel="importance, with the sign of the gain")
+    signed = np.copysign(found.importance, np.nan_to_num(found.gain))
+    ax = _ranking(signed, _input_names(sensor), top, "importance, with the sign of the gain", ax)
+    gains = [describe_gain(found, k) for k in _largest(signed, top)[::-1]]
+    ax.secondary_yaxis("right").set_yticks(ax.get_yticks(), gains)
     return ax
 
 
@@ -151,8 +150,8 @@ def step_responses(sensor: Any, *, top: int = MOST_RESPONSES, ax: "Axes | None" 
     Each step is one deviation of its sensor, so that the curves compare. A bar shows the gain's standard error, and a
     curve is dotted if the record cannot tell its gain.
     """
-    found, model = _needed(sensor, "influence_"), sensor.model_
-    return draw_responses(new_axes(ax, figsize=(8, 4)), model, found, _largest(found.importance, top))
+    shown = _largest(_needed(sensor, "influence_").importance, top)
+    return draw_responses(new_axes(ax, figsize=(8, 4)), sensor.model_, sensor.influence_, shown)
 
 
 def contributions(parts: Any, *, top: int = 8, ax: "Axes | None" = None) -> "Axes":
@@ -164,21 +163,18 @@ def contributions(parts: Any, *, top: int = 8, ax: "Axes | None" = None) -> "Axe
     ends = np.array([each.to_numpy()[[0, -1]] for each in columns], float) if len(native) > 1 else np.nan
     if np.isnan(ends).any():
         raise ValueError("parts needs two rows or more, and the plant must run in the first and in the last.")
-    shown, (before, after) = _largest(np.abs(moves := np.diff(ends)[:, 0]), top), np.sum(ends, axis=0)
+    shown, (before, after) = _largest(moves := np.diff(ends)[:, 0], top), np.sum(ends, axis=0)
     names, moves = [str(columns[k].name) for k in shown], moves[shown]
     if len(shown) < len(columns):
         names, moves = [*names, "all others"], np.append(moves, after - before - moves.sum())
-    ax, starts, times = new_axes(ax, figsize=(7, 4)), before + np.cumsum(moves) - moves, as_series(native)
-    bars = ax.barh(range(len(moves)), moves, left=starts, color=np.where(moves < 0, "C3", "C0"))
-    ax.bar_label(bars, [f"{move:+.2g}" for move in moves], padding=3, fontsize="small")
-    for value, time, style in ((before, times[0], ":"), (after, times[-1], "--")):
-        ax.axvline(value, color="0.4", linewidth=1, linestyle=style, label=f"{time}: {value:.4g}")
-    ax.set_yticks(range(len(moves)), names, **AS_TEXT)
+    ax, times = new_axes(ax), as_series(native)
+    _bars(ax, moves, names, "estimate", before + np.cumsum(moves) - moves)
+    ax.secondary_yaxis("right").set_yticks(ax.get_yticks(), [f"{move:+.2g}" for move in moves])
     ax.use_sticky_edges = False
-    ax.margins(x=0.15)
-    ax.set(xlabel="estimate", ylim=(len(moves) - 0.5, -0.5))
-    ax.legend(**ABOVE)
-    return ax
+    ax.axvline(before, linestyle=":", label=f"{times[0]}: {before:.4g}", **GUIDE)
+    ax.axvline(after, label=f"{times[-1]}: {after:.4g}", **GUIDE)
+    ax.invert_yaxis()
+    return add_legend(ax, **ABOVE)
 
 
 def input_weights(model: Any, *, top: int = _TOP, ax: "Axes | None" = None) -> "Axes":
@@ -201,21 +197,16 @@ def regimes(model: Any, X: Any, y: Any, *, feature: int | str = 0, target: int =
     if feature not in (*names, *range(len(names))):
         raise ValueError(f"feature must be the name of an input, or a number below {len(names)}; got {feature!r}.")
     column = names.index(feature) if isinstance(feature, str) else feature
-    x, measured, ax = (
-        model.schema_.vocabulary.read(Cells(X, "X"))[:][:, column],
-        _target_column(y, target),
-        new_axes(ax),
-    )
-    curves, order = np.atleast_3d(model.predict_models(X))[:, :, target], np.argsort(x)
+    x = model.schema_.vocabulary.read(Cells(X, "X"))[:][:, column]
+    measured, ax = _target_column(y, target), new_axes(ax)
     for number in range(model.n_models_):
-        ax.plot(x[owner == number], measured[owner == number], ".", color=f"C{number}", label=f"model {number}")
-    ax.set_xlabel(names[column], **AS_TEXT)
-    ax.set_ylabel(_name(y, "target"), **AS_TEXT)
-    ax.set_ylim(ax.get_ylim())  # a curve may run far from its rows
-    for number in range(model.n_models_ if len(names) == 1 else 0):
-        ax.plot(x[order], curves[order, number], color=f"C{number}", linewidth=1)
-    ax.legend()
-    return ax
+        ax.plot(x[owner == number], measured[owner == number], ".", label=f"model {number}")
+    if len(names) == 1:
+        ax.set_ylim(ax.get_ylim())  # a curve may run far from its rows
+        ax.set_prop_cycle(None)  # the curves take the same colours
+        order = np.argsort(x)
+        ax.plot(x[order], np.atleast_3d(model.predict_models(X))[order, :, target])
+    return _labelled(ax, names[column], _name(y, "target"))
 
 
 def memberships(model: Any, X: Any = None, y: Any = None, *, x: Any = None, ax: "Axes | None" = None) -> "Axes":
@@ -226,14 +217,10 @@ def memberships(model: Any, X: Any = None, y: Any = None, *, x: Any = None, ax: 
     shares = _needed(model, "memberships_") if X is None else _needed(model, "memberships")(X, y)
     positions, ax = _positions(x, len(shares)), new_axes(ax)
     order = np.argsort(positions, kind="stable")
-    numbers = range(shares.shape[1])
-    labels, colors = [f"model {number}" for number in numbers], [f"C{number}" for number in numbers]
-    ax.stackplot(positions[order], shares[order].T, labels=labels, colors=colors, step="mid", linewidth=0)
+    labels = [f"model {number}" for number in range(shares.shape[1])]
+    ax.stackplot(positions[order], shares[order].T, labels=labels, step="mid")
     ax.margins(0)
-    _label_positions(ax, x)
-    ax.set_ylabel("membership")
-    ax.legend(loc="upper right")
-    return ax
+    return _labelled(ax, _positions_name(ax, x), "membership", loc="upper right")
 
 
 def training_curves(model: Any, *, ax: "Axes | None" = None) -> "Axes":
@@ -246,10 +233,8 @@ def training_curves(model: Any, *, ax: "Axes | None" = None) -> "Axes":
         curves |= {"fine-tuning": model.loss_curve_, "fine-tuning, held-back rows": model.validation_loss_curve_}
     curves, ax = {label: curve for label, curve in curves.items() if len(curve)}, new_axes(ax)
     for label, curve in curves.items():
-        ax.plot(np.arange(1, len(curve) + 1), curve, ".-", label=label, markersize=2)
-    positive = all(curve.min() > 0 for curve in curves.values())
-    ax.set(xlabel=unit, ylabel=quantity, yscale="log" if positive and len(curves) > 1 else "linear")
+        ax.plot(np.arange(1, len(curve) + 1), curve, ".-", label=label)
+    if len(curves) > 1 and min(map(min, curves.values())) > 0:
+        ax.set_yscale("log")
     ax.locator_params("x", integer=True)
-    if len(curves) > 1:
-        ax.legend()
-    return ax
+    return _labelled(ax, unit, quantity)

@@ -92,9 +92,9 @@ class Backtest:
         values, native = np.full(len(times), np.nan), times_like(export.native_times, times)
         values[samples] = scored.values
         self.trend = frame_of(library, "time", native, estimate_columns(answers, model.reader) | {"lab": values})
-        follows_a_gap = np.diff(times, prepend=times[0]) > 4 * max(model.timing.pause, np.ptp(times) / len(times))
+        precedes_a_gap = np.diff(times) > 4 * max(model.timing.pause, np.ptp(times) / len(times))
         found = samples[is_sound], samples[~is_sound], scored.values[is_sound], online[is_sound]
-        self._course, self._fitted = Course(native, answers, follows_a_gap, *found), fitted
+        self._course, self._fitted = Course(native, answers, precedes_a_gap, *found), fitted
 
     def _title(self) -> str:
         typos = f", of which {len(self.typos):,} look like typos" * bool(len(self.typos))
@@ -121,16 +121,10 @@ class Backtest:
             figure = import_extra("matplotlib.pyplot", "plot").figure(figsize=(10, 8.5), layout="constrained")
             upper, lower = figure.add_gridspec(2, height_ratios=[5, 3])
             ax, in_time = upper.subgridspec(2, 1, height_ratios=[2, 1]).subplots(sharex=True)
-            against, responses = lower.subgridspec(1, 2, width_ratios=[3, 4]).subplots()
+            against, responses = lower.subgridspec(1, 2).subplots()
             figure.suptitle(self._title())
             draw_errors(in_time, against, course)
             draw_responses(responses, model, influence, np.argsort(-influence.importance)[:MOST_RESPONSES])
-        (rmse, _, last, *_), coverage = self._errors["rmse"], self._errors["coverage"].iloc[0]
-        labels = [
-            f"estimate, RMSE {rmse:.3g}",
-            f"90% interval, holding {coverage:.0%}",
-            f"lab (its last value: RMSE {last:.3g})",
-        ]
-        draw_trend(ax, course, model, labels)
+        draw_trend(ax, course, model, self._errors)
         ax.set_ylabel(self.name, **AS_TEXT)
         return ax

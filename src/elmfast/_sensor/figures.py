@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from elmfast._axes import AS_TEXT, label_times
+from elmfast._axes import ABOVE, GUIDE, add_legend, draw_hits, label_times
 from elmfast._ext.sensing import DEGRADED, DOWN, GOOD
 from elmfast._sensor.influence import Influence
 from elmfast._sensor.model import SensorModel
@@ -14,13 +14,6 @@ from elmfast._types import Array, Indices
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-ABOVE: dict[str, Any] = {
-    "loc": "lower center",
-    "bbox_to_anchor": (0.5, 1),
-    "ncols": 3,
-    "frameon": False,
-    "fontsize": "small",
-}
 MOST_RESPONSES = 6
 _EDGE = 0.02  # of the axes, where the marks of flagged rows and of typos stand
 
@@ -30,52 +23,49 @@ class Course(NamedTuple):
 
     times: Array  # as the user's objects
     answers: Array
-    follows_a_gap: Array
+    precedes_a_gap: Array  # for each time but the last
     samples: Indices  # among the times, without those that look like typos
     typos: Indices
     values: Array  # of the samples
     sampled: Array  # the answers for them, which differ from the live ones if they are composites
 
 
-def draw_trend(ax: "Axes", course: Course, model: SensorModel, labels: list[str]) -> None:
-    """The labels are the estimate's, the interval's and the lab's."""
-    times, answers, follows_a_gap, samples, typos, values, sampled = course
-    # Lines break where the rows do.
-    breaks = np.flatnonzero(follows_a_gap)
-    along, (line, lower, upper) = np.insert(times, breaks, times[breaks]), np.insert(answers, breaks, np.nan, 0).T[:3]
-    ax.plot(along, line, color="C0", linewidth=1, label=labels[0])
-    ax.fill_between(along, lower, upper, alpha=0.25, linewidth=0, label=labels[1])
-    ax.plot(times[samples], values, "k.", markersize=4, label=labels[2])
-    strip: dict[str, Any] = {"transform": ax.get_xaxis_transform()}
-    if (is_stop := (answers[:-1, 3] == DOWN) | follows_a_gap[1:]).any():
-        spans = np.repeat(times, 2)[1:-1]
-        ax.fill_between(spans, 0, 1, np.repeat(is_stop, 2), color="0.88", linewidth=0, label="down or no rows", **strip)
-    if len(typos):
-        ax.plot(times[typos], np.full(len(typos), 1 - _EDGE), "kx", label="typo", **strip)
-    if (is_flagged := answers[:, 3] == DEGRADED).any():
-        blamed = model.reader.suspects[np.bincount(1 + answers[is_flagged, 4].astype(np.intp)).argmax()]
-        label = "flagged" + f", mostly {blamed}" * (blamed is not None)
-        ax.plot(times[is_flagged], np.full(is_flagged.sum(), _EDGE), "|", color="C3", label=label, **strip)
+def draw_trend(ax: "Axes", course: Course, model: SensorModel, errors: Any) -> None:
+    """`errors` is the backtest's table, as a pandas frame."""
+    times, (estimate, lower, upper, status, suspects, _), rmse = course.times, course.answers.T, errors["rmse"]
+    strip = ax.get_xaxis_transform()
+
+    def mark(which: Array, height: float, style: str, label: str) -> None:
+        if len(marked := times[which]):
+            ax.plot(marked, np.full(len(marked), height), style, label=label, transform=strip)
+
+    ax.plot(times, estimate, linewidth=1, label=f"estimate, RMSE {rmse['online']:.3g}")
+    ax.fill_between(times, lower, upper, alpha=0.25, label=f"90% interval, holding {errors.coverage['online']:.0%}")
+    if (is_stop := (status[:-1] == DOWN) | course.precedes_a_gap).any():
+        # The shade lies over the line that bridges a gap.
+        spans, is_shaded = times.repeat(2)[1:-1], is_stop.repeat(2)
+        ax.fill_between(spans, 0, 1, is_shaded, color="0.88", zorder=2, label="down or no rows", transform=strip)
+    ax.plot(times[course.samples], course.values, "k.", label=f"lab (its last value: RMSE {rmse.iloc[2]:.3g})")
+    mark(course.typos, 1 - _EDGE, "kx", "typo")
+    blamed = model.reader.suspects[np.bincount(1 + suspects[status == DEGRADED].astype(np.intp), minlength=1).argmax()]
+    mark(status == DEGRADED, _EDGE, "C3|", "flagged" if blamed is None else f"flagged, mostly {blamed}")
     # The samples and the good rows set the scale. So a stop does not, even if nobody has declared it.
-    usual = np.append(sampled[:, 1:3], answers[answers[:, 3] == GOOD, 1:3])
-    seen = np.concatenate([values, sampled[:, 0], np.quantile(usual, [0.02, 0.98])])
+    usual = np.append(course.sampled[:, 1:3], course.answers[status == GOOD, 1:3])
+    seen = np.concatenate([course.values, course.sampled[:, 0], np.quantile(usual, [0.02, 0.98])])
     ax.set_ylim(seen.min() - (margin := np.ptp(seen) / 8 or 1), seen.max() + margin)
-    ax.margins(x=0)
     label_times(ax)
-    ax.legend(**ABOVE).get_texts()[-1].set(**AS_TEXT)
+    add_legend(ax, **ABOVE)
 
 
 def draw_errors(in_time: "Axes", against: "Axes", course: Course) -> None:
-    times, values, (estimates, lower, upper) = course.times[course.samples], course.values, course.sampled.T[:3]
-    in_time.vlines(times, lower - estimates, upper - estimates, alpha=0.2, linewidth=1)
-    is_missed = (values < lower) | (values > upper)
-    for which, style in ((~is_missed, "C0."), (is_missed, "C3.")):
-        in_time.plot(times[which], (values - estimates)[which], style, markersize=4)
-        against.plot(values[which], estimates[which], style, markersize=4)
-    in_time.axhline(0, color="0.4", linewidth=1)
-    in_time.set_ylim(np.array([-1.15, 1.15]) * (np.abs(values - estimates).max() or 1))
-    in_time.set_ylabel("lab less estimate")
-    against.axline((values[0], values[0]), slope=1, color="0.4", linewidth=1, linestyle="--")
+    times, values, (estimates, lower, upper, *_) = course.times[course.samples], course.values, course.sampled.T
+    is_inside = (lower <= values) & (values <= upper)
+    draw_hits(in_time, times, values - estimates, is_inside)
+    in_time.set(ylabel="lab less estimate", ylim=in_time.get_ylim())  # a very wide interval sets no scale
+    in_time.vlines(times, lower - estimates, upper - estimates, alpha=0.2)
+    in_time.axhline(0, **GUIDE)
+    draw_hits(against, values, estimates, is_inside)
+    against.axline((values[0], values[0]), slope=1, **GUIDE)
     against.set(xlabel="lab (red: outside its interval)", ylabel="estimate")
 
 
@@ -83,27 +73,19 @@ def describe_gain(found: Influence, sensor: int) -> str:
     gain, error, lag = found.gain[sensor], found.gain_error[sensor], found.lag[sensor]
     if np.isnan(gain):
         return "a category"
-    return (
-        f"{gain:+.2g}" + f" ± {error:.2g}" * int(error == error) + f" after {describe_duration(lag)}" * int(lag == lag)
-    )
+    text = f"{gain:+.2g}" if np.isnan(error) else f"{gain:+.2g} ± {error:.2g}"
+    return text if np.isnan(lag) else f"{text} after {describe_duration(lag)}"
 
 
 def draw_responses(ax: "Axes", model: SensorModel, found: Influence, sensors: Indices) -> "Axes":
-    shown = [k for k in sensors if np.nan_to_num(found.gain[k])]
     elapsed, responses = found.response(model.timing)
     unit, length = unit_for(elapsed[-1])
-    for place, k in enumerate(shown, 1):
-        curve = responses[:, k] * (deviation := 1 / model.checks.factor[model.reader.origins == k][0])
-        label = f"{model.reader.names[k]}: {describe_gain(found, k)}"
+    for place, k in enumerate(sensors[np.nan_to_num(found.gain[sensors]) != 0], 1):
+        deviation = 1 / model.checks.factor[model.reader.origins == k][0]
+        curve, label = responses[:, k] * deviation, f"{model.reader.names[k]}: {describe_gain(found, k)}"
         (line,) = ax.plot(elapsed / length, curve, ":" if found.is_unsure[k] else "-", label=label)
-        end = elapsed[-1] / length * (1 + place / 100)
+        end = elapsed[-1] / length * (1 + place / 100)  # the bars stand side by side
         ax.errorbar(end, curve[-1], found.gain_error[k] * deviation, color=line.get_color(), marker=".")
-    ax.axhline(0, color="0.4", linewidth=1)
+    ax.axhline(0, **GUIDE)
     ax.set(xlabel=f"time since the step ({unit})", ylabel="for a step of one deviation")
-    if shown:
-        legend = ax.legend(
-            title="gain for one unit", loc="center left", bbox_to_anchor=(1, 0.5), frameon=False, fontsize="small"
-        )
-        for text in legend.get_texts():
-            text.set(**AS_TEXT)
-    return ax
+    return add_legend(ax, title="gain for one unit", loc="center left", bbox_to_anchor=(1, 0.5))
