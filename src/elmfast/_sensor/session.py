@@ -49,8 +49,7 @@ class Session(Engine):
         history = History(model.timing, len(model.checks.center), state.history, model.features.taps)
         self.base = state.belief
         super().__init__(model, monitor, history, state.marks, self._tracker_from(self.base), Estimate)
-        # By the sample's time. A result that cannot be used has no inputs.
-        self.results = {row[0]: (row[1], None if np.isnan(row[2]) else row[2:].copy()) for row in state.results}
+        self.results = {row[0]: row for row in state.results.copy()}  # by the sample's time
         self._learn_again()
         self.waiting: dict[float, float] = {}  # the values, by their samples' times
         self.queue = [(np.inf, np.inf)]  # a heap of when each is due, with that time
@@ -60,10 +59,9 @@ class Session(Engine):
         return Tracker(self.model.members, self.model.blend, belief)
 
     def state(self) -> SensorState:
-        unusable = np.full(len(self.model.members.projection) + 2, np.nan)
-        results = [[time, value, *(unusable if z is None else z)] for time, (value, z) in sorted(self.results.items())]
+        results = [self.results[time] for time in sorted(self.results)]
         waiting = [(due, time, self.waiting[time]) for due, time in sorted(self.queue) if time in self.waiting]
-        tables = np.reshape(results, (-1, 2 + len(unusable))), np.reshape(waiting, (-1, 3))
+        tables = np.reshape(results, (-1, len(self.model.members.projection) + 4)), np.reshape(waiting, (-1, 3))
         return SensorState.of(self, self.base, *tables, self.until)
 
     def _wait_for(self, results: list[list[float]]) -> None:
@@ -73,16 +71,21 @@ class Session(Engine):
             heappush(self.queue, (due, time))
         self.due = self.queue[0][0]
 
-    def _teach(self, tracker: Tracker, time: float, value: float, reduced: Array) -> tuple[LabVerdict, float]:
-        center, spread, clocks = self.model.center, self.model.spread, np.array([time, reduced[-1]])
-        standard, weight, missed = tracker.learn(
-            clocks, reduced[:-2], np.array([(value - center) / spread]), reduced[-2]
-        )
+    def _result(self, time: float, value: float) -> Array | None:
+        """A row of `SensorState.results`, or None if the value is withdrawn or its sample has no rows."""
+        if np.isnan(value) or (reduced := self.reduced_at(time)) is None:
+            return None
+        return np.concatenate([(time, value), reduced])
+
+    def _teach(self, tracker: Tracker, result: Array) -> tuple[LabVerdict, float]:
+        center, spread, value = self.model.center, self.model.spread, float(result[1])
+        clocks, reduced, excess = result[[0, -1]], result[2:-2], result[-2]
+        standard, weight, missed = tracker.learn(clocks, reduced, np.array([(value - center) / spread]), excess)
         estimate = self.within_bounds(estimate := center + spread * standard, estimate)
         return LabVerdict(estimate, value - estimate, weight), missed
 
-    def _learn(self, time: float, value: float, reduced: Array) -> None:
-        self.verdicts[time], self.newest = self._teach(self.tracker, time, value, reduced), time
+    def _learn(self, time: float, result: Array) -> None:
+        self.verdicts[time], self.newest = self._teach(self.tracker, result), time
         if time - self.next_base.time > self.model.timing.lateness:
             self.base, self.next_base = self.next_base, Belief.of(self.tracker)
             self.results = {time: result for time, result in self.results.items() if time > self.base.time}
@@ -91,21 +94,20 @@ class Session(Engine):
     def _learn_again(self) -> None:
         self.tracker, self.verdicts = self._tracker_from(self.base), {}
         self.next_base, self.newest = self.base, self.base.time
-        for time, (value, reduced) in sorted(self.results.items()):
-            if reduced is not None:
-                self._learn(time, value, reduced)
+        for time, result in sorted(self.results.items()):
+            if not np.isnan(result[2]):  # the fit leaves no inputs for a value that it has rejected
+                self._learn(time, result)
 
     def _take(self, time: float, value: float) -> None:
-        if time in self.results and self.results[time][0] == value:
+        if time in self.results and self.results[time][1] == value:
             return
         self.results.pop(time, None)
-        self.verdicts.pop(time, None)
-        if not np.isnan(value) and (reduced := self.reduced_at(time)) is not None:
-            self.results[time] = value, reduced
+        if (result := self._result(time, value)) is not None:
+            self.results[time] = result
         if time <= self.newest:
             self._learn_again()
-        elif time in self.results:
-            self._learn(time, *self.results[time])  # type: ignore[arg-type]
+        elif result is not None:
+            self._learn(time, result)
 
     def release(self, now: float) -> None:
         """The engine calls it when a result is due."""
@@ -128,9 +130,9 @@ class Session(Engine):
         """The tracker and the verdicts, as if the results that wait only for the next row had been learned."""
         tracker, verdicts = self.tracker, self.verdicts
         for time in sorted({time for due, time in self.queue if due == time + 1} & self.waiting.keys()):
-            if not np.isnan(value := self.waiting[time]) and (reduced := self.reduced_at(time)) is not None:
+            if (result := self._result(time, self.waiting[time])) is not None:
                 tracker = self._tracker_from(Belief.of(tracker))
-                verdicts = verdicts | {time: self._teach(tracker, time, value, reduced)}
+                verdicts = verdicts | {time: self._teach(tracker, result)}
         return tracker, verdicts
 
     def add(self, time: float, value: float) -> LabVerdict:
