@@ -13,7 +13,7 @@ from elmfast._sensor.export import Export
 from elmfast._sensor.figures import MOST_RESPONSES, Course, draw_errors, draw_responses, draw_trend
 from elmfast._sensor.fit import SensorFit
 from elmfast._sensor.frames import Library, estimate_columns, frame_of, times_like
-from elmfast._sensor.habits import sound_range
+from elmfast._sensor.habits import is_wild
 from elmfast._sensor.lab import Lab
 from elmfast._sensor.session import estimate
 from elmfast._sensor.times import as_series, describe_time
@@ -72,8 +72,7 @@ class Backtest:
         online = answers[samples]
         if model.timing.window:
             online = estimate(model, [fitted.state], export, scored.times, lab, "as sampled")
-        lowest, highest = sound_range(lab.values)
-        is_typo = (lab.values < lowest) | (lab.values > highest) | np.isin(lab.times, fitted.rejected)
+        is_typo = is_wild(lab.values) | np.isin(lab.times, fitted.rejected)
         is_typo[is_scored] |= _stand_alone(scored.values, online)
         is_typo[is_scored] &= not is_typo[is_scored].all()
         sound, is_sound = lab.take(~is_typo), ~is_typo[is_scored]

@@ -9,7 +9,6 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from elmfast._ext.sensing import SENTINEL
 from elmfast._sensor.pilot import SensorPilot
 from elmfast._sensor.relevance import CLEARLY_LIKELIER
 from elmfast._sensor.survey import SensorSurvey
@@ -29,7 +28,7 @@ def _other_ways(survey: SensorSurvey, column: int) -> Iterator[tuple[str, Array]
     if not np.isnan(target):
         doubted["target"] = np.where(raw == target, as_real if checks.code[column] == target else np.nan, readings)
     if near:
-        doubted["far"] = np.where((raw != raw.clip(*near)) & (raw != target) & (raw != SENTINEL), as_real, readings)
+        doubted["far"] = np.where((raw != raw.clip(*near)) & (raw != target), as_real, readings)
     for name, other in doubted.items():
         averages = survey.averaged(other[:, None], survey.sample.times)[:, :, 0]
         yield name, averages / (averages.std() or 1)

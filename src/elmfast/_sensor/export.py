@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Iterator
 from copy import copy
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from elmfast._data.columns import Column
 from elmfast._data.vocabulary import warn_of_unknown_levels
 from elmfast._ext.sensing import SENTINEL, Front
 from elmfast._memory import require_few_columns
+from elmfast._numbers import HUGE
 from elmfast._sensor.long_format import refuse_long_format
 from elmfast._sensor.reader import SensorReader, level_flags
 from elmfast._sensor.roles import FIRST_MARKS, Roles, held
@@ -34,9 +35,8 @@ class Timeline:
             self.times, starts = np.unique(times[self.order], return_index=True)
             self.starts = np.append(starts, len(rows))
 
-    def first_rows(self, positions: Indices) -> Indices:
-        """Among the user's rows, for these positions among the times."""
-        return positions if self.order is None else self.order[self.starts[positions]]
+    def whole(self, values: Any) -> Array:
+        return self.take(values, 0, len(self.times))
 
     def take(self, values: Any, start: int, stop: int) -> Array:
         if self.order is None:
@@ -45,12 +45,11 @@ class Timeline:
         rows = np.asarray(values[self.order[starts[0] : starts[-1]]], float)
         if len(rows) == stop - start:
             return rows
-        present, starts = ~np.isnan(rows) & (rows != SENTINEL), starts[:-1] - starts[0]
-        rows = np.where(present, rows, np.nan)
-        lowest, highest = np.fmin.reduceat(rows, starts), np.fmax.reduceat(rows, starts)
-        with np.errstate(invalid="ignore"):
-            means = np.add.reduceat(np.where(present, rows, 0), starts) / np.add.reduceat(present, starts, dtype=float)
-        return np.where(lowest == highest, lowest, means)
+        rows, starts = np.where(rows == SENTINEL, np.nan, rows), starts[:-1] - starts[0]
+        present = ~np.isnan(rows)
+        means = np.add.reduceat(np.where(present, rows, 0), starts) / np.add.reduceat(present, starts).clip(1)
+        # Rounding must not move the mean of equal values. The ends are NaN if all values are gaps.
+        return means.clip(np.fmin.reduceat(rows, starts), np.fmax.reduceat(rows, starts))
 
 
 def _ends_of_the_record(times: Array) -> tuple[float, float]:
@@ -104,30 +103,20 @@ class Export:
 
     def _marked(self, which: int) -> Array:
         """At each of the times: whether the plant runs, or the batch."""
-        return held(self.timeline.take(self.marks[which], 0, len(self.times)), FIRST_MARKS[which])
+        return held(self.timeline.whole(self.marks[which]), FIRST_MARKS[which])
 
     def runs_at(self, times: Array) -> Array:
         if self.roles.running is None:
             return np.ones(len(times), bool)
         return np.append(True, self._marked(0) > 0.5)[np.searchsorted(self.times, times, "right")]
 
-    @cached_property
-    def _has_readings(self) -> Array:
-        """False for a blank row, such as a merge with the lab's log leaves."""
-        first, *others = (column for name, column in self.cells.items() if name not in self.unread)
-        is_blank = first.is_gap()
-        for column in others:
-            if len(rows := np.flatnonzero(is_blank)):
-                is_blank[rows] = column.is_gap(rows)
-        return ~is_blank
-
     def for_training(self, until: float = np.inf) -> "Export":
         """The rows up to a time that are neither blank nor strays, read as if there were no others."""
-        is_taught = is_kept = self._has_readings
-        if self.roles.running is not None or self.roles.batch is not None:
-            is_taught = is_taught & self.runs_at(self.given_times)
-            is_kept = is_kept | ~np.isnan(np.fmax(*self.marks))
-        is_kept = is_kept & (self.given_times <= until)
+        # A merge with the lab's log leaves blank rows.
+        gaps = (column.is_gap() for name, column in self.cells.items() if name not in self.unread)
+        has_readings = ~reduce(np.logical_and, gaps)
+        is_taught = has_readings & self.runs_at(self.given_times)
+        is_kept = (has_readings | ~np.isnan(np.fmax(*self.marks))) & (self.given_times <= until)
         timeline = Timeline(self.given_times, is_kept)
         if not (is_taught & is_kept).any():
             running = f" while {self.roles.running!r} is true" * (self.roles.running is not None)
@@ -136,11 +125,11 @@ class Export:
         if len(strays := times[(times < first) | (times > last)]):
             is_kept &= (first <= self.given_times) & (self.given_times <= last)
             timeline = Timeline(self.given_times, is_kept)
-        is_taught = is_taught & is_kept
+        is_taught &= is_kept
         other = self.read_by(SensorReader.of(self.cells, is_taught, self.zoned, self.roles, self.unread))
         other.timeline, other.strays, other.taught = timeline, strays, slice(None)
         if (is_taught != is_kept).any():
-            other.taught = np.flatnonzero(timeline.take(is_taught, 0, len(timeline.times)))
+            other.taught = np.flatnonzero(timeline.whole(is_taught))
         return other
 
     def batch_starts(self, rows: Indices | slice = slice(None)) -> Array:
@@ -181,13 +170,15 @@ class Export:
         return self.timeline.times
 
     def column(self, number: int) -> Array:
-        """In the taught rows."""
-        return np.ascontiguousarray(self.timeline.take(self.columns[number], 0, len(self.times))[self.taught], float)
+        """In the taught rows, with NaN for every kind of gap. A number too large to square is one."""
+        values = np.array(self.timeline.whole(self.columns[number])[self.taught], float)
+        values[(np.abs(values) >= HUGE) | (values == SENTINEL)] = np.nan
+        return values
 
     def rows_with(self, columns: Array) -> Array:
         """Whole rows, with these columns of the taught rows in place of the sensors."""
         rows = np.full((len(self.times), columns.shape[1] + 2), np.nan)
-        rows[self.taught, :-2], rows[:, -2:] = columns, self.timeline.take(SideBySide(self.marks), 0, len(rows))
+        rows[self.taught, :-2], rows[:, -2:] = columns, self.timeline.whole(SideBySide(self.marks))
         return rows
 
     def feed(self, front: Front, asked: Array, end: float) -> Iterator[Array]:

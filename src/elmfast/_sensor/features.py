@@ -9,6 +9,7 @@ from typing import Annotated
 
 import numpy as np
 
+from elmfast._ext.sensing import FeatureMap
 from elmfast._numbers import ROUNDING, TRACE
 from elmfast._records import Record
 from elmfast._sensor.lags import Timing
@@ -39,6 +40,10 @@ class Features(Record):
     def averages(cls, timing: Timing, width: int) -> "Features":
         """All of them, in their own order."""
         return cls(np.arange(len(timing.lags) * (width + timing.has_batches)), np.empty(0))
+
+    def at(self, times: Array, averages: Array) -> Array:
+        """(times, features), from the (times, lags, sensors) averages."""
+        return FeatureMap(self, *averages.shape[1:])(times, averages)
 
 
 def periods_seen(times: Array) -> Array:

@@ -9,8 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from elmfast._data.blocks import ENOUGH_ROWS, thinned
-from elmfast._ext.sensing import LEAP, SENTINEL, WILD
-from elmfast._numbers import HUGE
+from elmfast._ext.sensing import LEAP, WILD
 from elmfast._types import Array, Indices
 
 FEW = 20  # readings or rows, too few to say what is usual
@@ -43,12 +42,16 @@ class SensorProfile(NamedTuple):
     ambiguities: Ambiguities
 
 
-def sound_range(values: Array, ranges: float = WILD) -> tuple[float, float]:
+def _sound_range(values: Array, ranges: float) -> tuple[float, float]:
     """Beyond it a value is wild. It rests on the distinct values, so a code that is repeated often counts once."""
     distinct = np.unique(values)
     spare = -(-len(distinct) // 20) if len(distinct) >= 10 else 0
     low, high = distinct[spare], distinct[-1 - spare]
     return low - ranges * (high - low), high + ranges * (high - low)
+
+
+def is_wild(values: Array, ranges: float = WILD) -> Array:
+    return values != values.clip(*_sound_range(values, ranges))
 
 
 def _patience(rows: Indices, times: Array, moves: Array) -> float:
@@ -108,7 +111,7 @@ def _sort_out(values: Array, moves: Array, usual: Array, overruled: Container[st
     target = target if target in usual else np.nan
     if len(others := usual[usual != target]) < FEW or others.min() == others.max():
         usual = values
-    lowest, highest = sound_range(usual[usual != target], LEAP + 1)
+    lowest, highest = _sound_range(usual[usual != target], LEAP + 1)
     # What the sensor has stayed at to the end is a new calibration.
     is_final = np.abs(usual - np.median(usual[-FEW:])) < (highest - lowest) / 2
     is_far = (usual != usual.clip(lowest, highest)) & (usual != target) & ~is_final
@@ -123,8 +126,7 @@ def profile_of(
     column: Array, times: Array, starts: Array | None, is_level: bool, sampled: Indices, overruled: Container[str]
 ) -> SensorProfile | None:
     """None if the sensor never moves. `overruled` names the doubts in which the lab contradicts the first guess."""
-    present = (np.abs(column) < HUGE) & (column != SENTINEL)  # a larger number has no square
-    rows = np.arange(len(column)) if present.all() else np.flatnonzero(present)
+    rows = np.flatnonzero(~np.isnan(column))
     values, read_at = (column, times) if len(rows) == len(column) else (column[rows], times[rows])
     if not len(values) or (values.min() == values.max() and not is_level):
         return None

@@ -17,7 +17,6 @@ from typing import Annotated
 import numpy as np
 
 from elmfast._data.blocks import GLIMPSE_ROWS, evenly
-from elmfast._ext.sensing import FeatureMap
 from elmfast._numbers import TINY_ROOT
 from elmfast._records import Record
 from elmfast._sensor.designs import Groups
@@ -72,13 +71,13 @@ def probe(model: SensorModel, gains: Array, times: Array, averages: Array) -> tu
     """
     some, features, width = evenly(len(times), GLIMPSE_ROWS // 2), model.features, averages.shape[2]
     times, averages, others = times[some], averages[some], np.random.default_rng(0).permutation(len(some))
-    feature_map, groups = FeatureMap(features, *averages.shape[1:]), Groups(features, model.timing, width)
-    before, effects, weights = feature_map(times, averages), np.empty(width), np.zeros(averages.shape[1:])
+    groups = Groups(features, model.timing, width)
+    before, effects, weights = features.at(times, averages), np.empty(width), np.zeros(averages.shape[1:])
     weights[groups.lags, groups.sensors] = gains[groups.taps]
     for column in range(width):
         own = averages[:, :, column].copy()
         averages[:, :, column] = own[others]
-        moves = feature_map(times, averages) - before
+        moves = features.at(times, averages) - before
         averages[:, :, column] = own
         effects[column] = np.sqrt(np.mean(np.square(moves @ gains)) / 2)
         for bank, nodes in zip(features.banks, map(np.concatenate, groups.nodes), strict=True):

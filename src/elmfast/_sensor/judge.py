@@ -4,10 +4,10 @@ import numpy as np
 
 from elmfast._data.blocks import Block
 from elmfast._data.rows import Rows
-from elmfast._ext.sensing import FeatureMap, whiten
+from elmfast._ext.sensing import whiten
 from elmfast._numbers import LOOSE_TIE
 from elmfast._robust.judge import judge
-from elmfast._sensor.habits import sound_range
+from elmfast._sensor.habits import is_wild
 from elmfast._sensor.lab import Lab
 from elmfast._sensor.pilot import SensorPilot
 from elmfast._sensor.survey import SensorSurvey
@@ -24,10 +24,8 @@ def _held_out(pilot: SensorPilot, lab: Lab, averages: Array, kept: Array) -> Hel
 
     A real step surprises from one side only, and so does the neighbour of a bad value.
     """
-    tuned, features = pilot.tuned, FeatureMap(pilot.features, *averages.shape[1:])(lab.times, averages)
-    columns = np.column_stack(
-        [pilot.basis.columns_for(features) * tuned.scales, (lab.values - pilot.center) / pilot.spread]
-    )
+    tuned, own = pilot.tuned, pilot.basis.columns_for(pilot.features.at(lab.times, averages))
+    columns = np.column_stack([own * tuned.scales, (lab.values - pilot.center) / pilot.spread])
     sides = []
     for way in (1, -1):
         noise = np.where(kept, 1, REJECTED_NOISE)[::way].copy()
@@ -43,13 +41,12 @@ def _held_out(pilot: SensorPilot, lab: Lab, averages: Array, kept: Array) -> Hel
 
 def judged_pilot(survey: SensorSurvey, seed: int) -> SensorPilot:
     """The pilot, on the good values."""
-    lab, averages, timing = survey.sample, survey.averages, survey.timing
-    lowest, highest = sound_range(lab.values, _ABSURD)
-    if not (sound := (lowest <= lab.values) & (lab.values <= highest)).all():
-        lab, averages = lab.take(sound), averages[sound]
+    sound = ~is_wild(survey.sample.values, _ABSURD)
+    lab, averages = survey.sample.take(sound), survey.averages[sound]
 
     def refit(kept: Array, earlier: SensorPilot | None) -> tuple[SensorPilot, HeldOut]:
-        pilot = SensorPilot(lab.take(kept), averages[kept], timing, seed, earlier.features.taps if earlier else None)
+        taps = earlier.features.taps if earlier else None
+        pilot = SensorPilot(lab.take(kept), averages[kept], survey.timing, seed, taps)
         return pilot, _held_out(pilot, lab, averages, kept)
 
     return judge(Rows.of(Block.even(averages[:, 0].copy(), lab.values[:, None])), refit, in_time=True).witness

@@ -71,7 +71,7 @@ def read_lab(lab: Any, zoned: bool) -> tuple[Lab, Array, str]:
     for row in np.flatnonzero(np.isinf(values)):
         lab_number(float(values[row]), times[row], zoned)
     timeline = Timeline(times)
-    merged = Lab.of(timeline.times, timeline.take(values, 0, len(timeline.times)))
+    merged = Lab.of(timeline.times, timeline.whole(values))
     return (
         merged.take(~np.isnan(merged.values)),
         np.where(np.isnan(values), np.nan, times),

@@ -25,13 +25,11 @@ def lab_columns(export: Export, lab: Lab) -> tuple[Hashable, ...]:
     if len(np.unique(values)) <= 2:
         return ()
     # A result may have been joined to the row before its sample, or to the one after.
-    rows = export.timeline.first_rows(
-        np.array([np.searchsorted(export.times, times, "right") - 1, np.searchsorted(export.times, times)])
-    )
+    rows = np.array([np.searchsorted(export.times, times, "right") - 1, np.searchsorted(export.times, times)])
     copies: list[Hashable] = []
     for name, column in export.cells.items():
         if column.numbers is not None:
-            readings = np.asarray(column.numbers[rows], float)
+            readings = export.timeline.whole(column.numbers)[rows].astype(float)
             n_read = np.count_nonzero(~np.isnan(readings).all(axis=0))
             n_equal = np.count_nonzero((np.abs(readings - values) <= LOOSE_TIE * np.abs(values)).any(axis=0))
             if n_equal > 0.9 * np.clip(n_read, min(FEW, len(values)), None):

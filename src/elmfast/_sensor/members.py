@@ -14,6 +14,7 @@ mean z, so the way back has a factor, `smear`, at which the member's estimates h
 from typing import Annotated, NamedTuple
 
 import numpy as np
+from scipy.linalg import block_diag
 
 from elmfast._ext import linalg
 from elmfast._ext.runtime import parallel_map
@@ -104,9 +105,7 @@ def _directions(found: Posterior) -> Array:
     gram = linalg.mirror(found.gram[1:, 1:].copy())
     leading = gram[np.sort(np.argsort(-gram.diagonal(), kind="stable")[:rank])].T
     leading = np.linalg.qr(gram @ np.linalg.qr(leading)[0])[0]
-    directions = np.zeros((rank + 1, size))
-    directions[0, 0], directions[1:, 1:] = 1, leading.T
-    return directions * found.scales
+    return block_diag(1, leading.T) * found.scales
 
 
 def tune_members(pilot: SensorPilot, features: Array, groups: Groups, timing: Timing) -> SensorMembers:

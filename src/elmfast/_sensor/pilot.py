@@ -6,7 +6,7 @@ import numpy as np
 
 from elmfast._data.blocks import GLIMPSE_ROWS, thinned
 from elmfast._ext import linalg
-from elmfast._ext.sensing import FeatureMap, whiten
+from elmfast._ext.sensing import whiten
 from elmfast._numbers import ROUNDING, TIE
 from elmfast._sensor.designs import Groups, MemberBasis
 from elmfast._sensor.drift import first_drift
@@ -31,9 +31,7 @@ class SensorPilot:
         self.averages, self.seed, (self.n_lags, self.n_sensors) = averages, seed, averages.shape[1:]
         self.features = Features(_screen_taps(lab, averages, timing, seed) if taps is None else taps, np.empty(0))
         self.groups = Groups(self.features, timing, self.n_sensors)
-        self.basis = MemberBasis(
-            FeatureMap(self.features, *averages.shape[1:])(lab.times, averages), [self.groups.bins()]
-        )
+        self.basis = MemberBasis(self.features.at(lab.times, averages), [self.groups.bins()])
         self.start = first_drift(lab.times, timing.interval)
         self.tuned = tune(lab.clocks, self.basis.design, lab.values, self.start, seed, rounds)
 

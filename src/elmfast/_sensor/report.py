@@ -1,5 +1,6 @@
 """What `SoftSensor.summary()` returns."""
 
+from collections import Counter
 from collections.abc import Hashable
 from dataclasses import field
 from typing import Annotated
@@ -37,11 +38,10 @@ class SensorSummary(FitSummary):
 
     def lines(self) -> list[tuple[str, str]]:
         held_out, linear, mean, _, *others = super().lines()
-        worst = sorted(self.gaps.items(), key=lambda item: -item[1])[:MOST_LISTED]
-        gaps = ", ".join(f"{count:,} in {name}" for name, count in worst if count)
-        total = sum(self.gaps.values())
-        last_value = "  the last lab value's", f"{self.last_value_rmse:.4g}"
-        return [held_out, linear, last_value, mean, ("Gaps", f"{total:,}: {gaps}" if total else "none"), *others]
+        counts = Counter(self.gaps)
+        worst = ", ".join(f"{count:,} in {name}" for name, count in counts.most_common(MOST_LISTED) if count)
+        gaps = "Gaps", f"{counts.total():,}: {worst}" if worst else "none"
+        return [held_out, linear, ("  the last lab value's", f"{self.last_value_rmse:.4g}"), mean, gaps, *others]
 
 
 def summarise(fitted: SensorFit, row_times: Array, filling: Filling, record: Export) -> SensorSummary:

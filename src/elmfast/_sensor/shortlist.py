@@ -10,8 +10,7 @@ import numpy as np
 
 from elmfast._data.blocks import ENOUGH_ROWS, GLIMPSE_ROWS, evenly, thinned
 from elmfast._ext.linalg import matmul
-from elmfast._ext.sensing import SENTINEL
-from elmfast._numbers import HUGE, TINY_ROOT
+from elmfast._numbers import TINY_ROOT
 from elmfast._sensor.export import Export
 from elmfast._sensor.lab import Lab
 from elmfast._sensor.lags import Timing
@@ -26,7 +25,6 @@ _MOST_CELLS = 1 << 26
 
 def _rough_features(column: Array, ends: Indices) -> Array:
     """`ends` is (edges, samples): how many rows lie before each edge of the bins, from the newest edge on."""
-    column = np.where((np.abs(column) < HUGE) & (column != SENTINEL), column, np.nan)
     if not len(some := np.sort(thinned(column[~np.isnan(column)], 2 * GLIMPSE_ROWS))):
         return np.zeros((len(ends) + 1, ends.shape[1]))
     low, middle, high = some[[len(some) // 50, len(some) // 2, -1 - len(some) // 50]]

@@ -6,7 +6,7 @@ import numpy as np
 
 from elmfast._data.blocks import ENOUGH_ROWS, GLIMPSE_ROWS
 from elmfast._diagnosis.filling import FEWEST_SAMPLES
-from elmfast._ext.sensing import LEAP, SENTINEL, FeatureMap, Front, History, Monitor
+from elmfast._ext.sensing import LEAP, Front, History, Monitor
 from elmfast._sensor.checks import Checks, learn_checks
 from elmfast._sensor.export import Export
 from elmfast._sensor.features import Features
@@ -105,7 +105,7 @@ class SensorSurvey:
         """A composite has the mean of the hidden nodes, which its mean averages do not tell."""
         if self.timing.window:
             return self._joined(lab, self.timing.window, features)[1]
-        return FeatureMap(features, *averages.shape[1:])(lab.times, averages)
+        return features.at(lab.times, averages)
 
     def readings(self, column: int) -> Array:
         """One column in standard units, with NaN for gaps. It is roughly cleaned, which is enough to choose by."""
@@ -114,7 +114,7 @@ class SensorSurvey:
         values = (raw - checks.center[column]) * checks.factor[column]
         within = values.clip(low, high)
         is_far = np.abs(values - within) > LEAP * (high - low)
-        within[is_far | (raw == checks.code[column]) | (raw == SENTINEL)] = np.nan
+        within[is_far | (raw == checks.code[column])] = np.nan
         return checks.bent(column, within)
 
     def averaged(self, columns: Array, times: Array) -> Array:
