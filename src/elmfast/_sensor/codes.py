@@ -34,8 +34,11 @@ def _other_ways(survey: SensorSurvey, column: int) -> Iterator[tuple[str, Array]
         yield name, averages / (averages.std() or 1)
 
 
-def overruled_guesses(survey: SensorSurvey, judged: SensorPilot) -> dict[int, list[str]]:
-    """By column. The judge rejects the very samples that a wrong guess spoils, so here they count, held in range."""
+def overrule_guesses(survey: SensorSurvey, judged: SensorPilot) -> bool:
+    """Whether any guess was wrong. The survey then learns its checks again.
+
+    The judge rejects the very samples that a wrong guess spoils, so here they count, held in range.
+    """
     others = [(k, *each) for k in range(len(survey.profiles)) for each in _other_ways(survey, k)]
     believed = judged.center + judged.spread * judged.lab.values
     lab = survey.sample._replace(values=survey.sample.values.clip(believed.min(), believed.max()))
@@ -51,4 +54,6 @@ def overruled_guesses(survey: SensorSurvey, judged: SensorPilot) -> dict[int, li
         averages[:, :, column] = other
         if pilot_on(averages).misfit < pilot.misfit - CLEARLY_LIKELIER:
             found.setdefault(column, []).append(name)
-    return found
+    if found:
+        survey.learn(found)
+    return bool(found)

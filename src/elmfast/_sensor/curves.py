@@ -60,5 +60,5 @@ def bend_sensors(survey: SensorSurvey, pilot: SensorPilot) -> bool:
     curves = {k: curve for k in tried if (curve := _curve(survey, pilot, k)) is not None}
     if curves:
         survey.checks = replace(survey.checks, curved=np.array([*curves]), curves=np.array([*curves.values()]))
-        survey.read(survey.timing)
+        survey.read()
     return bool(curves)

@@ -13,9 +13,9 @@ from elmfast._diagnosis.filling import FEWEST_SAMPLES
 from elmfast._ext.linalg import matmul
 from elmfast._ext.sensing import Tracker
 from elmfast._sensor.blend import Belief, Replay, first_belief, measure_blend
-from elmfast._sensor.codes import overruled_guesses
+from elmfast._sensor.codes import overrule_guesses
 from elmfast._sensor.curves import bend_sensors
-from elmfast._sensor.dead_times import sharpened
+from elmfast._sensor.dead_times import sharpen_lags
 from elmfast._sensor.designs import Groups
 from elmfast._sensor.export import Export
 from elmfast._sensor.features import Features, make_bank, periods_seen
@@ -86,12 +86,9 @@ def _follow(survey: SensorSurvey, model: SensorModel, rejected: Array) -> tuple[
 def fit(export: Export, lab: Lab, settings: SensorSettings) -> SensorFit:
     survey = SensorSurvey(export, lab, settings)
     pilot = judged_pilot(survey, settings.seed)
-    if overruled := overruled_guesses(survey, pilot):
-        survey.learn(survey.timing, overruled)
-        pilot = judged_pilot(survey, settings.seed)
-    if bend_sensors(survey, pilot):
-        pilot = judged_pilot(survey, settings.seed)
-    pilot = sharpened(survey, pilot)
+    for revise in (overrule_guesses, bend_sensors, sharpen_lags):
+        if revise(survey, pilot):
+            pilot = judged_pilot(survey, settings.seed)
     times, averages = survey.moments_in(pilot.lab) if settings.window else (pilot.lab.times, pilot.averages)
     model, replay = _tune(survey, pilot, averages, settings.bounds)
     effect, weights = probe(model, replay.gains, times, averages)

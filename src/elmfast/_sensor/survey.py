@@ -11,7 +11,7 @@ from elmfast._sensor.checks import Checks, learn_checks
 from elmfast._sensor.export import Export
 from elmfast._sensor.features import Features
 from elmfast._sensor.lab import Lab
-from elmfast._sensor.lags import SensorSettings, Timing, choose_timing
+from elmfast._sensor.lags import SensorSettings, choose_timing
 from elmfast._sensor.roles import FIRST_MARKS
 from elmfast._sensor.shortlist import MOST_READ, shortlist
 from elmfast._sensor.times import describe_duration, describe_time
@@ -33,15 +33,15 @@ class SensorSurvey:
             raise ValueError(f"sample_window is {window}, which is longer than the sensors' record of {record}.")
         self._require_samples(self.within.during(self.row_times))
         self.starts = None if export.roles.batch is None else export.batch_starts(export.taught)
-        timing = choose_timing(self.row_times, self.starts, self.within.times, settings)
+        self.timing = choose_timing(self.row_times, self.starts, self.within.times, settings)
         if len(set(origins := export.reader.origins)) > MOST_READ:
-            export.keep(kept := shortlist(export, self.starts, self.within, timing))
+            export.keep(kept := shortlist(export, self.starts, self.within, self.timing))
             export.passed_over = origins[~kept]
-        self.learn(timing, {})
+        self.learn({})
 
-    def learn(self, timing: Timing, overruled: Mapping[int, list[str]]) -> None:
-        self.checks, self.profiles = learn_checks(self.export, self.starts, self.within.times, timing, overruled)
-        self.read(timing)
+    def learn(self, overruled: Mapping[int, list[str]]) -> None:
+        self.checks, self.profiles = learn_checks(self.export, self.starts, self.within.times, self.timing, overruled)
+        self.read()
         self._require_samples(self.sample)
 
     def _require_samples(self, usable: Lab) -> None:
@@ -80,12 +80,12 @@ class SensorSurvey:
         n_lags = len(self.timing.lags)
         return np.ascontiguousarray(features[:, 1:]).reshape(-1, n_lags, (features.shape[1] - 1) // n_lags)
 
-    def read(self, timing: Timing) -> None:
-        self.timing, chosen = timing, self.within
+    def read(self) -> None:
+        chosen = self.within
         if (n := len(chosen.times)) > ENOUGH_ROWS:
             starts = np.linspace(0, n - _STRETCH, ENOUGH_ROWS // _STRETCH).astype(np.intp)
             chosen = chosen.take(np.unique(starts[:, None] + np.arange(_STRETCH)))
-        self.sample, features = self._joined(chosen, timing.window)
+        self.sample, features = self._joined(chosen, self.timing.window)
         self.averages = self._as_averages(features)
 
     def moments_in(self, lab: Lab) -> tuple[Array, Array]:
