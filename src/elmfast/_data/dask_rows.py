@@ -70,9 +70,11 @@ class DaskTable:
     def map_lazily(self, function: Callable[[Cells], Array], empty: Array) -> da.Array:
         """With the same row chunks. `empty` is the result for no rows."""
         task = _shared(lambda chunk, name: function(Cells(chunk, name)) if chunk.shape[0] else empty)
-        results = (delayed(_call)(task, chunk, f"chunk {i} of X") for i, chunk in enumerate(self.chunks))
-        shapes = ((length, *empty.shape[1:]) for length in self.lengths)
-        return da.concatenate(list(map(partial(da.from_delayed, dtype=empty.dtype), results, shapes)))
+        results = [
+            da.from_delayed(delayed(_call)(task, chunk, f"chunk {i} of X"), (length, *empty.shape[1:]), empty.dtype)
+            for i, (chunk, length) in enumerate(zip(self.chunks, self.lengths, strict=True))
+        ]
+        return da.concatenate(results)
 
 
 def _call(function: Callable[..., Result], *arguments: Any) -> Result:
@@ -112,10 +114,8 @@ class DaskRows(Rows):
     _readers: tuple[Delayed, Delayed | None]  # the vocabulary, and the schema once there is one
 
     def __init__(self, X: Any, y: Any, sample_weight: Any) -> None:
-        inputs, targets = (
-            DaskTable(X, "X", False).counted(),
-            DaskTable(y, "y").counted() if is_dask(y) else Table(y, "y"),
-        )
+        inputs = DaskTable(X, "X", False).counted()
+        targets = DaskTable(y, "y").counted() if is_dask(y) else Table(y, "y")
         super().__init__(inputs, targets, read_sample_weight(sample_weight, inputs.shape[0]))
         self.spans, self.vocabulary = list(starmap(slice, pairwise(inputs.starts))), Vocabulary(inputs.n_columns)
         if not all(dtype.kind in "fiub" for dtype in ([X.dtype] if isinstance(X, da.Array) else X.dtypes)):

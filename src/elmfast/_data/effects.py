@@ -69,48 +69,42 @@ def _categories(codes: Array, levels: Array, weights: Array) -> list[_Category]:
     return [_Category(each.astype(np.intp) % (n + 1), n, weights) for each, n in zip(codes.T, levels, strict=True)]
 
 
-def _tamed(low: Array, high: Array, mean: Array, axes: Array, Y: Array) -> Array:
-    return (Y.clip(low, high) - mean) @ axes
-
-
 def _target_map(Y: Array, weights: Array) -> Callable[[Array], Array]:
     """To a few targets without wild values, each of mean 0 and deviation 1."""
     lower, upper = np.quantile(Y, [_TAIL, 1 - _TAIL], axis=0)
     margin = np.where(upper > lower, _CLIPPED_AT * (upper - lower), np.inf)
-    summary = Summary.of(clipped := Y.clip(lower - margin, upper + margin), weights)
+    limits = lower - margin, upper + margin
+    summary = Summary.of(clipped := Y.clip(*limits), weights)
     axes = np.diag(summary.inverse_deviation)
     if Y.shape[1] > MOST_TARGETS:
         scaled = (clipped - summary.mean) * summary.inverse_deviation * np.sqrt(weights)[:, None]
         axes = axes @ np.linalg.svd(scaled, full_matrices=False)[2][:MOST_TARGETS].T
-    return partial(_tamed, lower - margin, upper + margin, summary.mean, axes)
+    return lambda targets: (targets.clip(*limits) - summary.mean) @ axes
 
 
-class _LinearPart(NamedTuple):
-    targets: Callable[[Array], Array]
-    mean: Array
-    slopes: Array  # (inputs, targets + 1); the last gives a number that tells rows apart, whatever their units
+def _describer(sample: Block, columns: Indices, levels: Array) -> Callable[[Block], Array]:
+    """Gives each row's codes, its residuals from a linear model, and a number that tells it apart in any units.
 
-    @classmethod
-    def of(cls, sample: Block, columns: Indices, levels: Array) -> "_LinearPart":
-        """Fitted in turn with the effects, so that neither takes the other's share."""
-        weights = sample.weights
-        targets, summary = _target_map(sample.Y, weights), Summary.of(sample.X, weights)
-        factor = summary.inverse_deviation
-        factor[columns] = 0
-        Z, Y = (sample.X - summary.mean) * factor, targets(sample.Y)
-        weighted = Z.T * weights
-        root = cho_factor(weighted @ Z + TRACE * weights.sum() * np.eye(len(factor)))
-        categories, effects = _categories(sample.X[:, columns], levels, weights), np.zeros((len(columns), *Y.shape))
-        for _ in range(_SWEEPS):
-            slopes = cho_solve(root, weighted @ (Y - effects.sum(axis=0)))
-            _backfit(categories, Y - Z @ slopes, effects)
-        mixing = np.cos(np.cumsum(factor != 0))
-        return cls(targets, summary.mean, np.column_stack([slopes, mixing]) * factor[:, None])
+    The linear model is fitted in turn with the effects, so that neither takes the other's share.
+    """
+    X, Y, weights = sample
+    targets, summary = _target_map(Y, weights), Summary.of(X, weights)
+    factor = summary.inverse_deviation
+    factor[columns] = 0
+    Z, Y = (X - summary.mean) * factor, targets(Y)
+    weighted = Z.T * weights
+    root = cho_factor(weighted @ Z + TRACE * weights.sum() * np.eye(len(factor)))
+    categories, effects = _categories(X[:, columns], levels, weights), np.zeros((len(columns), *Y.shape))
+    for _ in range(_SWEEPS):
+        slopes = cho_solve(root, weighted @ (Y - effects.sum(axis=0)))
+        _backfit(categories, Y - Z @ slopes, effects)
+    slopes = np.column_stack([slopes, np.cos(np.cumsum(factor != 0))]) * factor[:, None]
 
-    def describe(self, columns: Indices, block: Block) -> Array:
-        """For each row: its codes, its residuals, and the number that tells it apart."""
-        linear = np.einsum("ij,jk->ik", block.X - self.mean, self.slopes)  # rounds equal rows alike, as BLAS may not
-        return np.column_stack([block.X[:, columns], self.targets(block.Y) - linear[:, :-1], linear[:, -1]])
+    def describe(block: Block) -> Array:
+        linear = np.einsum("ij,jk->ik", block.X - summary.mean, slopes)  # rounds equal rows alike, as BLAS may not
+        return np.column_stack([block.X[:, columns], targets(block.Y) - linear[:, :-1], linear[:, -1]])
+
+    return describe
 
 
 def _deal(codes: Array, keys: Array, residuals: Array) -> Indices:
@@ -128,8 +122,7 @@ def _deal(codes: Array, keys: Array, residuals: Array) -> Indices:
 
 def level_effects(rows: Rows, sample: Block, columns: Indices, levels: Array, groups: Indices | None) -> Effects:
     """`columns` of the rows hold codes, of so many `levels`. Rows of one group share a fold."""
-    table = rows.map_rows(partial(_LinearPart.of(sample, columns, levels).describe, columns))
-    weights = rows.weights
+    table, weights = rows.map_rows(_describer(sample, columns, levels)), rows.weights
     codes, residuals, keys = table[:, : len(columns)], table[:, len(columns) : -1], table[:, -1]
     categories, effects = _categories(codes, levels, weights), np.zeros((len(columns), *residuals.shape))
     for _ in range(_SWEEPS if len(columns) > 1 else 0):

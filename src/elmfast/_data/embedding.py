@@ -75,11 +75,10 @@ class Embedding(Record):
 
     def with_effects(self, columns: Indices, effects: list[Array]) -> tuple["Embedding", Indices]:
         """With more numbers at the end of these categories' tables. Also gives their places among the appended."""
-        added = dict(zip(columns, effects, strict=True))
-        tables = [
-            np.hstack([table, added.get(k, table[:, :0])]) for k, table in zip(self.columns, self.tables, strict=True)
-        ]
-        embedding = Embedding(self.columns, tuple(tables))
+        tables = dict(self.by_column)
+        for k, added in zip(columns, effects, strict=True):
+            tables[k] = np.hstack([tables[k], added])
+        embedding = Embedding(self.columns, tuple(tables.values()))
         return embedding, np.concatenate([np.flatnonzero(embedding.origins == k)[_CODE_WIDTH - 1 :] for k in columns])
 
     def extended(self, levels: Array) -> "Embedding":

@@ -25,8 +25,8 @@ def in_one_order(*arguments: Any) -> tuple[Any, ...]:
         kept, reordered = paired({name: each for name, each in given.items() if np.ndim(each)})
         given |= kept
     else:
-        reordered = [name for name in given if name != "X" and _is_reordered(arguments[0], given[name])]
-    if name := next(iter(reordered), None):
+        reordered = [name for name in given if _is_reordered(arguments[0], given[name])]
+    for name in reordered:
         raise ValueError(
             f"X and {name} have the same index labels in another order, and rows are paired by position. Pass "
             f"{name}.loc[X.index] to pair them by label, or {name}.to_numpy() if their positions are right."
