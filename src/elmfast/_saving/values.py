@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Callable
 from datetime import timedelta
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,15 @@ _ALIGNMENT = 64
 _NUMERIC = re.compile(r"\|[biu]1|<[iuf][248]|<[mM]8\[\w{1,2}\]")
 _PRECISIONS = {"float32": np.float32, "float64": np.float64}
 _SCALARS = (type(None), bool, int, float, str)
+# By its kind, what makes a small value of its decoded content.
+_READERS: dict[str, Callable[[Any], Any]] = {
+    "tuple": tuple,
+    "dict": dict,
+    "float": float,
+    "dtype": _PRECISIONS.__getitem__,
+    "scalar": itemgetter(()),
+    "timedelta": lambda parts: timedelta(*parts),
+}
 # Records may be shared, so a few lines of header could stand for billions of steps.
 _MOST_REPEATED_VALUES = 200_000
 
@@ -110,19 +120,8 @@ class Decoder:
             self.n_values, self.n_repeated = self.n_values + size, self.n_repeated + size
             require(self.n_repeated <= _MOST_REPEATED_VALUES, "it repeats its records too often")
             return value
-        if kind == "tuple":
-            return tuple(self.decode(content))
-        if kind == "scalar":
-            return self.decode(content)[()]
-        if kind == "timedelta":
-            return timedelta(*content)
-        if kind == "dict":
-            return dict(self.decode(content))
-        if kind == "float":
-            return float(content)
-        if kind == "dtype":
-            return _PRECISIONS[content]
-        raise ValueError(f"it holds a value of the unknown kind {kind!r}")
+        require(kind in _READERS, f"it holds a value of the unknown kind {kind!r}")
+        return _READERS[kind](self.decode(content))
 
     def _record(self, kind: str, encoded: dict[str, Any]) -> Any:
         """A field that the file lacks takes its default."""

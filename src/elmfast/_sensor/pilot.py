@@ -57,18 +57,15 @@ class SensorPilot:
         """Whitened."""
         return self.whitened(self.lab.values[:, None])[:, 0] - self._design @ self.tuned.mean
 
-    def _left_of(self, tried: Array) -> Array:
-        known = self.tuned.factor.whiten(linalg.matmul(tried.T, self._design))
-        return np.maximum(row_squares(tried.T) - row_squares(known), TIE)
-
     def unexplained(self, columns: Array) -> Array:
         """Each column's sum of squares, beyond what the pilot's own columns and its drift explain."""
-        return self._left_of(self.whitened(columns))
+        tried = self.whitened(columns).T
+        known = self.tuned.factor.whiten(linalg.matmul(tried, self._design))
+        return np.maximum(row_squares(tried) - row_squares(known), TIE)
 
     def error_removed_by(self, columns: Array) -> Array:
         """By each of these columns if it joined the pilot's own: the sum of squares, in noise variances."""
-        tried = self.whitened(columns)
-        return (self.errors @ tried) ** 2 / self._left_of(tried) / self.tuned.noise
+        return (self.errors @ self.whitened(columns)) ** 2 / self.unexplained(columns) / self.tuned.noise
 
     @property
     def convincing(self) -> float:

@@ -13,19 +13,16 @@ from elmfast._data.values import DURATION, EMPTY, TIME, ZONED_TIME, interpret
 from elmfast._types import Array
 
 NEVER = -1e18  # before any time
-_UNITS = {
-    word: np.timedelta64(1, unit) / np.timedelta64(1, "us")  # type: ignore[call-overload]
-    for unit, words in {
-        "ms": "ms",
-        "s": "s sec second seconds",
-        "m": "m min minute minutes",
-        "h": "h hr hour hours",
-        "D": "d day days",
-        "W": "w week weeks",
-    }.items()
-    for word in words.split()
+SECOND, DAY = 1e6, 86_400e6
+_SPELLINGS = {
+    "ms": 1e3,
+    "s sec second seconds": SECOND,
+    "m min minute minutes": 60e6,
+    "h hr hour hours": 3600e6,
+    "d day days": DAY,
+    "w week weeks": 7 * DAY,
 }
-SECOND, DAY = _UNITS["s"], _UNITS["d"]
+_UNITS = {word: length for words, length in _SPELLINGS.items() for word in words.split()}
 _AMOUNT = re.compile(r"\s*(\d+\.?\d*|\.\d+)\s*([a-z]+)\s*")
 
 
