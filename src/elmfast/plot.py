@@ -168,9 +168,9 @@ def contributions(parts: Any, *, top: int = 8, ax: "Axes | None" = None) -> "Axe
     if len(shown) < len(columns):
         names, moves = [*names, "all others"], np.append(moves, after - before - moves.sum())
     ax, times = new_axes(ax), as_series(native)
+    ax.use_sticky_edges = False  # or a bar that starts at the frame would look cut off
     _bars(ax, moves, names, "estimate", before + np.cumsum(moves) - moves)
     ax.secondary_yaxis("right").set_yticks(ax.get_yticks(), [f"{move:+.2g}" for move in moves])
-    ax.use_sticky_edges = False
     ax.axvline(before, linestyle=":", label=f"{times[0]}: {before:.4g}", **GUIDE)
     ax.axvline(after, label=f"{times[-1]}: {after:.4g}", **GUIDE)
     ax.invert_yaxis()
