@@ -17,6 +17,15 @@ jobs:
     runs-on: ${{ matrix.os }}
     steps:
       - uses: actions/checkout@v6
+      # Windows wheels are built with MinGW GCC against the UCRT, as in .ci/windows.
+      - if: runner.os == 'Windows'
+        id: mingw
+        uses: msys2/setup-msys2@v2
+        with:
+          msystem: UCRT64
+          install: mingw-w64-ucrt-x86_64-gcc
+      - if: runner.os == 'Windows'
+        run: Add-Content $env:GITHUB_PATH '${{ steps.mingw.outputs.msys2-location }}\ucrt64\bin'
       - uses: actions/setup-python@v6
         with:
           python-version: "3.13"

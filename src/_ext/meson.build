@@ -1,5 +1,5 @@
 cc = meson.get_compiler('c')
-assert(cc.get_id() != 'msvc', 'elmfast needs GCC or Clang (clang-cl or MinGW on Windows) for its vector types')
+assert(cc.get_argument_syntax() == 'gcc', 'elmfast needs GCC or Clang for its vector types. On Windows, use MinGW GCC')
 
 # Extension module -> the C sources that are built once per instruction set and precision.
 modules = {
@@ -16,8 +16,12 @@ modules = {
   'sensing': ['one_row.c'],
 }
 
-gnu = cc.get_argument_syntax() == 'msvc' ? '/clang:' : ''
-vector_args = [gnu + '-ffp-contract=fast', gnu + '-fno-math-errno', '-Wno-psabi']
+if host_machine.system() == 'windows'
+  # Users have none of MinGW's DLLs, such as libgcc and libwinpthread.
+  add_project_link_arguments('-static', language: 'c')
+endif
+
+vector_args = ['-ffp-contract=fast', '-fno-math-errno', '-Wno-psabi']
 instruction_sets = {'baseline': ['-DVECTOR_BYTES=16']}
 if host_machine.cpu_family() == 'x86_64'
   avx2_args = ['-mavx2', '-mfma']
@@ -49,7 +53,7 @@ configure_file(
   configuration: {'BLAS_INT': scipy_names_it ? 'from scipy.linalg.cython_blas cimport blas_int' : 'ctypedef int blas_int'},
 )
 
-libraries = [cc.find_library('m', required: false), dependency('threads')]
+libraries = [cc.find_library('m', required: false)]
 
 foreach module, vector_sources : modules
   variants = []
