@@ -6,6 +6,7 @@ import os
 import pickle
 import subprocess
 import sys
+import threading
 import tracemalloc
 import zipfile
 from datetime import timedelta
@@ -212,6 +213,55 @@ def test_an_interrupted_save_leaves_only_the_old_file(failure, path, monkeypatch
         save(fitted("KernelELMRegressor"), path)
     assert list(path.parent.iterdir()) == [path]
     assert type(load(path)) is elmfast.ELMRegressor
+
+
+def save_over_a_protected_file(path):
+    """POSIX replaces such a file. Windows refuses, and then the old one must be whole."""
+    before, new = path.read_bytes(), fitted("KernelELMRegressor")
+    if os.name == "nt":
+        with pytest.raises(PermissionError, match=r"open in a program or is write-protected.*model\.npz"):
+            save(new, path)
+        assert path.read_bytes() == before
+    else:
+        assert_same_answers(new, reloaded(new, path))
+    assert list(path.parent.iterdir()) == [path]
+
+
+def test_saving_over_a_file_that_stays_open_loses_nothing(path):
+    save(fitted("ELMRegressor"), path)
+    before = path.read_bytes()
+    with path.open("rb") as reader:
+        save_over_a_protected_file(path)
+        assert reader.read() == before
+
+
+def test_saving_over_a_read_only_file_loses_nothing(path):
+    save(fitted("ELMRegressor"), path)
+    path.chmod(0o444)
+    save_over_a_protected_file(path)
+
+
+def test_saving_outlasts_a_brief_reader(path, monkeypatch):
+    def replace_while_it_is_read(draft, target, replace=os.replace):
+        threading.Timer(0.1, reader.close).start()
+        replace(draft, target)
+
+    save(fitted("ELMRegressor"), path)
+    monkeypatch.setattr(os, "replace", replace_while_it_is_read)
+    with path.open("rb") as reader:
+        assert_same_answers(fitted("KernelELMRegressor"), reloaded(fitted("KernelELMRegressor"), path))
+    assert list(path.parent.iterdir()) == [path]
+
+
+@pytest.mark.parametrize("kind", [str, Path])
+def test_a_path_outside_ascii(kind, tmp_path):
+    (folder := tmp_path / "Öl Прогноз 蒸留塔").mkdir()
+    path = folder / "模型 é 🏭.npz"
+    for name in ("KernelELMRegressor", "ELMRegressor"):
+        assert_same_answers(fitted(name), reloaded(fitted(name), kind(path)))
+    assert list(folder.iterdir()) == [path]
+    with pytest.raises(FileNotFoundError, match="没有"):
+        load(kind(folder / "没有.npz"))
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs symbolic links and modes")

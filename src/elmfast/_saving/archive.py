@@ -3,8 +3,10 @@
 Every format has these two members, so every release can read a file's version.
 """
 
+import errno
 import os
 import shutil
+import time
 import zipfile
 from contextlib import suppress
 from io import BufferedReader, FileIO
@@ -20,20 +22,29 @@ from elmfast._types import Array
 
 MOST_HEADER_BYTES = 1 << 24
 _MOST_DIRECTORY_BYTES = 1 << 17
+_REPLACE_ATTEMPTS, _SECONDS_BETWEEN_ATTEMPTS = 40, 0.05
 
 
 def _copy_access(source: Path, draft: Path) -> None:
     """The owner, the group, the mode and any access list, as far as this user may set them."""
     status = source.stat()
-    if hasattr(os, "chown"):
-        for owner, group in ((-1, status.st_gid), (status.st_uid, -1)):
-            with suppress(OSError):
-                os.chown(draft, owner, group)
+    for owner, group in ((-1, status.st_gid), (status.st_uid, -1)):
+        with suppress(OSError):
+            os.chown(draft, owner, group)
     with suppress(OSError):  # some network drives have no modes
         shutil.copystat(source, draft)
         os.utime(draft)
         if draft.stat().st_gid != status.st_gid:  # then the new group gets only what everybody has
             draft.chmod(status.st_mode & 0o707 | (status.st_mode & 0o007) << 3)
+
+
+def _replace(draft: Path, target: Path) -> None:
+    """Windows refuses while either file is open. A reader or a virus scanner soon lets go, so this waits for it."""
+    for _ in range(_REPLACE_ATTEMPTS):
+        with suppress(PermissionError):
+            return os.replace(draft, target)
+        time.sleep(_SECONDS_BETWEEN_ATTEMPTS)
+    raise OSError(errno.EACCES, "Nothing was saved, because the file is open in a program or is write-protected")
 
 
 def write_archive(path: str | os.PathLike[str], header: bytes, data: Array) -> None:
@@ -47,9 +58,10 @@ def write_archive(path: str | os.PathLike[str], header: bytes, data: Array) -> N
             np.savez(file, header=np.frombuffer(header, np.uint8), data=data)
             file.flush()
             os.fsync(file.fileno())
-        if replaces:
+        # The only mode on Windows is read-only, and a draft with that mode could not be deleted.
+        if replaces and os.name == "posix":
             _copy_access(target, draft)
-        os.replace(draft, target)
+        _replace(draft, target)
     except OSError as error:
         raise OSError(error.errno, error.strerror, os.fspath(path)) from error
     finally:
