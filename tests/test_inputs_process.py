@@ -104,12 +104,11 @@ def test_a_failed_fit_leaves_the_earlier_model(name):
     assert_array_equal(outputs(model), outputs(fitted(name)))
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="sends a signal")
 @each(ESTIMATORS)
 def test_ctrl_c_leaves_the_earlier_model(name):
     model, (rows, values) = deepcopy(fitted(name)), draw(1_000_000)
     wider, values = np.tile(rows, 2), target(name, values)
-    ctrl_c = threading.Timer(0.02, os.kill, (os.getpid(), signal.SIGINT))
+    ctrl_c = threading.Timer(0.02, signal.raise_signal, [signal.SIGINT])
     with pytest.raises(KeyboardInterrupt):
         ctrl_c.start()
         try:
@@ -125,6 +124,11 @@ def test_a_fit_beyond_the_containers_memory_is_refused_with_a_remedy(name, monke
     (parameter, value), (rows, values) = TOO_LARGE[name], draw(6000)
     with pytest.raises(MemoryError, match=rf"(?s)\d GB.*{parameter}"):
         make_quick(name, **{parameter: value}).fit(rows, target(name, values))
+
+
+def test_the_memory_limit_is_the_machines(monkeypatch):
+    monkeypatch.setattr(_memory, "_container_limits", list)
+    assert _memory.memory_limit() == pytest.approx(pytest.importorskip("psutil").virtual_memory().total, rel=0.01)
 
 
 def resident_bytes():

@@ -1,6 +1,8 @@
 """Refuse a fit that cannot fit, before the system kills the process for it."""
 
+import ctypes
 import os
+import sys
 from pathlib import Path
 
 from elmfast._numbers import FLOAT_BYTES
@@ -24,10 +26,14 @@ def _container_limits() -> list[int]:
 
 
 def memory_limit() -> float:
-    """Bytes. Windows needs no figure: it does not overcommit, so the allocation itself fails."""
-    if not hasattr(os, "sysconf"):
-        return float("inf")
-    return min([os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), *_container_limits()])
+    """Bytes. The page file does not count, because a fit that spills into it stalls the machine."""
+    if sys.platform == "win32":
+        status = (ctypes.c_uint64 * 8)(64)  # A MEMORYSTATUSEX starts with its own size, and then the physical memory.
+        ctypes.windll.kernel32.GlobalMemoryStatusEx(status)
+        physical = status[1]
+    else:
+        physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return min([physical, *_container_limits()])
 
 
 def fits_in_memory(n_bytes: float) -> bool:
