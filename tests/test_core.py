@@ -319,14 +319,21 @@ def test_a_forked_child_gets_a_pool_of_its_own():
         assert_array_equal(pool.apply_async(factored_gram, (2,)).get(timeout=60), expected)
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="sends a signal")
 @pytest.mark.parametrize("n_threads", [1, 2])
 def test_ctrl_c_stops_a_compiled_pass_midway(n_threads):
     layer, X = radial_layer(np.zeros((60_000, 1)), Kernel.gaussian()), np.zeros((5_000_000, 1))
     with pytest.raises(KeyboardInterrupt), use_threads(n_threads):
-        threading.Timer(0.05, os.kill, (os.getpid(), signal.SIGINT)).start()
+        threading.Timer(0.05, signal.raise_signal, [signal.SIGINT]).start()
         layer.largest(X)  # minutes of work, if it were to run to its end
     assert_array_equal(factored_gram(2), factored_gram(1))
+
+
+def test_the_instruction_sets_are_those_that_numpy_finds():
+    has = np._core._multiarray_umath.__cpu_features__
+    needs = {"baseline": [], "avx2": ["AVX2", "FMA3"], "avx512": ["AVX512F", "AVX512DQ", "AVX512VL"]}
+    found = {name for name, features in needs.items() if all(has.get(feature) for feature in features)}
+    # A build that emulates AVX-512 offers it wherever there is AVX2.
+    assert set(runtime.INSTRUCTION_SETS) in (found, found | {"avx512"} if "avx2" in found else found)
 
 
 def test_the_environment_chooses_the_instruction_set():

@@ -1,5 +1,6 @@
 """Fits on Dask collections equal the fits on one machine."""
 
+import multiprocessing
 import os
 
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 import elmfast
 from elmfast import ELMRegressor, KernelELMRegressor
 from elmfast._data.pairing import in_one_order
+from elmfast._threads import use_threads
 
 da = pytest.importorskip("dask.array")
 dd = pytest.importorskip("dask.dataframe")
@@ -63,6 +65,18 @@ def test_uneven_and_empty_chunks(on_cluster, rows, kind, settings, loss):
     ours, local = kind(**settings, **loss).fit(chunked(X), da.from_array(y, 900)), kind(**settings, **loss).fit(X, y)
     assert_same(ours, local, X)
     np.testing.assert_allclose(ours.robust_weights_, local.robust_weights_, atol=1e-8)
+
+
+def test_spawned_workers_fit_within_their_share_of_threads(client, rows):
+    def fit_there(X, y):
+        with use_threads(None) as n_threads:
+            model = ELMRegressor(**ELM).fit(X, y)
+        return model, n_threads, type(multiprocessing.current_process()).__name__
+
+    for worker in client.nthreads():
+        model, n_threads, process = client.submit(fit_there, *rows, workers=[worker], pure=False).result()
+        assert (n_threads, process) == (1, "SpawnProcess")
+        assert_same(model, ELMRegressor(**ELM).fit(*rows), rows[0])
 
 
 def test_iterated_centres(rows):

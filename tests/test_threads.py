@@ -7,6 +7,8 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from importlib.metadata import files
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -33,6 +35,16 @@ def run(code, **environment):
     command = [sys.executable, "-c", code]
     done = subprocess.run(command, env=os.environ | environment, capture_output=True, text=True, timeout=120)
     return done.stdout.strip() or done.stderr
+
+
+def test_the_blas_of_numpy_and_of_scipy_are_found():
+    """The other tests are skipped without them. Their wheels for Linux and Windows each bring an OpenBLAS."""
+    bundled = {
+        file.name for name in ("numpy", "scipy") for file in files(name) or () if "libscipy_openblas" in file.name
+    }
+    if not bundled:
+        pytest.skip("needs wheels that bring their own BLAS")
+    assert bundled <= {Path(library.filepath).name for library in blas_libraries()}
 
 
 def test_every_thread_that_works_for_us_sees_a_serial_blas(two_blas_threads):
@@ -68,7 +80,7 @@ def test_a_child_forked_during_another_threads_call_has_its_blas_back(two_blas_t
             other.submit(scope.__exit__, None, None, None).result()
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="sets a timer")
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no setitimer")
 def test_ctrl_c_at_any_moment_of_predict_restores_blas(two_blas_threads):
     model = make_quick("ELMRegressor").fit(X, target("ELMRegressor"))
     before = signal.signal(signal.SIGALRM, signal.default_int_handler)
