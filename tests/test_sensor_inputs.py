@@ -231,6 +231,14 @@ def test_pyarrow_tables_and_batches(convert, zone, tmp_path):
     assert sensor.step(row.pop("time"), row) == fitted().step(ROWS.index[0], ROWS.iloc[0])
 
 
+@pytest.mark.parametrize("convert", [pa.table, pl.from_pandas])
+def test_answers_keep_the_instants_and_the_zone_of_the_sensors(convert):
+    sensors, lab = (each.tz_localize("UTC").tz_convert("Asia/Kolkata").reset_index() for each in (PAST, KNOWN))
+    sensor = SoftSensor(DELAY, "3h").fit(convert(sensors), convert(lab))
+    times = sensor.predict(convert(sensors), at=list(lab["time"][-5:])).to_pandas()["time"]
+    assert (list(times), str(times.dt.tz)) == (list(lab["time"][-5:]), "Asia/Kolkata")
+
+
 def test_a_header_of_tags_and_units(tmp_path):
     sensors = SENSORS.set_axis(pd.MultiIndex.from_product([SENSORS.columns, ["C"]]), axis=1)
     sensor = reloaded(fit(sensors), tmp_path)

@@ -42,7 +42,8 @@ def times_like(native: Any, microseconds: Array) -> Any:
     if model.implementation.is_pandas() and (zone := getattr(model[0], "tzinfo", None)):  # it may have no name
         return times.to_native().dt.tz_localize("UTC").dt.tz_convert(zone)
     if zone := getattr(model.dtype, "time_zone", None):
-        times = times.dt.replace_time_zone("UTC").dt.convert_time_zone(zone)
+        # Unlike a conversion, a cast needs no database of zones, which PyArrow may lack on Windows.
+        times = times.cast(nw.Int64).cast(nw.Datetime("us", zone))
     return times.to_native()
 
 
