@@ -198,7 +198,7 @@ def test_save_refuses_what_it_cannot_write_and_keeps_the_old_file(path):
         with pytest.raises(error, match=message):
             save(wrong, path)
     assert path.read_bytes() == before
-    with pytest.raises(FileNotFoundError, match=r"absent.model\.npz"):
+    with pytest.raises(FileNotFoundError, match=r"absent[/\\]+model\.npz"):
         save(model, path.parent / "absent" / "model.npz")
 
 
@@ -215,30 +215,32 @@ def test_an_interrupted_save_leaves_only_the_old_file(failure, path, monkeypatch
     assert type(load(path)) is elmfast.ELMRegressor
 
 
-def save_over_a_protected_file(path):
-    """POSIX replaces such a file. Windows refuses, and then the old one must be whole."""
+def is_replaced(path):
+    """Saves over the file. Either that works, or the error names the cause and the old file is whole."""
     before, new = path.read_bytes(), fitted("KernelELMRegressor")
-    if os.name == "nt":
-        with pytest.raises(PermissionError, match=r"open in a program or is write-protected.*model\.npz"):
-            save(new, path)
-        assert path.read_bytes() == before
+    try:
+        save(new, path)
+    except PermissionError as error:
+        assert "open in a program or is write-protected" in str(error)
+        assert (error.filename, path.read_bytes()) == (str(path), before)
     else:
-        assert_same_answers(new, reloaded(new, path))
+        assert_same_answers(new, load(path))
     assert list(path.parent.iterdir()) == [path]
+    return path.read_bytes() != before
 
 
 def test_saving_over_a_file_that_stays_open_loses_nothing(path):
     save(fitted("ELMRegressor"), path)
     before = path.read_bytes()
     with path.open("rb") as reader:
-        save_over_a_protected_file(path)
+        assert is_replaced(path) == (os.name == "posix")
         assert reader.read() == before
 
 
 def test_saving_over_a_read_only_file_loses_nothing(path):
     save(fitted("ELMRegressor"), path)
     path.chmod(0o444)
-    save_over_a_protected_file(path)
+    assert is_replaced(path) or os.name == "nt"  # Windows may refuse, and Wine does not.
 
 
 def test_saving_outlasts_a_brief_reader(path, monkeypatch):
