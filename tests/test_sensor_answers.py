@@ -237,8 +237,28 @@ def test_the_labs_own_column_among_the_sensors_is_left_out(fill, seconds):
         sensor.fit(merged[["purity"]], lab)
 
 
-def test_the_labs_column_in_other_units_is_named():
+@pytest.mark.parametrize("fill", [pd.Series.copy, pd.Series.ffill])
+def test_the_labs_column_in_other_units_is_left_out(fill):
     plant = Plant(0)
     lab = plant.lab()
-    with pytest.warns(UserWarning, match="'ppm' mirrors the lab"):
-        SoftSensor("1h").fit(plant.sensors.assign(ppm=(1e4 * lab).round()), lab)
+    merged = plant.sensors.assign(ppm=fill((1e4 * lab).round().reindex(TIMES)))
+    with pytest.warns(UserWarning, match="'ppm' holds the lab's own results"):
+        backtest = SoftSensor("1h").backtest(merged, lab)
+    pd.testing.assert_frame_equal(backtest.errors, SoftSensor("1h").backtest(plant.sensors, lab).errors)
+
+
+def test_an_analyser_that_mirrors_the_lab_is_named_and_kept():
+    plant = Plant(0)
+    with pytest.warns(UserWarning, match="'analyser' mirrors the lab"):
+        sensor = SoftSensor("1h").fit(plant.sensors.assign(analyser=1e4 * plant.truth), plant.lab(noise=1e-3))
+    assert sensor.feature_names_in_[sensor.feature_importances_.argmax()] == "analyser"
+
+
+@pytest.mark.parametrize(("bounds", "status"), [((None, None), "degraded"), ((0, None), "good")])
+def test_a_floor_that_was_only_assumed_and_hides_the_whole_interval_is_flagged(bounds, status):
+    rng, step = np.random.default_rng(0), np.arange(3000)
+    cause = pd.Series(np.where(step < 2500, np.sin(step / 50), -1.4), pd.date_range("2025", periods=3000, freq="10min"))
+    sensors, lab = (cause + 0.02 * rng.normal(size=3000)).to_frame("cause"), 1.1 + cause + 0.03 * rng.normal(size=3000)
+    answers = SoftSensor(bounds=bounds).fit(sensors[:2000], lab[:2000:10]).predict(sensors)
+    assert (answers["status"][100:2000] == "good").all()
+    assert (answers["upper"].iloc[2800], answers["status"].iloc[2800]) == (0, status)

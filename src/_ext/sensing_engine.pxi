@@ -224,7 +224,10 @@ cdef class Engine(Front):
         out[4] = self.monitor.suspect(deviation, excess > deviation) if is_current else -1
         if overdue:
             out[4] = self.monitor.width
-        out[3], out[5] = GOOD if has_rows and out[4] < 0 else DEGRADED, self.center + self.spread * linear
+        # A floor that was neither declared nor ever reached may be wrong, and here it hides the whole interval.
+        cdef bint is_hidden = estimate + half < out[2] != self.lowest and self.tracker.least > -self.center / self.spread
+        out[3] = GOOD if has_rows and out[4] < 0 and not is_hidden else DEGRADED
+        out[5] = self.center + self.spread * linear
         return 0
 
     cdef inline int take(self, Py_ssize_t place, key, value) except -1:

@@ -19,7 +19,7 @@ def _agrees_in_rank(readings: Array, values: Array) -> bool:
 
 
 def lab_columns(export: Export, lab: Lab) -> tuple[Hashable, ...]:
-    """Those that equal the results. One that may hold them in other units is only named."""
+    """Those that equal the results, or mirror them and move only when the lab does. Other mirrors are only named."""
     lab = lab.during(export.times)
     times, values, _ = lab.take(evenly(len(lab.times), GLIMPSE_ROWS))
     if len(np.unique(values)) <= 2:
@@ -29,13 +29,15 @@ def lab_columns(export: Export, lab: Lab) -> tuple[Hashable, ...]:
     copies: list[Hashable] = []
     for name, column in export.cells.items():
         if column.numbers is not None:
-            readings = export.timeline.whole(column.numbers)[rows].astype(float)
+            readings = (whole := export.timeline.whole(column.numbers))[rows].astype(float)
             n_read = np.count_nonzero(~np.isnan(readings).all(axis=0))
             n_equal = np.count_nonzero((np.abs(readings - values) <= LOOSE_TIE * np.abs(values)).any(axis=0))
-            if n_equal > 0.9 * np.clip(n_read, min(FEW, len(values)), None):
+            mirrors = _agrees_in_rank(readings[0], values)
+            is_held = mirrors and np.count_nonzero(np.diff(whole[whole == whole])) <= len(lab.times) < len(whole) / 2
+            if is_held or n_equal > 0.9 * np.clip(n_read, min(FEW, len(values)), None):
                 copies.append(name)
                 warnings.warn(f"The sensor {name!r} holds the lab's own results, so it is left out.", stacklevel=2)
-            elif _agrees_in_rank(readings[0], values):
+            elif mirrors:
                 warnings.warn(
                     f"The sensor {name!r} mirrors the lab's results. If it is made from them, drop it.", stacklevel=2
                 )
