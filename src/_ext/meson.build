@@ -54,6 +54,9 @@ configure_file(
 )
 
 libraries = [cc.find_library('m', required: false)]
+if host_machine.system() != 'windows'
+  libraries += dependency('threads')
+endif
 
 foreach module, vector_sources : modules
   variants = []
