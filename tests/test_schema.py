@@ -73,7 +73,8 @@ def test_every_kind_of_frame_gives_the_same_rows(n_rows):
     expected, new = encoded(X, NEW)[:n_rows], NEW[:n_rows]
     backwards = new.assign(batch=new.batch.cat.reorder_categories(new.batch.cat.categories[::-1]))
     frames = pl.from_pandas(new), pa.table(new), new.convert_dtypes(), new.astype(object), new.to_numpy(), backwards
-    pieces = pd.concat([new[:100], new[100:]]), pa.concat_tables([pa.table(new[:100]), pa.table(backwards[100:])])
+    tables = [pa.table(new[:100]), pa.table(backwards[100:])]  # Under pandas 2, an empty piece has no type.
+    pieces = pd.concat([new[:100], new[100:]]), pa.concat_tables(tables, promote_options="default")
     for frame in frames + pieces * (n_rows > 100):
         assert_array_equal(encoded(X, frame), expected)
     for training in (pl.from_pandas(X), pa.table(X), X.to_numpy()):
