@@ -113,7 +113,7 @@ class _Training:
         line = self.line.fit(rows)
         aims = self._aim(Dense(0 * line.weights, 0 * line.bias), rows), self._aim(line, rows)
         started = []
-        for recipe, seed in zip(recipes, self.rng.integers(SEEDS, size=len(recipes)), strict=True):
+        for recipe, seed in zip(recipes, self.rng.integers(SEEDS, size=len(recipes)).tolist(), strict=True):
             aim = aims[recipe.on_line]
             started.append(_Trained(Member(self.lesson, recipe, self.shape, aim.scaled, rows, seed), aim, tested))
         return started

@@ -49,7 +49,8 @@ def sight(column: Column, weights: Array | None = None, as_levels: bool = False)
     for cell, weight in zip(distinct, np.bincount(positions % len(distinct), weights).tolist(), strict=False):
         if weight:
             kind = interpret(cell)[0]
-            seen[CATEGORY if column.kind == CATEGORY and kind != EMPTY else kind, label_of(cell)] += weight
+            key = CATEGORY if column.kind == CATEGORY and kind != EMPTY else kind, label_of(cell)
+            seen[key] += weight  # type: ignore[assignment, unused-ignore]
     return seen
 
 

@@ -56,7 +56,7 @@ def few_folds(folds: Folds) -> Folds:
     """For a model that is trained for each: neighbouring folds are held out together, when there are too many."""
     merged = []
     for part in np.array_split(np.arange(len(folds)), min(len(folds), N_FOLDS)) if folds else ():
-        trains, tests = zip(*(folds[k] for k in part), strict=True)
+        trains, tests = zip(*(folds[k] for k in part.tolist()), strict=True)
         train, test = reduce(np.intersect1d, trains), reduce(np.union1d, tests)
         train, test = (train, test) if 2 * len(train) >= len(trains[0]) else (trains[0], tests[0])
         merged.append((train, thinned(test, ENOUGH_ROWS)))

@@ -43,7 +43,7 @@ def _limits(bounds: Any) -> tuple[float, float]:
 
 def _are_bounds(value: Any) -> bool:
     is_pair = isinstance(value, tuple | list | np.ndarray) and np.shape(value) == (2,)
-    return is_pair and all(end is None or isinstance(end, Real) for end in value) and np.less(*_limits(value))
+    return is_pair and all(end is None or isinstance(end, Real) for end in value) and bool(np.less(*_limits(value)))
 
 
 _DURATION = Rule('a duration of at least 0, such as "2h" or a timedelta', lambda value: duration(value) >= 0)

@@ -81,7 +81,7 @@ def find_regions(
         if evidence < needed:
             nodes.append((0, 0.0, 0, float(leaf_value(values[rows]))))
             continue
-        nodes.append((looked_at[feature], ordered[feature, count - 1 : count + 1].mean(), len(orders), 0.0))
+        nodes.append((int(looked_at[feature]), ordered[feature, count - 1 : count + 1].mean(), len(orders), 0.0))
         is_below = (columns[feature] <= ordered[feature, count - 1])[order]
         orders += [order[side].reshape(len(order), -1) for side in (is_below, ~is_below)]
     return Regions(*map(np.array, zip(*nodes, strict=True)))

@@ -138,7 +138,7 @@ def profile_of(
     # A counter that returns to 0 with each batch has not leapt.
     within_batches = moves if starts is None else moves * (np.diff(np.cumsum(starts)[rows]) == 0)
     usual, code, doubts = _sort_out(values, within_batches, held[~np.isnan(held)], overruled)
-    low, high = np.quantile(usual, [0.002, 0.998])
+    low, high = np.quantile(usual, [0.002, 0.998]).tolist()
     low, high = (0, 1) if is_level else (low, high) if low < high else (usual.min(), usual.max())
     span = high - low
     center, factor = usual.mean(), 1 / (usual.std() or 1)

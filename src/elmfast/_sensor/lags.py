@@ -64,14 +64,14 @@ def choose_timing(row_times: Array, starts: Array | None, lab_times: Array, sett
     steps, max_lag = np.diff(row_times), settings.max_lag
     step, long_step = np.quantile(
         steps if starts is None or starts.all() else steps[~starts[1:]], [0.5, 0.99], method="lower"
-    )
+    ).tolist()
     interval = float(np.median(np.diff(lab_times)))
     if max_lag is None:
         max_lag = min(max(128 * step, 8 * interval), (row_times[-1] - row_times[0]) / 10)
     lags = [0.0]
     while lags[-1] < max_lag:
-        steps = max(round(_GROWTH * lags[-1] / step), round(_FINEST * max_lag / step), round(lags[-1] / step) + 1)
-        lags.append(min(steps * step, max_lag))
+        n = max(round(_GROWTH * lags[-1] / step), round(_FINEST * max_lag / step), round(lags[-1] / step) + 1)
+        lags.append(min(n * step, max_lag))
     stale, pause = max(max_lag, 4 * step, 2 * long_step), 2 * long_step - step
     longest = 0.0
     if starts is not None:

@@ -57,7 +57,7 @@ class _System:
         self.weights, self.root = weights, np.sqrt(weights)
         self.condition = float(self.weights @ self.diagonal / self.alpha)
         self.round_gain = 2e7 * self.alpha / (np.linalg.norm(weights) * self.matrix.nodes.kernel.diagonal)
-        self.in_single = self.condition < _SINGLE or self.round_gain > _LEAST_GAIN
+        self.in_single = bool(self.condition < _SINGLE or self.round_gain > _LEAST_GAIN)
         summary = Summary.of(solver.Y, weights)
         self.offset = summary.mean * self.fit_intercept
         self.targets = np.subtract(solver.Y.T, self.offset[:, None], order="C")

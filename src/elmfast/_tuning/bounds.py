@@ -20,7 +20,7 @@ NO_LIMITS = np.array([[-1 / TINY], [1 / TINY]])  # no number reaches them, and a
 def _own_bounds(values: Array, low: float, high: float) -> tuple[float, float]:
     """Of one target, from some of its values and the extremes of all."""
     counts = np.unique(values, return_counts=True)[1]
-    pile = max(_PILE * len(values), 2 * counts[1:-1].max(initial=1))
+    pile = np.maximum(_PILE * len(values), 2 * counts[1:-1].max(initial=1))
     reach = np.inf if low == high else FAR * (high - low)
     least = 0 if low >= 0 and np.mean(values <= _NEAR_ZERO * high) > 2 * _NEAR_ZERO else low - reach
     is_piled = (counts[[0, -1]] > pile) & (low < high)

@@ -41,7 +41,7 @@ def simple_residuals(diagnosis: Diagnosis, tested: Indices) -> tuple[Array, Arra
     block, folds, alphas = block._replace(X=_columns(diagnosis, block, indices)), diagnosis.folds_of(indices), _ALPHAS
     if rows.n_targets > _MOST_TARGETS:
         some = held_out_ridges(block._replace(Y=thinned(block.Y.T, _MOST_TARGETS).T.copy()), alphas, folds)
-        alphas = alphas[[np.square(some[places]).sum(axis=(0, 2)).argmin(), -1]]
+        alphas = alphas[[int(np.square(some[places]).sum(axis=(0, 2)).argmin()), -1]]
     residuals = held_out_ridges(block, alphas, folds)[places]
     best = best_ridges(residuals)
     return (

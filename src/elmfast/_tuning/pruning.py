@@ -62,7 +62,7 @@ def pruned(likelihood: Likelihood, point: Point) -> Array:
     drop(space.rough_shares, 2 * _NO_LOSS)
     if space.seen.request.shares is space.seen.request.alpha is None:
         for shares in space.rough_shares, space.shares:
-            all(map(drop_as_noise, shares[::-1]))  # from the narrowest, until one is needed
+            all(map(drop_as_noise, shares[::-1].tolist()))  # from the narrowest, until one is needed
     drop(space.linear)
     drop(_nil(point, space.rough_weights, space.ranks))
     if not space.values(parameters)[space.linear].any():  # an input of weight 0 would leave the linear term too
