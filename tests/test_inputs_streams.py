@@ -53,6 +53,7 @@ def test_a_first_batch_of_one_row_ends_as_good_as_a_batch_fit(name):
 
 @pytest.mark.parametrize("stalls_first", [False, True], ids=["after a fit", "from the start"])
 @each(STREAMING)
+@pytest.mark.filterwarnings("error::RuntimeWarning")
 def test_forgetting_survives_50000_identical_rows(name, stalls_first):
     model = make(name, forgetting=0.99) if stalls_first else fit(name, forgetting=0.99)
     for n_rows in [1] * 300 + [700] * 71:

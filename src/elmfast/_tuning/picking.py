@@ -75,9 +75,10 @@ def _select(C: Array, Q: Array, R: Array, slack: Array, alpha: float) -> tuple[l
             break
         picks.append(best)
         gained += float(np.square(products[:, best]).mean() / free[best])
-        shares = schur[best] / free[best]
+        most = np.sqrt(free / free[best])  # Only rounding breaks this bound, and then the errors would grow.
+        shares = np.clip(schur[best] / free[best], -most, most)
         products -= products[:, best, None] * shares
-        schur -= schur[best, :, None] * shares
+        schur -= free[best] * shares[:, None] * shares
     return short[picks].tolist(), gained
 
 
