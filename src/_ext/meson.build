@@ -42,11 +42,11 @@ endif
 
 numpy_include = run_command(py, '-c', 'import numpy; print(numpy.get_include())', check: true).stdout().strip()
 
+# The `cython` on the path may be another Python's, as under pyenv, so it is told where this one keeps SciPy.
+packages = run_command(py, '-c', 'import os, scipy; print(os.path.dirname(scipy.__path__[0]))', check: true).stdout().strip()
+
 # From version 1.18, SciPy can be built with 64-bit BLAS integers, and names their type.
-scipy_names_it = run_command(
-  py, '-c', 'from importlib.resources import files; print(files("scipy").joinpath("linalg/cython_blas.pxd").read_text())',
-  check: true,
-).stdout().contains('blas_int')
+scipy_names_it = import('fs').read(packages / 'scipy/linalg/cython_blas.pxd').contains('blas_int')
 configure_file(
   input: 'blas_integer.pxd.in',
   output: 'blas_integer.pxd',
@@ -74,7 +74,7 @@ foreach module, vector_sources : modules
     module, [f'@module@.pyx', module == 'runtime' ? ['isa.c', 'pool.c', 'serial_blas.c'] : []],
     c_args: [f'-I@numpy_include@', '-DNPY_NO_DEPRECATED_API=NPY_2_0_API_VERSION', '-Wno-unused-function'],
     cython_args: [
-      '-I', meson.current_build_dir(),
+      '-I', meson.current_build_dir(), '-I', packages,
       '--module-name', f'elmfast._ext.@module@',
       '-X', 'boundscheck=False,wraparound=False,cdivision=True,auto_pickle=False,binding=False',
     ],
