@@ -130,7 +130,7 @@ cdef class LeafLayers(Holder):
     cdef Layer pattern
 
     def __cinit__(self, cnp.ndarray splits not None, nodes, members, coefficients):
-        job, centers = Planting(), np.require(nodes.centers, np.float64, "CA")
+        job, centers = Planting(), np.require(nodes.centers, np.float64, ["C", "A"])
         listed = listed_members(members, len(centers))
         cdef ptrdiff_t n_leaves = len(splits) + 1, n = listed.shape[1]
         job.centers, job.members = doubles_of(centers, doubles_of(splits).columns - 1), <cnp.int32_t *>listed.data

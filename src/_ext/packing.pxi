@@ -131,8 +131,8 @@ cdef Layer centered(Layer made, centers, center_gammas):
         panel_rows += size
         nodes.row_stride += size + (ELM_SLACK // 4 if t.function == ELM_WAVELETS else 0)
     make_panels(made, len(centers), panel_rows)
-    centers = np.require(centers, np.float64, "CA")
-    factors = None if center_gammas is None else np.require(center_gammas, np.float64, "CA")
+    centers = np.require(centers, np.float64, ["C", "A"])
+    factors = None if center_gammas is None else np.require(center_gammas, np.float64, ["C", "A"])
     place_nodes(nodes, doubles_of(centers), vector_of(factors, len(centers)))
     return made
 
