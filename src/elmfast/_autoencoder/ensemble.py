@@ -218,11 +218,13 @@ def train_ensemble(
     if shares[-1] < (least := plan.least_line_share):
         shares = np.append(shares[:-1] * (1 - least) / (1 - shares[-1]), least)
 
-    kept = training.start(_allot(shares[:-1], n_finals), everything, everything[:0])
-    training.finish(kept, noise)
-    scales, finished = np.zeros(block.X.shape[1]), {final.kind for final in kept}
-    scales[lesson.inputs.positions.columns] = np.mean([final.member.scales for final in kept], axis=0)
-    kept += [trial for trial in trials if shares[trial.kind] and (trials_stay or trial.kind not in finished)]
+    # The trial members that do not stay give up their memory before the final ones take theirs.
+    recipes = _allot(shares[:-1], n_finals)
+    trials = [trial for trial in trials if shares[trial.kind] and (trials_stay or trial.member.recipe not in recipes)]
+    finals = training.start(recipes, everything, everything[:0])
+    training.finish(finals, noise)
+    scales = np.zeros(block.X.shape[1])
+    scales[lesson.inputs.positions.columns] = np.mean([final.member.scales for final in finals], axis=0)
     best = shares[:-1].argmax()
     names = *(recipe.name for recipe in RECIPES), "linear"
     choices = (
@@ -230,4 +232,4 @@ def train_ensemble(
         TrainingChoices(shape.sizes, (), own_errors[:, best] / 2, noise[1:, best] / 2),
         EnsembleChoices(tuple(zip(names, shares.tolist(), strict=True)), plan.seed),
     )
-    return Blended(*training.assemble(kept, shares), residuals @ shares, choices)
+    return Blended(*training.assemble(finals + trials, shares), residuals @ shares, choices)

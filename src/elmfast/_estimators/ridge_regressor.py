@@ -1,14 +1,17 @@
 """The regressors whose loss and whose targets are handled by the shared fit: all but the fuzzy ones."""
 
+from itertools import chain
 from typing import Any, Self
 
 import numpy as np
 
+from elmfast._data.blocks import ENOUGH_ROWS
 from elmfast._data.rows import Rows
 from elmfast._data.survey import Reading
 from elmfast._diagnosis.folds import Holdout
 from elmfast._estimators.base import with_parameters
 from elmfast._estimators.regressor import Regressor
+from elmfast._ext.runtime import parallel_map, thread_limit
 from elmfast._families.base import Family
 from elmfast._fit import Task
 from elmfast._fitted import Fit, is_same
@@ -79,11 +82,14 @@ class RidgeRegressor(Regressor):
             groups = group_targets(rows, self._loss(True).is_robust)
         else:
             return super()._fit_all(rows, holdout, seed)
-        Y, fits = rows.targets(), []
-        for group in groups:  # the list grows as groups divide
+        Y = rows.targets()
+
+        def fits_of(group: Indices) -> list[Fit]:
             fit = self._for_targets(group)._fit_one(rows.with_targets(Y[:, group]), holdout, seed)[0]
-            if not by_target and (parts := divided(group, fit.summary)):
-                groups += parts
-            else:
-                fits.append(fit.but(targets=group))
+            parts = [] if by_target else divided(group, fit.summary)
+            return [*chain(*map(fits_of, parts))] or [fit.but(targets=group)]
+
+        # A small fit cannot keep the threads busy, so several run side by side.
+        side_by_side = Y.shape[0] <= ENOUGH_ROWS and len(groups) >= 2 * thread_limit()
+        fits = chain(*(parallel_map if side_by_side else map)(fits_of, groups))
         return tuple(sorted(fits, key=lambda fit: fit.targets[0]))

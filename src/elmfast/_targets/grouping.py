@@ -112,9 +112,9 @@ def group_targets(rows: Rows, judges: bool) -> list[Indices]:
 
 
 def divided(group: Indices, summary: FitSummary | None) -> list[Indices]:
-    """The clearer and the noisier targets of a fitted group, or nothing if its held-out errors are alike."""
+    """The targets of a fitted group by how noisy they are, or nothing if its held-out errors are alike."""
     if summary is None or summary.held_out_rmse is None or summary.mean_rmse is None:
         return []
     noise = np.log(np.atleast_1d(np.divide(summary.held_out_rmse, summary.mean_rmse + TINY)).clip(TRACE, 1))
-    is_clear = noise < (noise.min() + noise.max()) / 2
-    return [group[is_clear], group[~is_clear]] if np.ptp(noise) > np.log(_MOST_UNLIKE) else []
+    bands = (noise - noise.min()) // np.log(_MOST_UNLIKE)
+    return [group[bands == band] for band in np.unique(bands)] if bands.any() else []
