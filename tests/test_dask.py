@@ -160,6 +160,16 @@ def test_rows_stay_paired_after_a_shuffle(on_each_scheduler, rows, step):
     assert ours.score(lazy[NAMES], lazy.y, lazy.w) == pytest.approx(ours.score(whole[NAMES], whole.y, whole.w))
 
 
+def test_an_old_dask_must_be_given_shuffled_rows_that_are_persisted(rows, monkeypatch):
+    monkeypatch.setattr("dask.__version__", "2026.7.0")
+    whole, lazy = lazy_plant(rows).compute(), REORDERED["set_index"](lazy_plant(rows))
+    with pytest.raises(ValueError, match="upgrade it"):
+        ELMRegressor(**ELM).fit(lazy[NAMES], lazy.y)
+    lazy = lazy.persist()
+    local = ELMRegressor(**ELM).fit(whole[NAMES], whole.y)
+    assert_same(ELMRegressor(**ELM).fit(lazy[NAMES], lazy.y), local, whole[NAMES])
+
+
 @pytest.mark.parametrize("step", REORDERED.values(), ids=REORDERED)
 def test_parts_that_are_computed_apart_are_paired_or_refused(on_each_scheduler, rows, step, tmp_path):
     (lazy := lazy_plant(rows)).repartition(npartitions=12).to_parquet(tmp_path)

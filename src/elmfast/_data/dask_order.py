@@ -16,12 +16,14 @@ import pandas as pd
 from dask.core import flatten
 from dask.delayed import Delayed, delayed
 from dask.optimization import cull
+from packaging.version import Version
 from scipy.sparse import issparse
 
 from elmfast._data.cells import is_dask
 from elmfast._data.dask_rows import DaskTable
 
 _HASHED_ROWS = 1000
+_OLDEST_SAFE = Version("2026.11")  # the extra asks for it, but Dask may have been installed by itself
 
 
 class _Fingerprint(NamedTuple):
@@ -104,6 +106,8 @@ def _fingerprints(parts: dict[str, Any], optimised: bool) -> dict[str, _Fingerpr
 def _computed_together(parts: dict[str, Any]) -> dict[str, Any]:
     if any(isinstance(each, da.Array) for each in parts.values()):
         return dask.persist(parts)[0]
+    if Version(dask.__version__) < _OLDEST_SAFE:
+        raise ValueError(f"Dask before {_OLDEST_SAFE} can mispair shuffled rows: upgrade it, or .persist() the frame.")
     import dask.dataframe as dd  # arrays alone do not need it
 
     pieces = zip(*(each.to_delayed(optimize_graph=False) for each in parts.values()), strict=True)
