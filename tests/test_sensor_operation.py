@@ -249,7 +249,8 @@ def test_a_batch_that_never_ends_is_flagged():
 @pytest.mark.parametrize("first", [10**18, np.datetime64("2026-01-01T00:00:00")], ids=["too long for a float", "time"])
 def test_labels_of_any_kind_stay_apart(first):
     sensors, lab, end, parameters = case("batch")
-    numbered = sensors.assign(batch=pd.factorize(sensors["batch"])[0] + first)
+    step = 1 if isinstance(first, int) else np.timedelta64(1, "s")
+    numbered = sensors.assign(batch=pd.factorize(sensors["batch"])[0] * step + first)
     assert_same(online(numbered, lab, end, **parameters), online(sensors, lab, end, **parameters))
 
 

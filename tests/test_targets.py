@@ -184,3 +184,12 @@ def test_mixtures_of_a_few_signals_are_grouped_by_their_noise_alone():
     groups = groups_of(Y)
     assert len(groups) <= 6
     assert all(len({target % 2 for target in group}) == 1 for group in groups)
+
+
+@pytest.mark.parametrize("kind", [ELMRegressor, KernelELMRegressor])
+def test_targets_that_are_fitted_side_by_side_get_the_same_models(kind):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(200, 4))
+    Y = np.sin(X @ rng.normal(size=(4, 6))) + rng.normal(0, 0.1, (200, 6))
+    in_turn, side_by_side = (kind(random_state=0, n_threads=count).fit(X, Y).predict(X) for count in (1, 3))
+    assert_allclose(side_by_side, in_turn, atol=1e-8)

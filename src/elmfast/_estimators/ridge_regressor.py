@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from elmfast._data.blocks import ENOUGH_ROWS
+from elmfast._data.blocks import ENOUGH_ROWS, MOST_COLUMNS
 from elmfast._data.rows import Rows
 from elmfast._data.survey import Reading
 from elmfast._diagnosis.folds import Holdout
@@ -89,7 +89,8 @@ class RidgeRegressor(Regressor):
             parts = [] if by_target else divided(group, fit.summary)
             return [*chain(*map(fits_of, parts))] or [fit.but(targets=group)]
 
-        # A small fit cannot keep the threads busy, so several run side by side.
-        side_by_side = Y.shape[0] <= ENOUGH_ROWS and len(groups) >= 2 * thread_limit()
+        # A small fit cannot keep the threads busy, and takes little memory. So several run side by side.
+        is_small = rows.n_rows <= ENOUGH_ROWS // 2 and rows.n_inputs <= MOST_COLUMNS
+        side_by_side = is_small and len(groups) >= 2 * thread_limit()
         fits = chain(*(parallel_map if side_by_side else map)(fits_of, groups))
         return tuple(sorted(fits, key=lambda fit: fit.targets[0]))
