@@ -1,6 +1,5 @@
 """The regressors whose loss and whose targets are handled by the shared fit: all but the fuzzy ones."""
 
-from itertools import chain
 from typing import Any, Self
 
 import numpy as np
@@ -82,15 +81,20 @@ class RidgeRegressor(Regressor):
             groups = group_targets(rows, self._loss(True).is_robust)
         else:
             return super()._fit_all(rows, holdout, seed)
-        Y = rows.targets()
+        Y, fits = rows.targets(), []
 
-        def fits_of(group: Indices) -> list[Fit]:
+        def fit_of(group: Indices) -> Fit:
             fit = self._for_targets(group)._fit_one(rows.with_targets(Y[:, group]), holdout, seed)[0]
-            parts = [] if by_target else divided(group, fit.summary)
-            return [*chain(*map(fits_of, parts))] or [fit.but(targets=group)]
+            return fit.but(targets=group)
 
         # A small fit cannot keep the threads busy, and takes little memory. So several run side by side.
         is_small = rows.n_rows <= ENOUGH_ROWS // 2 and rows.n_inputs <= MOST_COLUMNS
-        side_by_side = is_small and len(groups) >= 2 * thread_limit()
-        fits = chain(*(parallel_map if side_by_side else map)(fits_of, groups))
+        while groups:
+            side_by_side = is_small and len(groups) >= 2 * thread_limit()
+            found, groups = (parallel_map if side_by_side else map)(fit_of, groups), []
+            for fit in found:
+                if not by_target and (parts := divided(fit.targets, fit.summary)):
+                    groups += parts
+                else:
+                    fits.append(fit)
         return tuple(sorted(fits, key=lambda fit: fit.targets[0]))

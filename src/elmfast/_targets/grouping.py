@@ -117,4 +117,4 @@ def divided(group: Indices, summary: FitSummary | None) -> list[Indices]:
         return []
     noise = np.log(np.atleast_1d(np.divide(summary.held_out_rmse, summary.mean_rmse + TINY)).clip(TRACE, 1))
     bands = (noise - noise.min()) // np.log(_MOST_UNLIKE)
-    return [group[bands == band] for band in np.unique(bands)] if bands.any() else []
+    return [group[bands == band] for band in np.unique(bands)] if bands.max() > 0 else []
