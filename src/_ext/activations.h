@@ -9,7 +9,7 @@ INLINE void vrelu(vec *x, int n) { EACH(i, n) x[i] = vmax(splat(0), x[i]); }
 
 INLINE void vdecay(vec *x, int n) {
     EACH(i, n) x[i] = vmin(splat(0), x[i]);
-    vexp(x, n);
+    vexp(x, n, 1);
 }
 
 INLINE void apply(void (*function)(vec *, int), real *values, ptrdiff_t count) {

@@ -14,7 +14,7 @@ from triangles cimport kernels_for, panel_bytes
 
 cdef enum:
     TILE_ROWS = SOURCE_ROWS
-    TILE_BYTES = 1024  # across: a whole number of panels on every instruction set
+    TILE_BYTES = 512  # across: a whole number of panels on every instruction set
     FEW_TARGETS = 4  # more go through gemm
     STRIP_BYTES = 1 << 18  # whole rows of a layer that stay in the second-level cache
     # Between workers. A prefetcher runs many strides past the end of a tile, and would take lines of the next one.

@@ -203,7 +203,8 @@ static void make_slopes(const elm_term *t, const real *z, ptrdiff_t count, real 
         vec decay[BATCH] = {0}, slope[BATCH];
         EACH(i, BATCH) slope[i] = splat(t->n_scales == 0);
         for (int r = 0; r < t->n_scales; r++) {
-            next_scale(decay, BATCH, z + at, t->scales[r]);
+            if (t->scales[r].squarings < 0) decay_at(decay, z + at, t->scales[r].gamma);
+            square_up(decay, t->scales[r]);
             EACH(i, BATCH) store(out + (1 + r) * count + at + i * LANES, decay[i]);
             EACH(i, BATCH) slope[i] -= decay[i] * (real)(t->scales[r].weight * t->scales[r].gamma);
         }

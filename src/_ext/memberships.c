@@ -49,8 +49,7 @@ static void errors(elm_lines t) {
 INLINE void raise_to(vec *x, double exponent) {
     if (exponent == 1) return;
     vlog(x, BATCH);
-    EACH(v, BATCH) x[v] *= exponent;
-    vexp(x, BATCH);
+    vexp(x, BATCH, exponent);
 }
 
 INLINE vec bounded(vec error) { return vmax(vmin(error, splat(MOST_ERROR)), splat(LEAST_ERROR)); }
@@ -85,8 +84,8 @@ static double loss(elm_lines t, double bandwidth) {
     EACH_STEP(at, t.length) {
         EACH(v, BATCH) cost[v] = load(AT(t.spare, 0, at, v));
         if (bandwidth > 0) {
-            EACH(v, BATCH) kept[v] = cost[v] * (-1 / cap);
-            vexp(kept, BATCH);
+            EACH(v, BATCH) kept[v] = cost[v];
+            vexp(kept, BATCH, -1 / cap);
             /* 1 - exp(-x) cancels for a tiny x, where the loss is the cost itself. */
             EACH(v, BATCH) cost[v] = choose((bits)(cost[v] < 1e-8 * cap), cost[v], cap * (1 - kept[v]));
         }
@@ -132,7 +131,7 @@ static void gate(elm_lines t, double *sums) {
         }
         for (ptrdiff_t i = 0; i < t.n_models; i++) {
             EACH(v, BATCH) score[v] = load(AT(priors, i, at, v)) - most[v];
-            vexp(score, BATCH);
+            vexp(score, BATCH, 1);
             EACH(v, BATCH) {
                 vec both = score[v] * bounded(load(AT(posteriors, i, at, v)));
                 total[v] += score[v], joint[v] += both;

@@ -174,8 +174,8 @@ static void compare(int cross_entropy, real *outputs, real *targets, ptrdiff_t c
     }
     for (ptrdiff_t at = 0; at < count; at += BATCH * LANES) {
         vec decay[BATCH], logarithm[BATCH];
-        EACH(i, BATCH) decay[i] = -vabs(load(outputs + at + i * LANES));
-        vexp(decay, BATCH);
+        EACH(i, BATCH) decay[i] = vabs(load(outputs + at + i * LANES));
+        vexp(decay, BATCH, -1);
         EACH(i, BATCH) logarithm[i] = 1 + decay[i];
         vlog(logarithm, BATCH);
         EACH(i, BATCH) if (at + i * LANES < count) {

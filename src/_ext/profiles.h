@@ -18,27 +18,39 @@ INLINE vec gap_between(int gap, vec x, vec c) {
     }
 }
 
-/* Moves `n` vectors of exp(gamma z) on from the scale before to this one. Squaring is much cheaper than exp. */
-INLINE void next_scale(vec *decay, int n, const real *z, elm_scale scale) {
-    if (scale.squarings < 0) {
-        EACH(i, n) decay[i] = vmin(splat(0), load(z + i * LANES)) * (real)scale.gamma;
-        vexp(decay, n);
-    }
-    /* The search puts its scales a factor of 8 apart. */
-    if (scale.squarings == 3) EACH(s, 3) EACH(i, n) decay[i] *= decay[i];
-    else for (int s = 0; s < scale.squarings; s++) EACH(i, n) decay[i] *= decay[i];
+/* A batch of exp(gamma z). */
+INLINE void decay_at(vec *decay, const real *z, double gamma) {
+    EACH(i, BATCH) decay[i] = vmin(splat(0), load(z + i * LANES));
+    vexp(decay, BATCH, gamma);
 }
 
-/* out = the term at z, or out += it. `count` is rounded up to a whole batch. */
+/* Moves a batch on from the scale before to this one. Squaring is much cheaper than exp. */
+INLINE void square_up(vec *decay, elm_scale scale) {
+    /* The search puts its scales a factor of 8 apart. */
+    if (scale.squarings == 3) EACH(s, 3) EACH(i, BATCH) decay[i] *= decay[i];
+    else for (int s = 0; s < scale.squarings; s++) EACH(i, BATCH) decay[i] *= decay[i];
+}
+
+/* out = the term at z, or out += it. `count` is rounded up to a whole batch.
+ * Each exp and the squarings after it have a loop of their own: in one loop the core would wait on their long chain. */
 OUT_OF_LINE void add_decays(int adds, const real *z, ptrdiff_t count, const elm_scale *scales, int n_scales, real *out) {
-    for (ptrdiff_t at = 0; at < count; at += BATCH * LANES) {
-        vec decay[BATCH] = {0}, sum[BATCH];
-        EACH(i, BATCH) sum[i] = adds ? load(out + at + i * LANES) : splat(0);
-        for (int r = 0; r < n_scales; r++) {
-            next_scale(decay, BATCH, z + at, scales[r]);
-            EACH(i, BATCH) sum[i] += decay[i] * (real)scales[r].weight;
+    vec decays[64];
+    for (; count > 0; count -= COUNT(decays) * LANES, z += COUNT(decays) * LANES, out += COUNT(decays) * LANES) {
+        const ptrdiff_t n = least(COUNT(decays), (count + LANES - 1) / LANES);
+        for (int first = 0, stop = 0; first < n_scales; first = stop) {
+            const double gamma = scales[first].gamma;
+            while (++stop < n_scales && scales[stop].squarings >= 0) continue;
+            for (ptrdiff_t j = 0; j < n; j += BATCH) decay_at(decays + j, z + j * LANES, gamma);
+            for (ptrdiff_t j = 0; j < n; j += BATCH) {
+                vec decay[BATCH], sum[BATCH];
+                EACH(i, BATCH) decay[i] = decays[j + i], sum[i] = adds || first ? load(out + (j + i) * LANES) : splat(0);
+                for (int r = first; r < stop; r++) {
+                    square_up(decay, scales[r]);
+                    EACH(i, BATCH) sum[i] += decay[i] * (real)scales[r].weight;
+                }
+                EACH(i, BATCH) store(out + (j + i) * LANES, sum[i]);
+            }
         }
-        EACH(i, BATCH) store(out + at + i * LANES, sum[i]);
     }
 }
 

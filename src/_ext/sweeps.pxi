@@ -66,7 +66,7 @@ cdef matrix outputs_of(strip s) noexcept nogil:
 cdef class Sweep(Job):
     """One pass of the rows `x` through a layer.
 
-    Each worker's scratch holds its prepared rows, a tile, a later term's distances, its partial sums, and inputs that
+    Each worker's scratch holds its prepared rows, a tile, a term's distances, its partial sums, and inputs that
     were gathered or that an earlier layer made.
     """
 
@@ -105,7 +105,7 @@ cdef class Sweep(Job):
         self.tile_offset = round_up(rows * nodes.row_stride * item_size, 64)
         self.spare_offset = self.tile_offset + ELM_SLACK + max(rows * TILE_BYTES,
                                                                self.kept_rows * round_up(nodes.n_nodes, 64) * item_size)
-        self.sums_offset = self.spare_offset + (rows * TILE_BYTES + ELM_SLACK if nodes.n_terms > 1 else 0)
+        self.sums_offset = self.spare_offset + rows * TILE_BYTES + ELM_SLACK
         self.inputs_offset = self.sums_offset + round_up(rows * n_targets * item_size, 64)
         # In front of the workers' scratch lies the scale, with slack. One allocation keeps a single row fast.
         cdef ptrdiff_t stride = self.inputs_offset + round_up(rows * d * 8, 64) + GAP_BYTES

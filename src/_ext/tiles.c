@@ -120,12 +120,13 @@ OUT_OF_LINE void measure(int gap, operands o) {
 }
 
 /* cos(a - b) = cos a cos b + sin a sin b, so no entry needs a cosine of its own. */
-INLINE void wavelet_vectors(int rows, elm_layer_term t, operands o, ptrdiff_t first_row, ptrdiff_t j, real *out) {
+INLINE void wavelet_vectors(int rows, int adds, elm_layer_term t, operands o, ptrdiff_t first_row, ptrdiff_t j,
+                            real *out) {
     const ptrdiff_t n_inputs = t.numbers.count, at = first_row * o.width + j;
     const real *row_waves = o.x + first_row * o.row_stride + n_inputs + 1;
     const real *waves = o.panel + j / PANEL * o.panel_stride + (n_inputs + 2) * PANEL + j % PANEL;
     vec term[BATCH], sum[BATCH];
-    EACH(i, rows) sum[i] = o.tile == out ? splat(0) : load(out + at + i * o.width);
+    EACH(i, rows) sum[i] = adds ? load(out + at + i * o.width) : splat(0);
     for (int r = 0; r < t.n_scales; r++, row_waves += 2 * n_inputs, waves += 2 * n_inputs * PANEL) {
         EACH(i, rows) term[i] = load(o.tile + at + i * o.width) * (real)t.scales[r].gamma;
         vdecay(term, rows);
@@ -141,12 +142,12 @@ INLINE void wavelet_vectors(int rows, elm_layer_term t, operands o, ptrdiff_t fi
     EACH(i, rows) store(out + at + i * o.width, sum[i]);
 }
 
-/* From the negated distances to the term's values: in place if `out` holds those distances, else added to it. */
-OUT_OF_LINE void add_wavelets(elm_layer_term t, operands o, real *out) {
+/* out = the term at the negated distances, or out += it. */
+OUT_OF_LINE void add_wavelets(int adds, elm_layer_term t, operands o, real *out) {
     for (ptrdiff_t j = 0; j < o.width; j += LANES) {
         ptrdiff_t i = 0;
-        for (; i + BATCH <= o.rows; i += BATCH) wavelet_vectors(BATCH, t, o, i, j, out);
-        for (; i < o.rows; i++) wavelet_vectors(1, t, o, i, j, out);
+        for (; i + BATCH <= o.rows; i += BATCH) wavelet_vectors(BATCH, adds, t, o, i, j, out);
+        for (; i < o.rows; i++) wavelet_vectors(1, adds, t, o, i, j, out);
     }
 }
 
@@ -156,12 +157,12 @@ static void make(elm_layer layer, const void *prepared, ptrdiff_t column, matrix
     real *values = row_of(tile, 0);
     for (ptrdiff_t index = 0; index < layer.n_terms; index++) {
         const elm_layer_term t = layer.terms[index];
-        const operands o = {(const real *)prepared + t.row_offset, panels + t.panel_row * PANEL, index ? spare : values,
-                            tile.rows, tile.stride, layer.row_stride, layer.panel_stride,
-                            t.numbers.count + t.expanded, t.codes.count};
+        const operands o = {(const real *)prepared + t.row_offset, panels + t.panel_row * PANEL,
+                            t.function < 0 ? spare : values, tile.rows, tile.stride, layer.row_stride,
+                            layer.panel_stride, t.numbers.count + t.expanded, t.codes.count};
         measure(t.expanded ? ELM_PRODUCTS : t.gap, o);
         if (t.function == ELM_DECAYS) add_decays(index > 0, o.tile, count, t.scales, t.n_scales, values);
-        else if (t.function == ELM_WAVELETS) add_wavelets(t, o, values);
+        else if (t.function == ELM_WAVELETS) add_wavelets(index > 0, t, o, values);
         else activate_batches(t.function, values, count);
     }
 }

@@ -66,7 +66,7 @@ typedef struct elm_tiles {
     ptrdiff_t item_size, lanes, panel_width;
     /* The float64 rows (x - shift) * factor, or x if those are NULL, as each term sees them. All but x have slack. */
     void (*prepare)(elm_layer layer, matrix x, const double *shift, const double *factor, void *prepared);
-    /* The layer's values from `column` on. A layer of several terms needs a `spare` tile. */
+    /* The layer's values from `column` on. The `spare` tile takes a kernel's distances. */
     void (*make)(elm_layer layer, const void *prepared, ptrdiff_t column, matrix tile, void *spare);
     void (*activate)(int function, void *values, ptrdiff_t count);
     /* out[i * out_stride] += tile[i] . coefficients */

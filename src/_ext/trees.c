@@ -16,7 +16,7 @@ static void softmax(const float *scores, float *shares, ptrdiff_t outputs, ptrdi
         for (ptrdiff_t c = 1; c < outputs; c++) top = vmax(top, load(scores + c * rows + i));
         for (ptrdiff_t c = 0; c < outputs; c++) {
             vec share = vmax(load(scores + c * rows + i) - top, splat(-20));
-            vexp(&share, 1);
+            vexp(&share, 1, 1);
             store(shares + c * rows + i, share);
             total += share;
         }

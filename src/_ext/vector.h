@@ -27,18 +27,17 @@ typedef double real;
 typedef uint64_t real_bits;
 #define MANTISSA_BITS 52
 #define ROUNDER 0x1.8p52 /* adding it rounds to a whole number, which lands in the low bits */
-#define EXP_LOWEST (-708.3964185322641)
+#define LEAST_POWER (-1022) /* of two, among normal numbers */
 #define EXP_HIGHEST 709.0
 #define SQUARABLE 1e140
-#define LN2_HIGH 0x1.62e42feep-1
-#define LN2_LOW 0x1.a39ef35793c76p-33
 static const real PI_PARTS[] = {0x1.921fb544p1, 0x1.0b4611a6p-33, 0x1.3198a2e037073p-68};
-static const real EXP_TERMS[] = {
-    2.5100472505694996e-08, 2.7620201591031547e-07, 2.7557268276905696e-06, 2.4801521057868204e-05,
-    0.00019841269863171557, 0.0013888888917367081,  0.008333333333330039,   0.041666666666623824,
-    0.16666666666666669,    0.5000000000000001,     1,                      1};
-static const real EXPM1_TERMS[] = {0.0013889063789935463, 0.00833347325437616, 0.04166666666358317,
-                                   0.16666666664199864, 0.5000000000000001, 1.0000000000000007};
+/* 2^x within a half of 0, and (2^x - 1) / x within a 32nd. */
+static const real POWER_TERMS[] = {
+    4.454120565395306e-10, 7.071010049621723e-09, 1.0178067192323587e-07, 1.3215451492282764e-06,
+    1.5252733820896517e-05, 0.0001540353042496547, 0.0013333558146423172, 0.009618129107618587,
+    0.05550410866482158, 0.24022650695910078, 0.6931471805599453, 1};
+static const real SLOPE_TERMS[] = {0.00015403724368119855, 0.0013333782023871696, 0.009618129106916699,
+                                   0.055504108656606516, 0.24022650695910078, 0.6931471805599457};
 static const real SINE_TERMS[] = {
     2.7312868913092307e-15, -7.643957622560617e-13,  1.6058976915095007e-10, -2.505210761086116e-08,
     2.7557319219115013e-06, -0.00019841269841254795, 0.008333333333333316,   -0.16666666666666666, 1};
@@ -50,18 +49,18 @@ typedef float real;
 typedef uint32_t real_bits;
 #define MANTISSA_BITS 23
 #define ROUNDER 0x1.8p23f
-#define EXP_LOWEST (-87.3365f)
+#define LEAST_POWER (-126)
 #define EXP_HIGHEST 88.0f
 #define SQUARABLE 1e15f
-#define LN2_HIGH 0x1.62e4p-1f
-#define LN2_LOW 0x1.7f7d1cp-20f
 static const real PI_PARTS[] = {3.140625f, 9.67502593994140625e-4f, 1.509957990978376432e-7f};
-static const real EXP_TERMS[] = {0.0013926251f, 0.0083632329f, 0.041666554f, 0.16666577f, 0.5f, 1, 1};
-static const real EXPM1_TERMS[] = {0.16666961f, 0.50001469f, 1};
+static const real POWER_TERMS[] = {0.0013264727f, 0.009671513f, 0.055507336f, 0.24022242f, 0.693147f, 1};
+static const real SLOPE_TERMS[] = {0.05550509f, 0.24023357f, 0.6931472f};
 static const real SINE_TERMS[] = {2.6345196e-06f, -0.00019822666f, 0.0083332416f, -0.16666666f, 1};
 static const real ATANH_TERMS[] = {0.14790199f, 0.19994385f, 0.33333343f, 1};
 #define INTRINSIC_SUFFIX ps
 #endif
+
+#define LN2 0.6931471805599453
 
 enum { LANES = VECTOR_BYTES / REAL_BYTES, BATCH = 4 };
 typedef real vec __attribute__((vector_size(VECTOR_BYTES)));
@@ -190,41 +189,43 @@ INLINE void polynomial(vec *out, const vec *x, int n, const real *terms, int n_t
     EACH(t, n_terms - 1) EACH(i, n) out[i] = out[i] * x[i] + terms[t + 1];
 }
 
-/* exp for x <= EXP_HIGHEST. Results that would be subnormal are 0: they slow everything that reads them. */
-#if VECTOR_BYTES == 64 && defined(INTRINSIC)
 /* AVX-512 looks 2^(k/16) up in registers, which halves the polynomial. */
+#if VECTOR_BYTES == 64 && defined(INTRINSIC)
+#define STEP_ROUNDER (ROUNDER / 16)
 static const real SIXTEENTHS[] = {
     1.0, 1.0442737824274138, 1.0905077326652577, 1.1387886347566916,
     1.189207115002721, 1.241857812073484, 1.2968395546510096, 1.3542555469368927,
     1.4142135623730951, 1.4768261459394993, 1.5422108254079407, 1.6104903319492543,
     1.681792830507429, 1.7562521603732995, 1.8340080864093424, 1.9152065613971474};
 
-INLINE void vexp(vec *x, int n) {
-    vec rounded[BATCH], whole[BATCH], rest[BATCH], series[BATCH];
-    EACH(i, n) {
-        rounded[i] = x[i] * (real)1.4426950408889634 + ROUNDER / 16;
-        whole[i] = rounded[i] - ROUNDER / 16;
-        rest[i] = x[i] - whole[i] * LN2_HIGH - whole[i] * LN2_LOW;
-    }
-    polynomial(series, rest, n, EXPM1_TERMS, COUNT(EXPM1_TERMS));
+INLINE void raise_two(vec *out, const vec *rounded, const vec *rest, int n) {
+    polynomial(out, rest, n, SLOPE_TERMS, COUNT(SLOPE_TERMS));
     EACH(i, n) {
         vec step = INTRINSIC(permutex2var)(load(SIXTEENTHS), (__m512i)rounded[i], load(SIXTEENTHS + 16 - LANES));
-        x[i] = INTRINSIC(maskz_scalef)(JOIN(INTRINSIC(cmp), _mask)(x[i], splat(EXP_LOWEST), _CMP_GE_OQ),
-                                       step * rest[i] * series[i] + step, whole[i]);
+        out[i] = INTRINSIC(scalef)(step * rest[i] * out[i] + step, rounded[i] - STEP_ROUNDER);
     }
 }
 #else
-INLINE void vexp(vec *x, int n) {
-    vec rounded[BATCH], rest[BATCH], power[BATCH];
-    EACH(i, n) {
-        rounded[i] = x[i] * (real)1.4426950408889634 + ROUNDER;
-        vec whole = rounded[i] - ROUNDER;
-        rest[i] = x[i] - whole * LN2_HIGH - whole * LN2_LOW;
-    }
-    polynomial(power, rest, n, EXP_TERMS, COUNT(EXP_TERMS));
-    EACH(i, n) x[i] = (vec)(((bits)power[i] + ((bits)rounded[i] << MANTISSA_BITS)) & (bits)(x[i] >= EXP_LOWEST));
+#define STEP_ROUNDER ROUNDER
+
+INLINE void raise_two(vec *out, const vec *rounded, const vec *rest, int n) {
+    polynomial(out, rest, n, POWER_TERMS, COUNT(POWER_TERMS));
+    EACH(i, n) out[i] = (vec)((bits)out[i] + ((bits)rounded[i] << MANTISSA_BITS));
 }
 #endif
+
+/* exp(factor * x), up to exp(EXP_HIGHEST). It is taken as a power of two, so the factor costs nothing.
+ * Results that would be subnormal are 0: they slow everything that reads them. */
+INLINE void vexp(vec *x, int n, double factor) {
+    const real slope = (real)(factor * (1 / LN2));
+    vec rounded[BATCH], rest[BATCH];
+    EACH(i, n) {
+        rounded[i] = x[i] * slope + STEP_ROUNDER;
+        rest[i] = x[i] * slope - (rounded[i] - STEP_ROUNDER);
+    }
+    raise_two(x, rounded, rest, n);
+    EACH(i, n) x[i] = (vec)((bits)x[i] & (bits)(rounded[i] > STEP_ROUNDER + LEAST_POWER));
+}
 
 /* log for positive, normal x. */
 INLINE void vlog(vec *x, int n) {
@@ -238,18 +239,18 @@ INLINE void vlog(vec *x, int n) {
         square[i] = ratio[i] * ratio[i];
     }
     polynomial(series, square, n, ATANH_TERMS, COUNT(ATANH_TERMS));
-    EACH(i, n) x[i] = whole[i] * LN2_HIGH + (2 * ratio[i] * series[i] + whole[i] * LN2_LOW);
+    EACH(i, n) x[i] = whole[i] * (real)LN2 + 2 * ratio[i] * series[i];
 }
 
 INLINE void vsigmoid(vec *x, int n) {
-    EACH(i, n) x[i] = vmin(splat(EXP_HIGHEST), -x[i]);
-    vexp(x, n);
+    EACH(i, n) x[i] = vmax(splat(-EXP_HIGHEST), x[i]);
+    vexp(x, n, -1);
     EACH(i, n) x[i] = 1 / (1 + x[i]);
 }
 
 INLINE void vtanh(vec *x, int n) {
-    EACH(i, n) x[i] = vmin(splat(EXP_HIGHEST), x[i] + x[i]);
-    vexp(x, n);
+    EACH(i, n) x[i] = vmin(splat(EXP_HIGHEST / 2), x[i]);
+    vexp(x, n, 2);
     EACH(i, n) x[i] = 1 - 2 / (1 + x[i]);
 }
 
