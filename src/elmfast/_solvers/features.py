@@ -33,8 +33,8 @@ _DOUBTFUL_LEVERAGE = 0.1  # above it that is not close enough
 _SKETCHED_ROWS_PER_COLUMN = 12  # with fewer, most rows are above it
 
 # The most that rounding may change the normal matrix, as a share of its smallest eigenvalue. Predictions move by far
-# less, because little of the target lies along that direction.
-_TOLERANCES = {"float32": 0.1, "float64": 1e-5}
+# less, because little of the target lies along that direction. Every ridge that tuning can choose passes in float64.
+_TOLERANCES = {"float32": 0.1, "float64": 3e-5}
 
 RidgeFit: TypeAlias = tuple[Array, Array, Factor]  # (columns, targets) coefficients, the intercept and the factor
 
@@ -131,7 +131,7 @@ class FeatureSolver(Solver):
     ) -> None:
         self.rows, self.basis, self.alpha, self.fit_intercept, self.penalty = rows, basis, alpha, fit_intercept, penalty
         self.n_columns = basis.n_columns(rows.n_inputs)
-        self._cheapest: Precision = "float32" if basis.nodes.dtype == "float32" else "float64"
+        self.cheapest: Precision = "float32" if basis.nodes.dtype == "float32" else "float64"
         self._measured: tuple[Array, Precision, Statistics] | None = None
 
     def measure(self, rows: Rows, precision: Precision) -> Statistics:
@@ -143,7 +143,7 @@ class FeatureSolver(Solver):
 
     def statistics(self, weights: Array, precision: Precision | None = None) -> Statistics:
         """The last ones are kept, so that choosing alpha and solving share one pass."""
-        precision = precision or self._cheapest
+        precision = precision or self.cheapest
         if self._measured is None or self._measured[1] != precision or not np.array_equal(self._measured[0], weights):
             self._measured = weights, precision, self.measure(self.rows.with_weights(weights), precision)
         return self._measured[2]
@@ -187,7 +187,7 @@ class FeatureSolver(Solver):
     def solve(
         self, weights: Array, start: Solution | None = None, *, rough: bool = False, leave_one_out: bool = False
     ) -> FeatureSolution:
-        precision, ridge = "root" if self.alpha == 0 else self._cheapest, None
+        precision, ridge = "root" if self.alpha == 0 else self.cheapest, None
         if isinstance(start, FeatureSolution) and start.method == self.method:
             precision = start.equations.precision
         while precision != "root" and ridge is None:
