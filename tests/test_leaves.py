@@ -13,7 +13,7 @@ from elmfast import KernelELMRegressor, reference
 from elmfast._data.blocks import Block
 from elmfast._data.rows import Rows
 from elmfast._ext.layers import LeafSolver
-from elmfast._solvers import plan
+from elmfast._solvers import plan, wide
 from elmfast._solvers.base import out_of_fold
 from elmfast._solvers.tree import column_stretch, grow_tree
 from elmfast._stages.core import Radial, Scale
@@ -252,6 +252,27 @@ def test_rows_beyond_the_leaves_capacity_reach_the_wide_fit(monkeypatch):
     solution = solver_of(X, Y).solve(ones(X), leave_one_out=True)
     assert solution.n_centers == 900
     assert NOISE < rms(solution.left_out.residuals) < 2 * NOISE
+
+
+@pytest.mark.parametrize("alpha", [0.02, 1e-5], ids=["float32", "float64"])
+@pytest.mark.parametrize("n_targets", [1, 5])
+def test_one_step_from_a_sample_is_as_good_as_all_the_sums(monkeypatch, alpha, n_targets):
+    rng = np.random.default_rng(0)
+    X = rng.standard_t(2, (30_000, 3)) / 3  # the far rows are few, and each has much leverage
+    X = X[np.argsort(X[:, 0])]
+    Y = np.sin(X @ rng.normal(size=(3, n_targets))) + rng.normal(0, NOISE, (len(X), n_targets))
+    weights = rng.exponential(size=len(X)) * (rng.random(len(X)) < 0.9)
+    solver, solutions = solver_of(X, Y, alpha=alpha).wide, []
+    for cost in (np.inf, 0):
+        monkeypatch.setattr(wide, "entry_cost", lambda *_, cost=cost: cost)
+        solutions.append(solver.solve(weights, leave_one_out=True))
+    summed, stepped = solutions
+    assert stepped.equations.statistics.count < summed.equations.statistics.count / 10
+    sampled = solver.solution(weights, solver.solve_by_leverage(weights, 32 * solver.n_columns), "", None)
+    least, after, before = (weights @ np.square(each.residuals) for each in (summed, stepped, sampled))
+    assert (after < 1.02 * least).all()
+    assert (after - least).sum() < (before - least).sum() / 5
+    assert rms(stepped.left_out.residuals) == pytest.approx(rms(summed.left_out.residuals), rel=0.01)
 
 
 @pytest.mark.parametrize("n", [250, 900], ids=["direct", "leaves"])

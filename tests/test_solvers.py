@@ -78,11 +78,11 @@ def test_fused_products(isa, n, n_vectors):
     for dtype, tolerance in (("float32", 1e-3), ("float64", 1e-11)):
         layer = layers.radial_layer(X, Kernel.gaussian([0.1, 0.8], [0.5, 0.5]), dtype=dtype)
         np.testing.assert_allclose(layer.apply_symmetric(X, V), V @ K, atol=tolerance)
-    errors, weights = rng.normal(size=(101, n_vectors)), rng.random(101)
-    expected = (H @ V.T + errors) * weights[:, None]
-    projected = layer.back_project(Z, layer.pack_coefficients(V.T), errors, weights)
-    np.testing.assert_allclose(projected, expected.T @ H, atol=1e-10)
-    np.testing.assert_allclose(errors, expected, atol=1e-11)
+        errors, weights = rng.normal(size=(101, n_vectors)), rng.random(101)
+        expected = (H @ V.T + errors) * weights[:, None]
+        projected = layer.back_project(Z, layer.pack_coefficients(V.T), errors, weights)
+        np.testing.assert_allclose(projected, expected.T @ H, atol=10 * tolerance)
+        np.testing.assert_allclose(errors, expected, atol=tolerance)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

@@ -132,9 +132,10 @@ cdef class BackProjecting(SummingDown):
             for i in range(errors.rows):
                 error, weight = row_of(errors, i), self.weights[row + i] if self.weights else 1.0
                 for t in range(errors.columns):
-                    error[t] = (error[t] + row_of(outputs, i)[t]) * weight
+                    error[t] = (error[t] + entry(outputs, i, t)) * weight
+                    put(outputs, i, t, error[t])
             while next_place(&s):
-                add_down(&s, errors, True, self.sums_of(first // self.band_rows))
+                add_down(&s, outputs, True, self.sums_of(first // self.band_rows))
             row += errors.rows
 
 
@@ -183,15 +184,15 @@ cdef class Layer(Holder):
         return sums.sum(axis=0, dtype=np.float64)
 
     def back_project(self, cnp.ndarray X, cnp.ndarray packed, cnp.ndarray errors, cnp.ndarray weights=None):
-        job, coefficients = BackProjecting(), doubles_of(packed)
-        cdef ptrdiff_t n_targets = coefficients.rows, fitting = STRIP_BYTES // (8 * coefficients.stride)
+        job, coefficients = BackProjecting(), matrix_of(packed)
+        cdef ptrdiff_t n_targets = coefficients.rows, fitting = STRIP_BYTES // packed.strides[0]
         job.kept_rows = TILE_ROWS if n_targets > FEW_TARGETS else min(round_up(fitting + 1, 12), TILE_ROWS)
         job.begin(self, X, packed)
         job.errors, job.weights = matrix_of(errors, True), vector_of(weights, job.x.rows)
         require(doubles_of(errors, n_targets).rows == job.x.rows, "expected errors for each row and target")
         sums = job.make_sums(round_up(count_blocks(job.x.rows + 1, MOST_LANES), TILE_ROWS))
         job.run(job.x.rows, job.band_rows, job.threads)
-        return sums.sum(axis=0)
+        return sums.sum(axis=0, dtype=np.float64)
 
     def largest(self, cnp.ndarray X):
         job = FindingLargest()

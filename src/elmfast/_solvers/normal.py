@@ -12,7 +12,6 @@ from operator import add
 import numpy as np
 
 from elmfast._data.blocks import Block, unless_even
-from elmfast._data.rows import Rows
 from elmfast._ext import linalg
 from elmfast._numbers import TINY_ROOT
 from elmfast._solvers.base import HeldOut, Solution
@@ -36,6 +35,32 @@ def _gradient_of(basis: Basis, coefficients: Array, intercept: Array, with_targe
         basis.inputs(block.X), layer.pack_coefficients(coefficients[:n_nodes]), errors, unless_even(block.weights)
     )
     return np.hstack([of_nodes, errors.T @ links, errors.sum(axis=0)[:, None]])
+
+
+class NormalSystem:
+    """The equations of `direct` around a guess. A row of unknowns is a target's coefficients, then its intercept."""
+
+    def __init__(self, direct: FeatureSolver, weights: Array, guess: Guess) -> None:
+        self.direct, self.rows, self.near = direct, direct.rows.with_weights(weights), guess[2]
+        self.start, self.means = np.column_stack([guess[0].T, guess[1]]), direct.column_means(self.near)
+        self.residual = -self.gradient(self.start, True)
+
+    def gradient(self, unknowns: Array, with_targets: bool = False) -> Array:
+        pulled, penalty = np.ascontiguousarray(unknowns[:, :-1]), self.direct.penalty
+        of_block = partial(_gradient_of, self.direct.basis, pulled.T, unknowns[:, -1], with_targets)
+        gradient: Array = self.rows.map_merge(of_block, add)
+        if penalty is not None:
+            pulled = linalg.matmul(linalg.matmul(pulled, penalty), penalty.T)
+        gradient[:, :-1] += self.direct.alpha * pulled
+        return gradient
+
+    def precondition(self, residual: Array) -> Array:
+        direct, total = self.direct, residual[:, -1:] * self.direct.fit_intercept
+        solved = direct.unwhiten(self.near.factor.solve(direct.unwhiten(residual[:, :-1] - total * self.means)), True)
+        return np.hstack([solved, total / self.near.statistics.weight - solved @ self.means[:, None]])
+
+    def after(self, step: Array) -> Guess:
+        return (unknowns := self.start + step)[:, :-1].T, unknowns[:, -1], self.near
 
 
 class NormalSolver(IterativeSolver):
@@ -66,39 +91,21 @@ class NormalSolver(IterativeSolver):
     def _left_out(self, residuals: Array, equations: Equations, weights: Array) -> HeldOut:
         return HeldOut(residuals)
 
-    def _gradient(self, rows: Rows, unknowns: Array, with_targets: bool = False) -> Array:
-        """Each row of unknowns is one target's coefficients, then its intercept."""
-        pulled, penalty = np.ascontiguousarray(unknowns[:, :-1]), self.direct.penalty
-        of_block = partial(_gradient_of, self.direct.basis, pulled.T, unknowns[:, -1], with_targets)
-        gradient: Array = rows.map_merge(of_block, add)
-        if penalty is not None:
-            pulled = linalg.matmul(linalg.matmul(pulled, penalty), penalty.T)
-        gradient[:, :-1] += self.direct.alpha * pulled
-        return gradient
-
     def _refine(
         self, weights: Array, rough: bool, leave_one_out: bool, guess: Guess, most_steps: float
     ) -> Solution | None:
-        direct, p, (coefficients, intercept, near) = self.direct, self.direct.n_columns, guess
-        means, weight = direct.column_means(near), near.statistics.weight
-        deviation = np.sqrt(np.abs(near.statistics.scatter.diagonal()[p:]) / weight)
-        deviation += 1e-4 * np.abs(near.statistics.mean[p:]) + TINY_ROOT
+        direct, system, near = self.direct, NormalSystem(self.direct, weights, guess), guess[2].statistics
+        deviation = np.sqrt(np.abs(near.scatter.diagonal()[direct.n_columns :]) / near.weight)
+        deviation += 1e-4 * np.abs(near.mean[direct.n_columns :]) + TINY_ROOT
         tolerance = self.rough_tolerance if rough else self.tolerance
 
-        def precondition(residual: Array) -> Array:
-            total = residual[:, -1:] * direct.fit_intercept
-            solved = direct.unwhiten(near.factor.solve(direct.unwhiten(residual[:, :-1] - total * means)), True)
-            return np.hstack([solved, total / weight - solved @ means[:, None]])
-
         def excess(_: Array, energy: Array) -> float:
-            return float(np.max(np.sqrt(np.abs(energy[:, 0]) / weight) / deviation) / tolerance)
+            return float(np.max(np.sqrt(np.abs(energy[:, 0]) / near.weight) / deviation) / tolerance)
 
-        gradient = partial(self._gradient, self.rows.with_weights(weights))
-        unknowns = np.column_stack([coefficients.T, intercept])
-        if (step := conjugate_gradients(gradient, precondition, -gradient(unknowns, True), excess, most_steps)) is None:
+        step = conjugate_gradients(system.gradient, system.precondition, system.residual, excess, most_steps)
+        if step is None:
             return None
-        guess = coefficients + step[:, :-1].T, intercept + step[:, -1], near
-        return direct.solution(weights, guess, self.method, self._left_out if leave_one_out else None)
+        return direct.solution(weights, system.after(step), self.method, self._left_out if leave_one_out else None)
 
     def _attempts(
         self, weights: Array, start: Solution | None, rough: bool, leave_one_out: bool

@@ -61,6 +61,24 @@ class NystromSolver(FeatureSolver):
         penalty[: len(centers.lower), : len(centers.lower)] = centers.lower
         super().__init__(rows, centers.basis, alpha, fit_intercept, penalty)
 
+    def _solve_sample(self, weights: Array, importance: Array, size: int) -> Guess:
+        """Each row has a chance in proportion to its importance, and is weighted to stand for those left out."""
+        chances = importance * (size / importance.sum())
+        for _ in range(3):  # rows that are certain pass their excess on
+            chances *= size / np.minimum(chances, 1).sum()
+        chances[self.center_rows] = 1
+        chosen = np.flatnonzero(np.random.default_rng([self.seed, size]).random(len(chances)) < chances)
+        sample = self.rows.take(chosen)._replace(weights=weights[chosen] / np.minimum(chances[chosen], 1))
+        # These columns fall steadily in size, which hides much of the condition number.
+        in_single = weights.sum() * self.nodes.kernel.diagonal < 10 * SINGLE_CONDITION * self.alpha
+        return self.solve_on(Rows.of(sample), "float32" if in_single else self.cheapest)
+
+    def solve_by_leverage(self, weights: Array, size: int, pilot: Equations | None = None) -> Guess:
+        """On a sample that holds every unusual row. Its equations are near the true ones in every direction."""
+        pilot = pilot or self._solve_sample(weights, weights, 3 * self.n_columns // 2)[2]
+        leverage = np.minimum(self.sketched_leverages(pilot) * weights, 1)
+        return self._solve_sample(weights, leverage + weights * (0.1 * max(leverage.sum(), 1) / weights.sum()), size)
+
 
 class SampledNystromSolver(NormalSolver):
     method = "nystrom, conjugate gradients"
@@ -72,23 +90,8 @@ class SampledNystromSolver(NormalSolver):
         super().__init__(direct, most_steps, renewal_steps)
         self.sample_size = sample_size
 
-    def _solve_sample(self, weights: Array, importance: Array, size: int) -> Guess:
-        """Each row has a chance in proportion to its importance, and is weighted to stand for those left out."""
-        direct, chances = self.direct, importance * (size / importance.sum())
-        for _ in range(3):  # rows that are certain pass their excess on
-            chances *= size / np.minimum(chances, 1).sum()
-        chances[direct.center_rows] = 1
-        chosen = np.flatnonzero(np.random.default_rng([direct.seed, size]).random(len(chances)) < chances)
-        sample = self.rows.take(chosen)._replace(weights=weights[chosen] / np.minimum(chances[chosen], 1))
-        # These columns fall steadily in size, which hides much of the condition number.
-        in_single = weights.sum() * direct.nodes.kernel.diagonal < 10 * SINGLE_CONDITION * direct.alpha
-        return direct.solve_on(Rows.of(sample), "float32" if in_single else "float64")
-
     def _guess(self, weights: Array, start: FeatureSolution | None) -> Guess:
-        pilot = start.equations if start else self._solve_sample(weights, weights, 3 * self.direct.n_columns // 2)[2]
-        leverage = np.minimum(self.direct.sketched_leverages(pilot) * weights, 1)
-        importance = leverage + weights * (0.1 * max(leverage.sum(), 1) / weights.sum())
-        return self._solve_sample(weights, importance, self.sample_size)
+        return self.direct.solve_by_leverage(weights, self.sample_size, start.equations if start else None)
 
     def _left_out(self, residuals: Array, equations: Equations, weights: Array) -> HeldOut:
         return self.direct.left_out_of_all(residuals, equations, weights)
