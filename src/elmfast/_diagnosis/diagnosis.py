@@ -104,7 +104,9 @@ class Diagnosis:
         return replace(self, groups=None, runs=None, kind="independent", scheme=None)
 
     def noting(self, finding: str, **changes: Any) -> "Diagnosis":
-        return replace(self, findings=(*self.findings, finding), **changes)
+        other = replace(self, **changes) if changes else copy(self)
+        other.findings += (finding,)
+        return other
 
     def in_users_rows(self, per_row: Array) -> Array:
         return per_row if self.of_row is None else per_row[self.of_row]

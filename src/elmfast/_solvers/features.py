@@ -220,7 +220,7 @@ class FeatureSolver(Solver):
 
     def sketched_leverages(self, equations: Equations) -> Array:
         sketch = self.basis.model(*self.sketch(equations))
-        return self.rows.map_rows(lambda block: np.square(sketch(block.X)).mean(axis=1))
+        return self.rows.map_rows(lambda block: row_squares(sketch(block.X)) / SKETCH)
 
     def left_out_by_sketch(
         self, residuals: Array, leverage: Array, equations: Equations, weights: Array, rows: Indices | slice

@@ -24,6 +24,7 @@ from typing import NamedTuple
 import numpy as np
 
 from elmfast._data.blocks import row_slices, thinned
+from elmfast._data.rows import Rows
 from elmfast._ext.layers import LeafSolver, rescale
 from elmfast._numbers import TINY
 from elmfast._progress import progress
@@ -32,6 +33,8 @@ from elmfast._solvers.factor import row_squares
 from elmfast._solvers.features import SKETCH, FeatureSolution
 from elmfast._solvers.tree import column_stretch, grow_tree
 from elmfast._solvers.wide import WideSolver
+from elmfast._stages.basis import Basis
+from elmfast._stages.core import Chain
 from elmfast._stages.leaves import Leaves
 from elmfast._types import Array, Indices
 
@@ -98,7 +101,7 @@ class LocalSolver(Solver):
         n_own: int,
         finer: Callable[["LocalSolver", float], Solver | None],
     ) -> None:
-        self.finer = finer
+        self.finer, self.basis = finer, wide.basis
         self.wide, self.rows, self.alpha = wide, wide.rows, alpha
         self.local = slice(None) if len(local) == self.rows.n_rows else local
         self.X, self.Y, weights = wide.rows.take(self.local)
@@ -108,6 +111,10 @@ class LocalSolver(Solver):
         eigenvalue = _typical_eigenvalue(left, len(local)) * weights.mean()
         self.most_gain = min(_MOST_GAIN, _LEEWAY * eigenvalue / (eigenvalue + alpha))
         self.stretch = column_stretch(some, left, self.nodes.kernel)
+        if len(local) == self.rows.n_rows and self.basis.links is None:
+            # The leaves keep every row as the kernel sees it, so the wide fit's passes need not map the rows again.
+            self.X, self.wide = centers, copy(wide)
+            self.wide.rows, self.wide.basis = Rows(centers, self.Y, weights), Basis(Chain(), wide.nodes)
         self._cut(n_members, n_own)
 
     def _cut(self, n_members: int, n_own: int) -> None:
@@ -124,10 +131,10 @@ class LocalSolver(Solver):
             return self.alpha / weights[self.local]
 
     def _solution(self, weights: Array, fit: FeatureSolution, coefficients: Array, gain: Array) -> LocalSolution:
-        if not gain.any():
-            return LocalSolution(self, weights, fit.model, None, fit.method, fit.n_centers, gain)
-        leaves = Leaves(self.tree.splits, self.nodes, self.tree.members, coefficients * gain)
-        model = self.wide.basis.model(fit.coefficients, fit.intercept, leaves)
+        leaves = Leaves(self.tree.splits, self.nodes, self.tree.members, coefficients * gain) if gain.any() else None
+        model = self.basis.model(fit.coefficients, fit.intercept, leaves)
+        if leaves is None:
+            return LocalSolution(self, weights, model, None, fit.method, fit.n_centers, gain)
         return LocalSolution(
             self, weights, model, None, "nystrom, leaves", int(np.count_nonzero(weights[self.local])), gain
         )
