@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from sklearn.datasets import load_diabetes
 
-from elmfast import ELMRegressor, KernelELMRegressor, RandomScaleELMRegressor
+from elmfast import ELMRegressor, KernelELMRegressor, RandomScaleELMRegressor, VariableWeightedELMRegressor
 from elmfast._robust.deviation import core_of, robust_deviation
 from elmfast._robust.tails import CONVINCING, find_cuts
 
@@ -82,7 +83,6 @@ def test_given_parameters_start_robustly_too():
     assert error(model) < 1.5 * error(KernelELMRegressor(gamma=0.3, alpha=0.01).fit(X[~bad], y[~bad]))
 
 
-@pytest.mark.filterwarnings("ignore:overflow")
 def test_lab_values_too_large_to_square_are_rejected_in_a_large_table():
     X, y = rows(6000)
     y[::500] = 1e200
@@ -98,7 +98,6 @@ def test_a_mistyped_value_leaves_no_trace(typed):
     assert_allclose(model.predict(X), KernelELMRegressor().fit(X[:-1], y[:-1]).predict(X), atol=0.05)
 
 
-@pytest.mark.filterwarnings("ignore:overflow")
 @pytest.mark.parametrize("typed", [99999, 1e200])
 def test_a_mistyped_value_is_found_outside_the_tuning_sample(typed):
     X, y = rows(30_000)
@@ -106,6 +105,23 @@ def test_a_mistyped_value_is_found_outside_the_tuning_sample(typed):
     model = ELMRegressor(60, input_scale=2.0, random_state=0).fit(X, y)
     assert np.flatnonzero(model.robust_weights_ < 0.5).tolist() == [12_345]
     assert error(model) < 0.6
+
+
+@pytest.mark.parametrize("code", [1e20, -3.4e38, 1e200, -1.7e308])
+@pytest.mark.parametrize("kind", [KernelELMRegressor, ELMRegressor, VariableWeightedELMRegressor])
+def test_an_error_code_cannot_bend_its_own_witness(kind, code):
+    X, y = load_diabetes(return_X_y=True)
+    model = kind(random_state=0).fit(X, np.where(np.arange(len(y)) == 7, code, y))
+    assert model.summary().rejected_rows.tolist() == [7]
+    assert model.score(X, y) > 0.45
+
+
+@pytest.mark.parametrize("n_rows", [1000, 6000])
+def test_a_far_level_that_the_inputs_foretell_is_learned(n_rows):
+    X, y = rows(n_rows)
+    y[is_event := X[:, 2] > 2.2] = 1000
+    model = KernelELMRegressor(random_state=0).fit(X, y)
+    assert model.predict(X[is_event]).mean() > 700
 
 
 def test_few_rows_with_many_correlated_inputs():
@@ -179,6 +195,8 @@ def test_common_large_values_within_the_sound_range_are_real(kind):
     model = kind(random_state=0).fit(X, y)
     assert len(model.summary().rejected_rows) == 0
     assert model.predict(X).mean() == pytest.approx(y.mean(), rel=0.01)
+    y[0] = 1e30
+    assert model.fit(X, y).summary().rejected_rows.tolist() == [0]
 
 
 @pytest.mark.parametrize("kind", [KernelELMRegressor, ELMRegressor])

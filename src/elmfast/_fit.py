@@ -12,7 +12,7 @@ from elmfast._diagnosis.diagnosis import Diagnosis
 from elmfast._diagnosis.folds import Holdout
 from elmfast._families.base import Design, Family
 from elmfast._fitted import Fit
-from elmfast._numbers import HUGE
+from elmfast._numbers import HUGE, TINY_ROOT
 from elmfast._partners.nearness import nearness_gate, with_near_partner
 from elmfast._partners.trees import tree_partner
 from elmfast._report.check import Check, calibrate_intervals, domain_of
@@ -56,6 +56,10 @@ def fit(rows: Rows, family: Family, task: Task) -> tuple[Fit, Solution]:
 
     if loss.warp and rows.n_targets > 1:
         raise ValueError(f"A given target_transform is for one target, and y has {rows.n_targets}.")
+
+    # A bad lab value is as bad at the largest size that can be squared.
+    if loss.judges and np.abs(Y := rows.targets()).max() > 1 / TINY_ROOT:
+        rows = rows.with_targets(Y.clip(-1 / TINY_ROOT, 1 / TINY_ROOT))
 
     # Diagnose: which rows count, and which must be held out together.
     holds_out = task.calibrates or loss.judges or family.tunes

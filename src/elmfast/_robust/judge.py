@@ -17,8 +17,9 @@ from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from elmfast._data.blocks import row_slices, thinned, united
+from elmfast._data.blocks import GLIMPSE_ROWS, Block, row_slices, thinned, united
 from elmfast._data.rows import Rows
+from elmfast._data.wild import find_fences
 from elmfast._numbers import EPSILON, HUGE, TIE, TINY_ROOT
 from elmfast._progress import progress
 from elmfast._robust.deviation import core_of
@@ -65,6 +66,10 @@ class _Target:
         self.least_deviation = np.diff(levels[common]).min() / 2 if is_stepped else 0.0
         self.rows, self.y, self.in_time = rows, y[self.judged], in_time
         self.predictions: list[Array] = []
+        # The values that would be wild cells in an input.
+        Y, low, high = self.y[:, None], self.y.min(keepdims=True), self.y.max(keepdims=True)
+        fences = find_fences(Rows.of(Block.even(Y, Y)), thinned(Y, GLIMPSE_ROWS), low, high)[0]
+        self.is_far = self.y != self.y.clip(*fences)
 
     def _features(self, which: Indices) -> Array:
         """The predictions can mark out a region that no single input does."""
@@ -122,7 +127,7 @@ class _Target:
         if (local != errors).any():
             suspect, evidence = _beyond_the_tail(local, needed, is_wild, blurred)
         suspect &= may_go
-        return self.judged[suspect & (not _may_be_real(self.y, suspect, errors))], evidence
+        return self.judged[suspect & (self.is_far | (not _may_be_real(self.y, suspect, errors)))], evidence
 
     def deviation(self, kept: Array) -> float:
         values = self.y[kept[self.judged]]
@@ -178,7 +183,9 @@ def judge(
     """
     targets = [_Target(rows, y, in_time) for y in rows.targets().T]
     blurred, start, tried = earlier is None, None, dict[bytes, Witness]()
-    kept = np.ones(rows.n_rows, bool) if earlier is None else earlier
+    far = np.concatenate([target.judged[target.is_far] for target in targets])
+    first = kept = np.ones(rows.n_rows, bool) if earlier is None else earlier.copy()
+    kept[far] = False  # a witness that held one could not see past it
     for target in targets if earlier is None and rows.n_rows < _SHORT else ():
         kept[target.judged] &= ~is_detour(rows.take(target.judged).X, target.y)
     proven, verdicts = not kept.all(), []
@@ -199,7 +206,9 @@ def judge(
         verdicts.append(following)
         if following.tobytes() in tried or n_rounds >= min(most_rounds, _MOST_ROUNDS):
             # The rounds disagree. An earlier verdict then stands, or else what the last few have in common.
-            kept = np.any(verdicts[-_AGREEING_ROUNDS:], axis=0) if earlier is None else earlier
+            kept = np.any(verdicts[-_AGREEING_ROUNDS:], axis=0)
+            if earlier is not None:
+                kept = earlier if kept[far].any() else first
             witness = tried.get(kept.tobytes()) or refit(kept, witness)[0]
             break
         # If the suspects held most of a target's spread, the witness was too far off to have seen the rest.
