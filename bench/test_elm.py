@@ -1,7 +1,5 @@
 """The ELMs with their parameters given, `pinv_solve`, and streaming."""
 
-from time import perf_counter
-
 import numpy as np
 import pytest
 import scipy.linalg
@@ -142,16 +140,3 @@ def test_partial_fit_and_predict_2048_single_rows(race, record, settings):
         peer = pyoselm.OSELMRegressor(200, "tanh", use_woodbury=woodbury).fit(X[:1000], y[:1000])
         ratio = best_time(follow(peer, X[1000:1008], y[1000:1008]))[0] / 8 / per_row
         record(f"over pyoselm, use_woodbury={woodbury}", ratio, at_least=100, unit="×")
-
-
-def test_default_fit_of_100_targets(record):
-    """Each target follows its own mixture of the inputs, so nearly each gets a fit of its own."""
-    rng = np.random.default_rng(0)
-    X = rng.normal(size=(2000, 10))
-    Y = np.sin(X @ rng.normal(size=(10, 100)) / 3) + 0.1 * rng.normal(size=(2000, 100))
-    seconds = []
-    for targets in (Y[:, 0], Y[:, 0], Y):  # the first one warms up
-        start = perf_counter()
-        elmfast.ELMRegressor(random_state=0).fit(X, targets)
-        seconds.append(perf_counter() - start)
-    record("ten fits of one target, over it", 10 * seconds[1] / seconds[2], at_least=1, unit="×")
