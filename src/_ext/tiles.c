@@ -241,7 +241,9 @@ INLINE void store_as(int as_float32, const real *row, matrix tile, ptrdiff_t col
         const double factor = to.row_scale ? to.row_scale[i] : 1;
         const ptrdiff_t at = i * to.out.stride;
         if (last < 0) {
-            for (ptrdiff_t j = 0; j < columns; j++) {
+            /* As a loop this would become masked vector loads, which are very slow from a NULL array. */
+            EACH(j, DOUBLES - 1) {
+                if (j == columns) break;
                 double value = to.shift ? row[j] - to.shift[j] : row[j];
                 value *= to.column_scale ? factor * to.column_scale[j] : factor;
                 put(as_float32, to.out.data, at + j, (doubles){value}, 1);
