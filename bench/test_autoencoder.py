@@ -1,12 +1,13 @@
 """The autoencoder's training loop, at the same layers, batches, optimiser and epochs as its peers."""
 
 import warnings
+from functools import partial
 
 import numpy as np
 import pytest
 from sklearn.neural_network import MLPRegressor
 
-from bench.harness import make_rows, traced
+from bench.harness import best_time, make_rows, traced
 from elmfast import AutoencoderELMRegressor, StackedAutoencoder
 from elmfast.reference import autoencoder as reference
 
@@ -84,3 +85,10 @@ def test_paper_setting_on_concrete(record, table):
         train, test = np.split(np.random.default_rng(seed).permutation(len(y)), [824])
         errors.append(np.sqrt(np.mean((model.fit(X[train], y[train]).predict(X[test]) - y[test]) ** 2)))
     record("test RMSE", np.mean(errors), at_most=5.0)
+
+
+@pytest.mark.parametrize("n_columns", [25, 250])
+def test_default_fit_with_four_times_the_columns(record, n_columns):
+    model = AutoencoderELMRegressor(random_state=0)
+    few, many = (best_time(partial(model.fit, *make_rows(1000, k * n_columns)))[0] for k in (1, 4))
+    record("time", many / few, at_most=6, unit="×")
