@@ -124,6 +124,12 @@ def test_a_far_level_that_the_inputs_foretell_is_learned(n_rows):
     assert model.predict(X[is_event]).mean() > 700
 
 
+def test_far_levels_that_most_rows_share_are_not_rejected():
+    X, y = rows(500)
+    y[:300] = np.random.default_rng(1).choice([500, 1000], 300)
+    assert len(KernelELMRegressor(random_state=0).fit(X, y).summary().rejected_rows) < 250
+
+
 def test_few_rows_with_many_correlated_inputs():
     rng = np.random.default_rng(0)
     hidden = rng.normal(size=(560, 3))

@@ -185,7 +185,7 @@ def judge(
     blurred, start, tried = earlier is None, None, dict[bytes, Witness]()
     far = np.concatenate([target.judged[target.is_far] for target in targets])
     first = kept = np.ones(rows.n_rows, bool) if earlier is None else earlier.copy()
-    kept[far] = False  # a witness that held one could not see past it
+    kept[far] &= 2 * len(far) >= len(rows.counted)  # a witness that held a few could not see past them
     for target in targets if earlier is None and rows.n_rows < _SHORT else ():
         kept[target.judged] &= ~is_detour(rows.take(target.judged).X, target.y)
     proven, verdicts = not kept.all(), []
