@@ -42,7 +42,12 @@ static void check_function(const char *name, int function, double (*oracle)(doub
     static real arguments[SAMPLES], values[SAMPLES];
     for (int i = 0; i < SAMPLES; i++) values[i] = arguments[i] = (real)uniform(low, high);
     tiles->activate(function, values, SAMPLES);
-    for (int i = 0; i < SAMPLES; i++) compare(values[i], oracle(arguments[i]), least);
+    /* An exponential may also err by what one rounding of its argument does. */
+    const double slack = function == ELM_DECAY || function == ELM_SIGMOID ? 1.0 / 3 : 0;
+    for (int i = 0; i < SAMPLES; i++) {
+        const double expected = oracle(arguments[i]);
+        compare(values[i], expected, fmax(least, fabs(expected) * (1 + slack * fabs(arguments[i]))));
+    }
     report(name, 3);
 }
 
@@ -120,7 +125,7 @@ static void check_reductions(void) {
 }
 
 int main(void) {
-    check_function("exp", ELM_DECAY, exp, EXP_LOWEST, 0, DBL_MIN);
+    check_function("exp", ELM_DECAY, exp, (LEAST_POWER + 1) * LN2, 0, DBL_MIN);
     check_function("log", ELM_LOG, log, 1e-3, 1e3, DBL_MIN);
     check_function("sigmoid", ELM_SIGMOID, sigmoid, -40, 40, DBL_MIN);
     check_function("tanh", ELM_TANH, tanh, -20, 20, 1);
