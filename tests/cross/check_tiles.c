@@ -11,7 +11,7 @@ enum { DEPTH = 2 + INPUTS * (1 + 2 * SCALES), ROW_STRIDE = DEPTH + ELM_SLACK };
 static const elm_tiles *const tiles = &TABLE(tiles);
 static elm_scale scales[SCALES] = {{0.05, 0.5, -1}, {0.2, 0.3, 2}, {0.3, 0.2, -1}};
 static double x[ROWS][INPUTS], centers[NODES][INPUTS], worst;
-static real prepared[ROWS][ROW_STRIDE], panels[NODES / PANEL][DEPTH][PANEL], tile[ROWS][NODES];
+static real prepared[ROWS][ROW_STRIDE], panels[NODES / PANEL][DEPTH][PANEL], tile[ROWS][NODES], spare[ROWS][NODES];
 static const matrix whole_tile = {(char *)tile, ROWS, NODES, NODES, sizeof(real)};
 static int failures;
 
@@ -79,7 +79,7 @@ static void make_tile(int function, int by_differences) {
     elm_layer_term term = {ELM_SQUARES, function, SCALES, !by_differences, {INPUTS, origin}, .scales = scales};
     const elm_layer layer = {tiles, &term, 1, INPUTS, NODES, ROW_STRIDE, DEPTH * PANEL, (char *)panels};
     tiles->prepare(layer, (matrix){(char *)x, ROWS, INPUTS, INPUTS, 8}, NULL, NULL, prepared);
-    tiles->make(layer, prepared, 0, whole_tile, NULL);
+    tiles->make(layer, prepared, 0, whole_tile, spare);
 }
 
 static void check_distances(const char *name, int by_differences) {
