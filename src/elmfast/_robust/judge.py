@@ -184,11 +184,12 @@ def judge(
     targets = [_Target(rows, y, in_time) for y in rows.targets().T]
     blurred, start, tried = earlier is None, None, dict[bytes, Witness]()
     far = np.concatenate([target.judged[target.is_far] for target in targets])
-    first = kept = np.ones(rows.n_rows, bool) if earlier is None else earlier.copy()
-    kept[far] &= 2 * len(far) >= len(rows.counted)  # a witness that held a few could not see past them
+    kept = np.ones(rows.n_rows, bool) if earlier is None else earlier.copy()
+    if 2 * len(far) < len(rows.counted):
+        kept[far] = False  # a witness that held them could not see past them
     for target in targets if earlier is None and rows.n_rows < _SHORT else ():
         kept[target.judged] &= ~is_detour(rows.take(target.judged).X, target.y)
-    proven, verdicts = not kept.all(), []
+    first, proven, verdicts = kept, not kept.all(), []
     for n_rounds in progress(count(1), "judging"):
         witness, held_out = refit(kept, start)
         tried[kept.tobytes()] = witness

@@ -1,6 +1,6 @@
 """Find the pilot kernel and the bad lab values together: the judge's rounds, with a search for the kernel in each."""
 
-from functools import cache, partial
+from functools import partial
 
 import numpy as np
 
@@ -59,10 +59,9 @@ def judge_by_kernel(diagnosis: Diagnosis, request: KernelRequest) -> Verdict[Pil
     seen, runs = search.sample, diagnosis.runs
     order = np.argsort(seen.indices) if diagnosis.in_time else np.arange(len(seen.indices))
     places = np.argsort(order)
-    plain = cache(lambda: search.maximise(places >= 0))
 
     def refit(kept: Array, start: Point | None) -> tuple[Point, HeldOut]:
-        point = plain() if kept.all() else search.maximise(kept[places], start)
+        point = search.maximise(kept[places], None if kept.all() else start)
         return point, HeldOut(point.held_out.residuals[order], np.asarray(point.held_out.deviation)[order])
 
     verdict = judge(Rows.of(Block.even(*seen.block.take(order)[:2])), refit, diagnosis.in_time)
